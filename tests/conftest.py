@@ -1,0 +1,23 @@
+import sys
+from pathlib import Path
+
+# "python -m pytest" puts the checkout on the path, where the unbuilt source hides the package.
+ROOT = Path(__file__).resolve().parent.parent
+sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != ROOT]
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+from treecore._ext import _runtime  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=_runtime.SIMD_LEVELS)
+def simd(request):
+    """Run the test once for every SIMD level that this processor has."""
+    before = _runtime.get_simd()
+    _runtime.set_simd(request.param)
+    yield request.param
+    _runtime.set_simd(before)

@@ -1,0 +1,1 @@
+"""What every estimator needs: input, options, threads, seeds, progress and checked state."""

@@ -1,0 +1,57 @@
+"""The base of every estimator."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class Estimator(BaseEstimator):
+    """A scikit-learn estimator whose fitted state is checked whenever it is read back."""
+
+    def _check_state(self) -> None:
+        """Raise ValueError unless the fitted attributes are whole and agree with each other."""
+
+
+def atomic(fit: Method) -> Method:
+    """Leave the estimator as it was if ``fit`` fails or is interrupted.
+
+    ``fit`` must replace attributes, not change them in place.
+    """
+
+    @functools.wraps(fit)
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            return fit(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(Method, guarded)
+
+
+def expect_array(name: str, value: Any, dtype: Any, shape: tuple[int | None, ...]) -> np.ndarray:
+    """A fitted array as compiled code needs it: C-ordered, of this dtype (or one of a tuple).
+
+    None in ``shape`` is any length. Users and files can put anything in an attribute.
+    """
+    dtypes = [np.dtype(one) for one in (dtype if isinstance(dtype, tuple) else (dtype,))]
+    if not (
+        isinstance(value, np.ndarray)
+        and value.dtype in dtypes
+        and value.ndim == len(shape)
+        and all(want in (None, got) for want, got in zip(shape, value.shape, strict=True))
+    ):
+        is_array = isinstance(value, np.ndarray)
+        got = f"{value.dtype} of shape {value.shape}" if is_array else type(value).__name__
+        wanted = str(shape).replace("None", "any")
+        raise ValueError(
+            f"{name} must be an array of {' or '.join(map(str, dtypes))} of shape {wanted}, "
+            f"got {got}."
+        )
+    return np.require(value, requirements=["C", "A"])

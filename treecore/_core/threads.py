@@ -1,0 +1,102 @@
+"""How many threads a call uses, BLAS held to one, and safety across ``fork``."""
+
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import joblib
+from threadpoolctl import ThreadpoolController
+
+from treecore._core.options import bad_option, is_int
+from treecore._ext import _runtime
+
+# Waking a thread costs tens of microseconds, so each must have this much to do.
+_WORK_PER_THREAD = 100_000
+# OpenMP aborts the process when it cannot start a thread.
+_MOST_THREADS_PER_CPU = 8
+
+_team_released = True
+_openmp_usable = bool(_runtime.OPENMP_VERSION)
+
+
+@functools.cache
+def _cpu_quota() -> int:
+    return int(joblib.cpu_count())
+
+
+def _cpu_count() -> int:
+    # The quota takes file reads, so it is cached; affinity is cheap and can change.
+    if hasattr(os, "sched_getaffinity"):
+        return min(_cpu_quota(), len(os.sched_getaffinity(0)))
+    return _cpu_quota()
+
+
+def count_threads(n_jobs: Any, work: float = float("inf")) -> int:
+    """The threads for a job of about ``work`` nanoseconds on one thread."""
+    if n_jobs is not None and (not is_int(n_jobs) or n_jobs == 0):
+        raise bad_option("n_jobs", n_jobs, "None or an integer other than 0")
+    if not _openmp_usable or work < 2 * _WORK_PER_THREAD:
+        return 1
+    cpus = _cpu_count()
+    if n_jobs is None:
+        wanted = min(cpus, _runtime.max_threads())
+    elif n_jobs < 0:
+        wanted = max(1, cpus + 1 + n_jobs)
+    else:
+        wanted = min(n_jobs, _MOST_THREADS_PER_CPU * cpus)
+    return int(min(wanted, work / _WORK_PER_THREAD))
+
+
+class _BlasLimit:
+    """The limit is process-wide, so overlapping calls share it and the last one out lifts it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.restore = ExitStack()
+
+
+_blas = _BlasLimit()
+
+
+@functools.cache
+def _blas_libraries() -> ThreadpoolController:
+    import scipy.linalg.cython_blas  # noqa: F401 (only loaded libraries are found)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS and LAPACK to one thread: their own threads would nest, and reorder sums."""
+    limit = _blas
+    with limit.lock:
+        if limit.holders == 0:
+            limit.restore.enter_context(_blas_libraries().limit(limits=1))
+        limit.holders += 1
+    try:
+        yield
+    finally:
+        with limit.lock:
+            limit.holders -= 1
+            if limit.holders == 0:
+                limit.restore.close()
+
+
+def _before_fork() -> None:
+    # A child inherits OpenMP's record of its workers but not the workers, and would wait for them.
+    global _team_released
+    _team_released = _runtime.release_threads()
+
+
+def _in_forked_child() -> None:
+    global _openmp_usable, _blas
+    _openmp_usable = _openmp_usable and _team_released
+    _blas = _BlasLimit()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)

@@ -1,0 +1,1 @@
+"""Compiled loops. Bounds checks are off: callers validate what they pass."""

@@ -1,0 +1,35 @@
+/* OpenMP calls that also compile, as one thread, where there is no OpenMP. */
+#ifndef TC_RUNTIME_H
+#define TC_RUNTIME_H
+
+#include <stdint.h>
+
+#ifdef _OPENMP
+#include <omp.h>
+#define TC_OPENMP _OPENMP
+#define tc_max_threads omp_get_max_threads
+#else
+#define TC_OPENMP 0
+#define tc_max_threads() 1
+#endif
+
+/* Ends the calling thread's team of workers; returns whether that worked. */
+static inline int tc_release_threads(void)
+{
+#ifdef TC_HAS_OMP_PAUSE
+    return omp_pause_resource_all(omp_pause_soft) == 0;
+#else
+    return !TC_OPENMP;
+#endif
+}
+
+#ifdef _MSC_VER
+#include <intrin.h>
+#define tc_atomic_load(p) (*(volatile int64_t *)(p))
+#define tc_atomic_add(p, n) _InterlockedExchangeAdd64((p), (n))
+#else
+#define tc_atomic_load(p) __atomic_load_n((p), __ATOMIC_RELAXED)
+#define tc_atomic_add(p, n) __atomic_fetch_add((p), (n), __ATOMIC_RELAXED)
+#endif
+
+#endif
