@@ -12,8 +12,10 @@ except ModuleNotFoundError as error:
     ) from None
 
 from treecore._core.versions import show_versions
+from treecore.tree import Tree
 
 __all__ = [
+    "Tree",
     "__version__",
     "show_versions",
 ]

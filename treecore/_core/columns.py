@@ -37,7 +37,7 @@ def listing(items: Sequence[Any]) -> str:
     return shown if len(items) <= _MOST_LISTED else f"{shown} and {len(items) - _MOST_LISTED} more"
 
 
-def record_columns(estimator: Any, names: list[str] | None, n_columns: int) -> None:
+def record_columns(estimator: Any, names: Sequence[str] | None, n_columns: int) -> None:
     estimator.n_features_in_ = n_columns
     if names is None:
         vars(estimator).pop("feature_names_in_", None)
@@ -45,16 +45,15 @@ def record_columns(estimator: Any, names: list[str] | None, n_columns: int) -> N
         estimator.feature_names_in_ = np.array(names, dtype=object)
 
 
-def match_columns(estimator: Any, names: list[str] | None, n_columns: int) -> None:
+def match_columns(
+    owner: str, fitted: Any, n_fitted: int, names: list[str] | None, n_columns: int
+) -> None:
     """Check new rows against the columns of ``fit``. Tools match on scikit-learn's phrases."""
-    owner = type(estimator).__name__
-    fitted = getattr(estimator, "feature_names_in_", None)
     if names is not None and fitted is not None:
         _match_names(names, list(fitted))
-    if n_columns != estimator.n_features_in_:
+    if n_columns != n_fitted:
         raise ValueError(
-            f"X has {n_columns} features, but {owner} is expecting "
-            f"{estimator.n_features_in_} features as input."
+            f"X has {n_columns} features, but {owner} is expecting {n_fitted} features as input."
         )
     if names is None and fitted is not None:
         message = f"X does not have valid feature names, but {owner} was fitted with feature names"

@@ -7,7 +7,11 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from treecore._core.state import FORMAT_VERSION, check_version
+
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+_VERSION_KEY = "_treecore_format"
 
 
 class Estimator(BaseEstimator):
@@ -15,6 +19,15 @@ class Estimator(BaseEstimator):
 
     def _check_state(self) -> None:
         """Raise ValueError unless the fitted attributes are whole and agree with each other."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), _VERSION_KEY: FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(state.get(_VERSION_KEY))
+        self.__dict__ = {name: value for name, value in state.items() if name != _VERSION_KEY}
+        if any(name.endswith("_") and not name.startswith("__") for name in vars(self)):
+            self._check_state()
 
 
 def atomic(fit: Method) -> Method:

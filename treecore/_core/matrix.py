@@ -40,13 +40,18 @@ def read_matrix(
     """`as_matrix` for an estimator, which records its columns (``reset``) or checks them."""
     names = column_names(X)
     if names is not None and not reset:
-        match_columns(estimator, names, len(names))
+        _match_fitted(estimator, names, len(names))
     matrix = as_matrix(X, dtype=dtype)
     if reset:
         record_columns(estimator, names, matrix.shape[1])
     elif names is None:
-        match_columns(estimator, None, matrix.shape[1])
+        _match_fitted(estimator, None, matrix.shape[1])
     return matrix
+
+
+def _match_fitted(estimator: Any, names: list[str] | None, n_columns: int) -> None:
+    fitted = getattr(estimator, "feature_names_in_", None)
+    match_columns(type(estimator).__name__, fitted, estimator.n_features_in_, names, n_columns)
 
 
 def _refuse_text(X: Any, name: str, names: Sequence[str] | None) -> None:

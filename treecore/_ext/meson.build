@@ -5,6 +5,8 @@ extensions = [
   '_runtime',
 
   # Trees
+  '_nodes',
+  '_predict',
 
   # Influence trees
 

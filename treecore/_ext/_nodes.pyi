@@ -1,0 +1,31 @@
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import disjoint_base
+
+NODE: np.dtype[np.void]
+FEATURE: int
+GOES_RIGHT: int
+IS_MASK: int
+IS_LIST: int
+MASK_SIZE: int
+MISSING_LEFT: int
+
+@disjoint_base
+class CheckedTree:
+    def __new__(
+        cls,
+        nodes: NDArray[np.void],
+        sets: NDArray[np.int32],
+        n_features: int,
+        width: int,
+        values: NDArray[np.float64],
+        starts: NDArray[np.int32] | None,
+        columns: NDArray[np.int32] | None,
+    ) -> CheckedTree: ...
+    @property
+    def max_depth(self) -> int: ...
+    def sum_leaves(self, totals: NDArray[np.float64]) -> None: ...
+    def depths(self) -> NDArray[np.int32]: ...
+    def paths(self, ends: NDArray[np.int32]) -> tuple[NDArray[np.int64], NDArray[np.int32]]: ...
+
+def preorder(left: NDArray[np.int64], right: NDArray[np.int64]) -> NDArray[np.int64]: ...

@@ -1,0 +1,207 @@
+"""What all estimators made of trees share: reading tables and targets, and predicting."""
+
+from abc import ABCMeta, abstractmethod
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from treecore._core.columns import record_columns
+from treecore._core.estimator import Estimator
+from treecore._core.options import check_int
+from treecore._core.schema import Schema
+from treecore._core.table import Matrix, learn_table, read_table
+from treecore._core.targets import encode_labels, read_numbers, read_y
+from treecore.tree._tree import Tree
+from treecore.tree._walk import find_leaves, sum_values
+
+
+class TreeModel(Estimator, metaclass=ABCMeta):
+    """An estimator that predicts the mean of its trees' leaf values."""
+
+    categorical_features: Any
+    n_jobs: int | None
+    n_features_in_: int
+    n_outputs_: int
+    _schema: Schema
+
+    @abstractmethod
+    def _trees(self) -> list[Tree]: ...
+
+    @abstractmethod
+    def _n_values(self) -> int:
+        """How many values a node has for each output."""
+
+    @abstractmethod
+    def _learn_targets(self, y: Any, n_rows: int) -> np.ndarray:
+        """Record the outputs, and return C-ordered targets of shape (outputs, rows)."""
+
+    @property
+    def categories_(self) -> dict[int, tuple[Any, ...]]:
+        """The levels of each categorical column, by column index. A level's place is its code."""
+        check_is_fitted(self)
+        return dict(self._schema.levels)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the decrease in impurity, averaged over the trees."""
+        check_is_fitted(self)
+        totals = np.sum([tree._importances() for tree in self._valid_trees()], axis=0)
+        return totals / (totals.sum() or 1)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        return tags
+
+    def _learn_table(self, X: Any) -> Matrix:
+        matrix, self._schema = learn_table(X, self.categorical_features)
+        record_columns(self, self._schema.names, self._schema.n_columns)
+        return matrix
+
+    def _read_table(self, X: Any) -> Matrix:
+        check_is_fitted(self)
+        return read_table(X, self._schema, type(self).__name__)
+
+    def _read_y_shape(self, y: np.ndarray) -> np.ndarray:
+        outputs = y.reshape(len(y), -1).T
+        self.n_outputs_ = len(outputs)
+        return outputs
+
+    @property
+    def _several_outputs(self) -> bool:
+        return bool(self.__sklearn_tags__().target_tags.multi_output)
+
+    def _valid_trees(self) -> list[Tree]:
+        trees = self._trees()
+        shape = (self._schema.n_columns, self.n_outputs_, self._n_values())
+        if not trees:
+            raise ValueError(f"{type(self).__name__} has no trees.")
+        for tree in trees:
+            if not isinstance(tree, Tree):
+                raise ValueError(f"tree_ must be a treecore Tree, got {type(tree).__name__}.")
+            packed = tree._packed
+            if (got := (packed.n_features, packed.n_outputs, packed.n_values)) != shape:
+                raise ValueError(
+                    f"tree_ must have (features, outputs, classes) = {shape}, got {got}."
+                )
+        return trees
+
+    def _leaves(self, X: Matrix) -> np.ndarray:
+        return find_leaves([tree._checked for tree in self._valid_trees()], X, self.n_jobs)
+
+    def _mean_values(self, X: Any) -> np.ndarray:
+        """The prediction, of shape (rows, outputs, values)."""
+        matrix = self._read_table(X)
+        trees = [tree._checked for tree in self._valid_trees()]
+        sums = sum_values(trees, matrix, self.n_outputs_ * self._n_values(), self.n_jobs)
+        if len(trees) > 1:
+            sums /= len(trees)
+        return sums.reshape(len(sums), self.n_outputs_, -1)
+
+    def _check_state(self) -> None:
+        if not isinstance(self._schema, Schema) or self._schema.n_columns != self.n_features_in_:
+            raise ValueError("The model's columns do not agree with n_features_in_.")
+        check_int("n_outputs_", self.n_outputs_, 1)
+        self._valid_trees()
+
+
+class SingleTree(TreeModel):
+    """A model of one tree, ``tree_``."""
+
+    tree_: Tree
+
+    def apply(self, X: Any) -> np.ndarray:
+        """The node number of each row's leaf."""
+        return self._leaves(self._read_table(X))[:, 0].astype(np.intp)
+
+    def decision_path(self, X: Any) -> Any:
+        """A sparse matrix of rows by nodes, with a 1 for each node that a row passes."""
+        leaves = self._leaves(self._read_table(X))
+        return self.tree_._paths(leaves[:, 0])
+
+    def get_depth(self) -> int:
+        """The most splits between the root and a leaf."""
+        check_is_fitted(self)
+        return self.tree_.max_depth
+
+    def get_n_leaves(self) -> int:
+        """The number of leaves."""
+        check_is_fitted(self)
+        return self.tree_.n_leaves
+
+    def _trees(self) -> list[Tree]:
+        return [self.tree_]
+
+
+class TreeClassifier(ClassifierMixin, TreeModel):
+    """Values are class fractions. With several outputs, ``classes_`` is a list of arrays."""
+
+    classes_: Any
+    n_classes_: Any
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row; the first of ``classes_`` on a tie."""
+        return self._decide(self._mean_values(X))
+
+    def predict_proba(self, X: Any) -> Any:
+        """Class probabilities of shape (rows, classes), or a list of them, one an output."""
+        values = self._mean_values(X)
+        outputs = [values[:, k, : len(classes)] for k, classes in enumerate(self._classes())]
+        return outputs if self.n_outputs_ > 1 else outputs[0]
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`, with -inf for 0."""
+        proba = self.predict_proba(X)
+        with np.errstate(divide="ignore"):
+            return [np.log(part) for part in proba] if self.n_outputs_ > 1 else np.log(proba)
+
+    def _decide(self, values: np.ndarray) -> np.ndarray:
+        if values.shape[2] == 2:  # argmax is slow over so short an axis
+            best = (values[:, :, 1] > values[:, :, 0]).astype(np.intp)
+        else:
+            best = values.argmax(axis=2)
+        labels = [classes.take(best[:, k]) for k, classes in enumerate(self._classes())]
+        return np.column_stack(labels) if self.n_outputs_ > 1 else labels[0]
+
+    def _classes(self) -> list[np.ndarray]:
+        return list(self.classes_) if self.n_outputs_ > 1 else [self.classes_]
+
+    def _n_values(self) -> int:
+        return max(map(len, self._classes()))
+
+    def _learn_targets(self, y: Any, n_rows: int) -> np.ndarray:
+        outputs = self._read_y_shape(read_y(y, n_rows, several_outputs=self._several_outputs))
+        classes, codes = zip(*map(encode_labels, outputs), strict=True)
+        if self.n_outputs_ == 1:
+            self.classes_, self.n_classes_ = classes[0], len(classes[0])
+            return codes[0][None]
+        self.classes_, self.n_classes_ = list(classes), np.array(list(map(len, classes)))
+        return np.stack(codes)
+
+    def _check_state(self) -> None:
+        classes = self._classes()
+        if len(classes) != self.n_outputs_ or not all(
+            isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.size
+            for labels in classes
+        ):
+            raise ValueError("classes_ must be an array of labels for each output.")
+        super()._check_state()
+
+
+class TreeRegressor(RegressorMixin, TreeModel):
+    def predict(self, X: Any) -> np.ndarray:
+        """Predictions of shape (rows,), or (rows, outputs) if there are several."""
+        return self._decide(self._mean_values(X))
+
+    def _decide(self, values: np.ndarray) -> np.ndarray:
+        return values[:, :, 0] if self.n_outputs_ > 1 else values[:, 0, 0]
+
+    def _n_values(self) -> int:
+        return 1
+
+    def _learn_targets(self, y: Any, n_rows: int) -> np.ndarray:
+        numbers = read_numbers(y, n_rows, several_outputs=self._several_outputs)
+        return np.ascontiguousarray(self._read_y_shape(numbers))
