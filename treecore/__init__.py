@@ -12,9 +12,19 @@ except ModuleNotFoundError as error:
     ) from None
 
 from treecore._core.versions import show_versions
+from treecore.cart import (
+    CARTClassifier,
+    CARTRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from treecore.tree import Tree
 
 __all__ = [
+    "CARTClassifier",
+    "CARTRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
     "Tree",
     "__version__",
     "show_versions",

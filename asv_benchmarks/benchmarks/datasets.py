@@ -3,8 +3,10 @@
 import functools
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.datasets import make_classification
 
 
@@ -22,3 +24,26 @@ def synthetic() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     X, y = make_classification(250_000, 28, n_informative=14, flip_y=0.05, random_state=0)
     X = X.astype(np.float32)
     return X[:200_000], y[:200_000], X[200_000:], y[200_000:]
+
+
+def table(name: str) -> tuple[Any, np.ndarray]:
+    """A public table as ``pandas.read_csv`` leaves it, shuffled, and its targets."""
+    import pandas as pd
+
+    frame = pd.read_csv(data_file(f"tables/{name}.csv.gz")).sample(frac=1, random_state=0)
+    return frame.drop(columns="target"), frame["target"].to_numpy()
+
+
+def ordinal(frame: Any) -> np.ndarray:
+    """The frame with text replaced by its rank, for libraries that need numbers."""
+    text = frame.select_dtypes(exclude="number").columns
+    codes = {name: frame[name].rank(method="dense") for name in text}
+    return frame.assign(**codes).to_numpy(dtype=np.float64)
+
+
+def sparse_table() -> tuple[Any, np.ndarray]:
+    """100000 x 50000 with 0.1% of the cells set, and the sign of a random linear function."""
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((100_000, 50_000), density=1e-3, format="csc", rng=rng, dtype="f4")
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    return X, (X @ rng.normal(size=50_000) > 0).astype(int)

@@ -17,6 +17,12 @@ _VERSION_KEY = "_treecore_format"
 class Estimator(BaseEstimator):
     """A scikit-learn estimator whose fitted state is checked whenever it is read back."""
 
+    def _set_options(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's ``locals()`` unchanged, as scikit-learn requires."""
+        for name, value in arguments.items():
+            if name not in ("self", "__class__"):
+                setattr(self, name, value)
+
     def _check_state(self) -> None:
         """Raise ValueError unless the fitted attributes are whole and agree with each other."""
 

@@ -62,7 +62,8 @@ class Schema(Stored):
     def encode(self, column: int, cells: Cells) -> np.ndarray:
         """A column of new rows as float64."""
         if column in self.levels:
-            return self._encode_levels(column, cells)
+            cells, codes = self._read_levels(column, cells), self._codes[column]
+            return cells.spread([codes.get(level, UNSEEN) for level in cells.levels])
         is_date = column in self.dates
         if isinstance(cells, Levels):
             try:
@@ -78,15 +79,18 @@ class Schema(Stored):
             raise self._changed(column, got)
         return floats
 
-    def _encode_levels(self, column: int, cells: Cells) -> np.ndarray:
+    def unseen_levels(self, column: int, cells: Cells) -> tuple[Level, ...]:
+        found = set(self._read_levels(column, cells).levels)
+        return tuple(sorted(found - self._codes[column].keys(), key=str))
+
+    def _read_levels(self, column: int, cells: Cells) -> Levels:
         if isinstance(cells, Dates):
             cells = as_levels(as_microseconds(cells.values, None))
         elif not isinstance(cells, Levels):
             cells = as_levels(cells.values)
-        codes = self._codes[column]
         # A reader types each batch anew: the level "7" may come as 7, and 7 as "7".
-        convert = str if isinstance(next(iter(codes), ""), str) else _as_number
-        return cells.spread([codes.get(convert(level), UNSEEN) for level in cells.levels])
+        convert = str if isinstance(next(iter(self.levels[column]), ""), str) else _as_number
+        return Levels(cells.codes, list(map(convert, cells.levels)))
 
     def _changed(self, column: int, got: str) -> ValueError:
         fitted = "dates" if column in self.dates else "numbers"

@@ -24,7 +24,7 @@ from treecore._core.cells import (
 )
 from treecore._core.columns import column_names, describe_column, match_columns
 from treecore._core.options import bad_option, is_int
-from treecore._core.schema import Schema
+from treecore._core.schema import UNSEEN, Schema
 from treecore._core.text import parse_dates, warn_if_misread
 
 # A dense array, or a SciPy sparse array or matrix.
@@ -92,6 +92,21 @@ def read_table(X: Any, schema: Schema, owner: str) -> Matrix:
     for column, cells in enumerate(_columns(X, schema.names)):
         matrix[:, column] = schema.encode(column, cells)
     return matrix
+
+
+def extend_table(X: Any, schema: Schema, owner: str) -> tuple[Matrix, Schema]:
+    """Read more training data. New levels follow the known ones, which keep their codes."""
+    matrix = read_table(X, schema, owner)
+    if sparse.issparse(matrix):
+        return matrix.tocsc(), schema
+    if not any((matrix[:, column] == UNSEEN).any() for column in schema.levels):
+        return matrix, schema
+    levels = dict(schema.levels)
+    for column, cells in enumerate(_columns(_as_table(X), schema.names)):
+        if column in levels:
+            levels[column] += schema.unseen_levels(column, cells)
+    schema = Schema(schema.n_columns, schema.names, levels, schema.dates)
+    return read_table(X, schema, owner), schema
 
 
 def _as_table(X: Any) -> Any:

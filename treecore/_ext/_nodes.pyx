@@ -6,7 +6,6 @@ Only a `CheckedTree` reaches the loops that follow indices, so its check is thei
 import numpy as np
 
 from libc.math cimport floor, isnan
-from libc.stdint cimport int64_t
 
 NODE = np.dtype([("threshold", np.float64), ("test", np.uint32), ("right", np.int32)])
 FEATURE = FEATURE_BITS

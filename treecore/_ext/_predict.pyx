@@ -10,12 +10,9 @@ import numpy as np
 
 from cython cimport floating
 from cython.parallel cimport prange, threadid
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t
 
-from treecore._ext._nodes cimport (
-    FEATURE_BITS, MASK_CODES, MISSING_LEFT_SHIFT, SET_GOES_RIGHT, SET_IS_LIST, SET_IS_MASK,
-    CheckedTree, Flat, Node,
-)
+from treecore._ext._nodes cimport FEATURE_BITS, CheckedTree, Flat, Node, add_values, goes_right
 from treecore._ext._runtime cimport Monitor, Pulse, stopped
 
 ctypedef fused index:
@@ -44,31 +41,6 @@ ctypedef struct Job:
     double* sums  # rows x width, or NULL
     Py_ssize_t width
     Pulse* pulse
-
-
-cdef inline bint in_set(const Node* node, const int32_t* sets, double x) noexcept nogil:
-    cdef int32_t code = <int32_t>x if 0 <= x < 2147483647.0 else -1
-    cdef const int32_t* codes
-    cdef Py_ssize_t n_codes, half
-    if node.test & SET_IS_MASK:
-        return (<uint64_t><int64_t>node.threshold >> min(<uint32_t>code, <uint32_t>MASK_CODES)) & 1
-    codes = sets + <Py_ssize_t>node.threshold + 1
-    n_codes = codes[-1]
-    while n_codes > 1:
-        half = n_codes >> 1
-        codes += half * (codes[half] <= code)
-        n_codes -= half
-    return codes[0] == code
-
-
-cdef inline int goes_right(
-    const Node* node, const int32_t* sets, double x, bint has_sets
-) noexcept nogil:
-    cdef int missing = x != x
-    cdef int right = x > node.threshold
-    if has_sets and node.test & (SET_IS_MASK | SET_IS_LIST):
-        right = (in_set(node, sets, x) == (node.test & SET_GOES_RIGHT != 0)) & ~missing
-    return right | (missing & ~(node.test >> MISSING_LEFT_SHIFT))
 
 
 cdef inline double cell(
@@ -115,23 +87,6 @@ cdef inline void find_leaves(
             else:
                 node += 1
         at[row] = node - nodes
-
-
-cdef void add_values(
-    const Flat* tree, const int32_t* at, Py_ssize_t n_rows, double* sums, Py_ssize_t stride
-) noexcept nogil:
-    cdef Py_ssize_t row, i, width = tree.width
-    if tree.starts != NULL:
-        for row in range(n_rows):
-            for i in range(tree.starts[at[row]], tree.starts[at[row] + 1]):
-                sums[row * stride + tree.columns[i]] += tree.values[i]
-    elif width == 1:
-        for row in range(n_rows):
-            sums[row * stride] += tree.values[at[row]]
-    else:
-        for row in range(n_rows):
-            for i in range(width):
-                sums[row * stride + i] += tree.values[at[row] * width + i]
 
 
 cdef void run_block(const Job* job, Block block, floating _type) noexcept nogil:

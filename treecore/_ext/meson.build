@@ -8,6 +8,24 @@ extensions = [
   '_nodes',
   '_predict',
 
+  # CART
+  '_grower',
+  '_growth',
+  '_medians',
+  '_memory',
+  '_out_of_bag',
+  '_prune',
+  '_quantiles',
+  '_ranks',
+  '_sampling',
+  '_scan',
+  '_sort',
+  '_sources',
+  '_splitter',
+  '_subsets',
+  '_summary',
+  '_workspace',
+
   # Influence trees
 
   # Tangent kernels
@@ -20,7 +38,9 @@ extensions = [
 simd_sources = files(
   'simd/checks.c',
 
-  # Trees
+  # CART
+  'simd/gains.c',
+  'simd/rows.c',
 
   # Tangent kernels
 
@@ -31,6 +51,7 @@ simd_sources = files(
 openmp = dependency('openmp', language: 'c', required: get_option('openmp'))
 libm = cc.find_library('m', required: false)
 c_args = ['-DTC_VERSION="@0@"'.format(meson.project_version())]
+c_args += cc.get_supported_arguments('-fno-math-errno')
 if not openmp.found()
   warning('This compiler has no OpenMP: treecore will run on one thread.')
 elif cc.has_function('omp_pause_resource_all', prefix: '#include <omp.h>', dependencies: openmp)
@@ -52,7 +73,6 @@ endif
 # Never -ffast-math: it would make the whole process flush subnormal numbers to zero.
 vector_args = cc.get_supported_arguments(
   '-fopenmp-simd',
-  '-fno-math-errno',
   '-fno-trapping-math',
   '-ffp-contract=fast',
 )
@@ -99,7 +119,7 @@ foreach name, source : sources
       '--shared=treecore._ext._cyutility',
       '-I' + meson.project_source_root(),
     ],
-    c_args: c_args + cc.get_supported_arguments('-fno-math-errno'),
+    c_args: c_args,
     dependencies: [openmp, libm],
     link_with: simd_libraries,
     limited_api: '3.11',

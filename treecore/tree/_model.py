@@ -34,6 +34,10 @@ class TreeModel(Estimator, metaclass=ABCMeta):
         """How many values a node has for each output."""
 
     @abstractmethod
+    def _decide(self, values: np.ndarray) -> np.ndarray:
+        """Predictions from values of shape (rows, outputs, values)."""
+
+    @abstractmethod
     def _learn_targets(self, y: Any, n_rows: int) -> np.ndarray:
         """Record the outputs, and return C-ordered targets of shape (outputs, rows)."""
 
@@ -93,8 +97,10 @@ class TreeModel(Estimator, metaclass=ABCMeta):
         return find_leaves([tree._checked for tree in self._valid_trees()], X, self.n_jobs)
 
     def _mean_values(self, X: Any) -> np.ndarray:
-        """The prediction, of shape (rows, outputs, values)."""
-        matrix = self._read_table(X)
+        return self._average(self._read_table(X))
+
+    def _average(self, matrix: Matrix) -> np.ndarray:
+        """The mean of the trees' leaf values, of shape (rows, outputs, values)."""
         trees = [tree._checked for tree in self._valid_trees()]
         sums = sum_values(trees, matrix, self.n_outputs_ * self._n_values(), self.n_jobs)
         if len(trees) > 1:
@@ -163,8 +169,16 @@ class TreeClassifier(ClassifierMixin, TreeModel):
             best = (values[:, :, 1] > values[:, :, 0]).astype(np.intp)
         else:
             best = values.argmax(axis=2)
-        labels = [classes.take(best[:, k]) for k, classes in enumerate(self._classes())]
+        return self._label(best)
+
+    def _label(self, codes: np.ndarray) -> np.ndarray:
+        labels = [classes.take(codes[:, k]) for k, classes in enumerate(self._classes())]
         return np.column_stack(labels) if self.n_outputs_ > 1 else labels[0]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = tags.target_tags.multi_output
+        return tags
 
     def _classes(self) -> list[np.ndarray]:
         return list(self.classes_) if self.n_outputs_ > 1 else [self.classes_]

@@ -11,7 +11,7 @@ from treecore._core.options import check_int
 from treecore._core.table import MAX_COLUMNS
 from treecore._ext import _nodes
 
-_COUNT_TYPES = (np.uint8, np.uint16, np.uint32, np.float64)
+COUNT_TYPES = (np.uint8, np.uint16, np.uint32, np.float64)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Packed:
         if not np.isfinite(self.values).all():
             raise ValueError("A tree's values must be finite.")
         for name in ("n_samples", "weights"):
-            counts = self._array(name, _COUNT_TYPES)
+            counts = self._array(name, COUNT_TYPES)
             if len(counts) not in (n_nodes, (n_nodes + 1) // 2):
                 raise ValueError(f"A tree's {name} must have an entry for each node or each leaf.")
             if counts.dtype.kind == "f" and not (counts >= 0).all():

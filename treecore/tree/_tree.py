@@ -270,6 +270,10 @@ class Tree(Stored):
     def _has_flag(self, flags: int) -> np.ndarray:
         return self._packed.nodes["test"] & flags != 0
 
+    def _leaf_sizes(self) -> np.ndarray:
+        counts = self._packed.n_samples
+        return counts if len(counts) == self.n_leaves else counts[~self._is_inner]
+
     def _totals(self, counts: np.ndarray) -> np.ndarray:
         if len(counts) == self.node_count:
             return counts.astype(np.float64)

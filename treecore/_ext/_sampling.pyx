@@ -1,0 +1,56 @@
+"""Seeds and bootstrap samples. Our own streams keep them the same under any NumPy version."""
+
+import numpy as np
+
+from libc.stdint cimport uint64_t
+
+from treecore._ext._random cimport next_below, next_uniform, substream
+from treecore._ext._runtime cimport Monitor, stopped
+
+
+def derive_seed(uint64_t seed, uint64_t key):
+    return substream(seed, key)
+
+
+cdef class Bootstrap:
+    """Draws rows with replacement, in proportion to their weights, by Walker's alias method."""
+
+    cdef Py_ssize_t n
+    cdef double[::1] kept
+    cdef Py_ssize_t[::1] alias
+
+    def __cinit__(self, Py_ssize_t n_rows, weights):
+        self.n = n_rows
+        self.kept = None
+        if weights is None:
+            return
+        shares = weights * (n_rows / weights.sum())
+        if shares.shape != (n_rows,):
+            raise ValueError("There must be a weight for each row.")
+        self.kept = shares
+        self.alias = np.arange(n_rows, dtype=np.intp)
+        # Rows with too little are at the front, and those with some to spare at the back.
+        cdef Py_ssize_t[::1] rows = np.argsort(shares >= 1, kind="stable")
+        cdef Py_ssize_t i, giver = np.count_nonzero(shares < 1)
+        for i in range(n_rows):
+            if giver == n_rows or i == giver:
+                break
+            self.alias[rows[i]] = rows[giver]
+            self.kept[rows[giver]] -= 1 - self.kept[rows[i]]
+            giver += self.kept[rows[giver]] < 1
+
+    def counts(self, Py_ssize_t n_draws, uint64_t seed, Monitor monitor not None):
+        """How often each row is drawn, as float64."""
+        result = np.zeros(self.n)
+        cdef double[::1] counts = result
+        cdef bint weighted = self.kept is not None
+        cdef Py_ssize_t i, row
+        with nogil:
+            for i in range(n_draws):
+                if i % 65536 == 65535 and stopped(&monitor.pulse):
+                    break
+                row = next_below(&seed, self.n)
+                if weighted and next_uniform(&seed) >= self.kept[row]:
+                    row = self.alias[row]
+                counts[row] += 1
+        return result

@@ -1,0 +1,57 @@
+# The row functions of simd/rows.h and simd/gains.h, which describe them.
+
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+
+
+cdef extern from "simd/rows.h" nogil:
+    enum:
+        PAD "TC_PAD"
+        SHORT_SORT "TC_SHORT_SORT"
+
+    ctypedef struct tc_rows:
+        Py_ssize_t partition(uint32_t*, Py_ssize_t, const uint8_t*, uint32_t*) noexcept nogil
+        void sort_short(const uint64_t*, Py_ssize_t, uint64_t*) noexcept nogil
+        void add_items(
+            const uint32_t*, Py_ssize_t, const uint8_t*, const uint32_t*, const double*,
+            Py_ssize_t, double*, uint8_t*,
+        ) noexcept nogil
+        Py_ssize_t list_seen(uint8_t*, Py_ssize_t, uint32_t*) noexcept nogil
+
+    const tc_rows* tc_rows_for(int level)
+    int trailing_zeros "tc_trailing_zeros"(uint64_t nonzero)
+    int bit_length "tc_bit_length"(uint64_t)
+
+
+cdef extern from "simd/gains.h" nogil:
+    ctypedef struct tc_moments:
+        double center
+        double drift
+        double loss
+        bint varies
+
+    ctypedef struct tc_gains:
+        tc_moments moments(const double*, const double*, Py_ssize_t, double) noexcept nogil
+        void running_sums(
+            const uint32_t*, Py_ssize_t, const double*, const double*, double, double, double*
+        ) noexcept nogil
+        void running_weights(
+            const uint32_t*, Py_ssize_t, const double*, double, double*
+        ) noexcept nogil
+        bint any_squared_above(
+            const double*, const double*, Py_ssize_t, double, double, double
+        ) noexcept nogil
+        void add_squared(
+            const double*, const double*, Py_ssize_t, double, double, double*
+        ) noexcept nogil
+        void add_poisson(
+            const double*, const double*, Py_ssize_t, double, double, double, double*
+        ) noexcept nogil
+        void add_gini(
+            const double*, const double*, const double*, Py_ssize_t, double, double, double*
+        ) noexcept nogil
+        void add_split_entropy(const double*, Py_ssize_t, double, double, double*) noexcept nogil
+        void entropy_terms(const double*, const double*, Py_ssize_t, double*) noexcept nogil
+        double largest(const double*, Py_ssize_t) noexcept nogil
+        double sum_of_smaller(const double*, const double*, Py_ssize_t) noexcept nogil
+
+    const tc_gains* tc_gains_for(int level)

@@ -1,0 +1,212 @@
+#include "gains.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+enum { LANES = 8 };
+#define WHOLE(n) (((n) + LANES - 1) & -LANES)
+
+TC_INLINE double larger(double a, double b) { return a > b ? a : b; }
+TC_INLINE double smaller(double a, double b) { return a < b ? a : b; }
+
+/* The right side's weight is a difference, which rounding can bring to zero or below. */
+TC_INLINE double weight_beside(double part, double total)
+{
+    return larger(total - part, total * DBL_EPSILON);
+}
+
+/* ln x for normal x > 0, to about 2 ulp, with no branch. Split x = 2^k m with m in [0.707, 1.414);
+ * then ln m = 2 atanh(s) for s = (m - 1) / (m + 1), and |s| < 0.172 needs ten terms. */
+TC_INLINE double logarithm(double x)
+{
+    const uint64_t one = 0x3FF0000000000000u, root_half = 0x3FE6A09E667F3BCDu;
+    uint64_t bits, exponent;
+    double m, k;
+    memcpy(&bits, &x, sizeof bits);
+    exponent = (bits + (one - root_half)) >> 52;
+    bits += one - (exponent << 52);
+    memcpy(&m, &bits, sizeof m);
+    exponent |= 0x4330000000000000u; /* 2^52 + exponent: AVX2 cannot convert 64-bit integers */
+    memcpy(&k, &exponent, sizeof k);
+    k -= 0x1p52 + 1023;
+    double s = (m - 1) / (m + 1), z = s * s, z2 = z * z;
+    double even = 2. / 3 + z2 * (2. / 7 + z2 * (2. / 11 + z2 * (2. / 15 + z2 * (2. / 19))));
+    double odd = 2. / 5 + z2 * (2. / 9 + z2 * (2. / 13 + z2 * (2. / 17 + z2 * (2. / 21))));
+    return k * 0.6931471805599453 + (2 * s + s * z * (even + z * odd));
+}
+
+TC_INLINE double x_log_x(double x)
+{
+    x = larger(x, 0x1p-1000);
+    return x * logarithm(x);
+}
+
+TC_INLINE tc_moments moments_of(const double *y, const double *w, int weighted, ptrdiff_t n,
+                                double total)
+{
+    /* Measured from the first value, so that equal values sum to exactly 0. */
+    double first = y[0], sum = 0, spread = 0, drift = 0, squares = 0;
+#pragma omp simd reduction(+ : sum, spread)
+    for (ptrdiff_t i = 0; i < n; i++) {
+        sum += (weighted ? w[i] : 1) * (y[i] - first);
+        spread += fabs(y[i] - first);
+    }
+    if (spread == 0) return (tc_moments){first, 0, 0, 0};
+    double center = first + sum / total;
+#pragma omp simd reduction(+ : drift, squares)
+    for (ptrdiff_t i = 0; i < n; i++) {
+        double term = (weighted ? w[i] : 1) * (y[i] - center);
+        drift += term;
+        squares += term * (y[i] - center);
+    }
+    return (tc_moments){center, drift / total, larger(squares - drift * drift / total, 0), 1};
+}
+
+static tc_moments moments(const double *y, const double *w, ptrdiff_t n, double total)
+{
+    return w ? moments_of(y, w, 1, n, total) : moments_of(y, w, 0, n, total);
+}
+
+/* Four terms a step, so that the running sum waits for one addition in four. */
+#define RUNNING(out, TERM)                                                           \
+    do {                                                                             \
+        ptrdiff_t i = 0;                                                             \
+        for (; i + 4 <= n; i += 4) {                                                 \
+            double a = TERM(rows[i]), b = a + TERM(rows[i + 1]);                     \
+            double c = TERM(rows[i + 2]), d = c + TERM(rows[i + 3]);                 \
+            out[i] = carry + a;                                                      \
+            out[i + 1] = carry + b;                                                  \
+            out[i + 2] = out[i + 1] + c;                                             \
+            out[i + 3] = carry += b + d;                                             \
+        }                                                                            \
+        for (; i < n; i++) out[i] = carry += TERM(rows[i]);                          \
+    } while (0)
+#define PLAIN(row) (y[row] - center)
+#define WEIGHTED(row) (w[row] * (y[row] - center))
+#define WEIGHT(row) w[row]
+
+static void running_sums(const uint32_t *restrict rows, ptrdiff_t n, const double *restrict y,
+                         const double *restrict w, double center, double carry,
+                         double *restrict sums)
+{
+    if (w)
+        RUNNING(sums, WEIGHTED);
+    else
+        RUNNING(sums, PLAIN);
+}
+
+static void running_weights(const uint32_t *restrict rows, ptrdiff_t n, const double *restrict w,
+                            double carry, double *restrict left)
+{
+    if (w) {
+        RUNNING(left, WEIGHT);
+        return;
+    }
+    static const double steps[LANES] = {1, 2, 3, 4, 5, 6, 7, 8};
+    for (ptrdiff_t i = 0; i < n; i += LANES, carry += LANES) {
+#pragma omp simd
+        for (int k = 0; k < LANES; k++) left[i + k] = carry + steps[k];
+    }
+}
+
+static int any_squared_above(const double *sums, const double *left, ptrdiff_t n, double total,
+                             double mean, double bar)
+{
+    int64_t found = 0;
+    bar /= total;
+    for (ptrdiff_t i = 0; i < WHOLE(n); i++) {
+        double excess = sums[i] - mean * left[i];
+        found |= (int64_t)(excess * excess >= bar * left[i] * (total - left[i])) & (i < n);
+    }
+    return found != 0;
+}
+
+static void add_squared(const double *sums, const double *left, ptrdiff_t n, double total,
+                        double mean, double *gains)
+{
+    double inverse = 1 / total;
+#pragma omp simd
+    for (ptrdiff_t i = 0; i < WHOLE(n); i++) {
+        double excess = sums[i] - mean * left[i];
+        double share = weight_beside(left[i], total) * inverse;
+        gains[i] += excess * excess / larger(left[i] * share, DBL_MIN);
+    }
+}
+
+/* (e + d) ln((e + d) / e) - d: a side's sum is d above the e that the node's mean would give it.
+ * The logarithm is corrected for the rounding of 1 + d / e, as small d / e would be lost in it. */
+TC_INLINE double deviance_drop(double expected, double excess)
+{
+    double ratio = excess / expected, grown = larger(1 + ratio, DBL_MIN);
+    return (expected + excess) * logarithm(grown) + expected * (ratio - (grown - 1)) - excess;
+}
+
+static void add_poisson(const double *sums, const double *left, ptrdiff_t n, double total,
+                        double center, double mean, double *gains)
+{
+    double level = center + mean, nothing = 1e-12 * level * total;
+#pragma omp simd
+    for (ptrdiff_t i = 0; i < WHOLE(n); i++) {
+        double excess = sums[i] - mean * left[i];
+        double due_left = level * left[i], due_right = level * weight_beside(left[i], total);
+        double gain = deviance_drop(due_left, excess) + deviance_drop(due_right, -excess);
+        gains[i] += smaller(due_left + excess, due_right - excess) > nothing ? gain : -INFINITY;
+    }
+}
+
+static void add_gini(const double *squares_left, const double *squares_right, const double *left,
+                     ptrdiff_t n, double total, double squares, double *gains)
+{
+    double before = squares / total;
+#pragma omp simd
+    for (ptrdiff_t i = 0; i < WHOLE(n); i++) {
+        double right = weight_beside(left[i], total);
+        double bounded = smaller(squares_right[i], right * right); /* true, but for rounding */
+        double both = squares_left[i] * right + bounded * left[i];
+        gains[i] += both / larger(left[i] * right, DBL_MIN) - before;
+    }
+}
+
+static void add_split_entropy(const double *part, ptrdiff_t n, double whole, double factor,
+                              double *out)
+{
+    double before = x_log_x(whole);
+#pragma omp simd
+    for (ptrdiff_t i = 0; i < WHOLE(n); i++)
+        out[i] += factor * (x_log_x(part[i]) + x_log_x(whole - part[i]) - before);
+}
+
+static void entropy_terms(const double *a, const double *b, ptrdiff_t n, double *out)
+{
+#pragma omp simd
+    for (ptrdiff_t i = 0; i < WHOLE(n); i++) out[i] = x_log_x(a[i]) + x_log_x(b[i]);
+}
+
+static double largest(const double *values, ptrdiff_t n)
+{
+    double top[LANES];
+    for (int k = 0; k < LANES; k++) top[k] = -INFINITY;
+    for (ptrdiff_t i = 0; i < n; i += LANES) {
+#pragma omp simd
+        for (ptrdiff_t k = 0; k < LANES; k++) {
+            double value = values[i + k];
+            top[k] = larger(i + k < n ? value : -INFINITY, top[k]);
+        }
+    }
+    return larger(larger(larger(top[0], top[4]), larger(top[1], top[5])),
+                  larger(larger(top[2], top[6]), larger(top[3], top[7])));
+}
+
+static double sum_of_smaller(const double *a, const double *b, ptrdiff_t n)
+{
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (ptrdiff_t i = 0; i < n; i++) sum += smaller(a[i], b[i]);
+    return sum;
+}
+
+TC_DEFINE(tc_gains) = {
+    moments,  running_sums,      running_weights, any_squared_above, add_squared,    add_poisson,
+    add_gini, add_split_entropy, entropy_terms,   largest,           sum_of_smaller,
+};

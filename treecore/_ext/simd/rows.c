@@ -1,0 +1,138 @@
+#include "rows.h"
+
+#include <string.h>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+/* Nibble k of PACK[mask] is the lane of the k-th set bit of `mask`. */
+#define BIT(m, k) (((m) >> (k)) & 1u)
+#define STEP(m, k, rest) ((rest) << 4 * BIT(m, k) | (k) * BIT(m, k))
+#define LANES(m) \
+    STEP(m, 0, STEP(m, 1, STEP(m, 2, STEP(m, 3, STEP(m, 4, STEP(m, 5, STEP(m, 6, 7 * BIT(m, 7))))))))
+#define LANES4(m) LANES(m), LANES(m + 1), LANES(m + 2), LANES(m + 3)
+#define LANES16(m) LANES4(m), LANES4(m + 4), LANES4(m + 8), LANES4(m + 12)
+#define LANES64(m) LANES16(m), LANES16(m + 16), LANES16(m + 32), LANES16(m + 48)
+static const uint32_t PACK[256] = {LANES64(0), LANES64(64), LANES64(128), LANES64(192)};
+
+TC_INLINE void store_packed(uint32_t *to, __m256i rows, int mask)
+{
+    const __m256i shifts = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
+    __m256i lanes = _mm256_srlv_epi32(_mm256_set1_epi32((int)PACK[mask]), shifts);
+    _mm256_storeu_si256((__m256i *)to, _mm256_permutevar8x32_epi32(rows, lanes));
+}
+#endif
+
+/* Left rows are written in place: a whole vector stored at n_left <= i covers only rows already
+ * loaded. Right rows wait in `spare`. */
+static ptrdiff_t partition(uint32_t *rows, ptrdiff_t n, const uint8_t *marks, uint32_t *spare)
+{
+    ptrdiff_t i = 0, n_left = 0;
+#if defined(__AVX512F__)
+    const __m512i one = _mm512_set1_epi32(1);
+    for (; i + 16 <= n; i += 16) {
+        __m512i block = _mm512_loadu_si512(rows + i);
+        __mmask16 left = _mm512_test_epi32_mask(_mm512_i32gather_epi32(block, marks, 1), one);
+        _mm512_storeu_si512(rows + n_left, _mm512_maskz_compress_epi32(left, block));
+        _mm512_storeu_si512(spare + i - n_left, _mm512_maskz_compress_epi32(~left, block));
+        n_left += _mm_popcnt_u32(left);
+    }
+#elif defined(__AVX2__)
+    for (; i + 8 <= n; i += 8) {
+        __m256i block = _mm256_loadu_si256((const __m256i *)(rows + i));
+        int left = 0;
+        for (int lane = 0; lane < 8; lane++) left |= marks[rows[i + lane]] << lane;
+        store_packed(rows + n_left, block, left);
+        store_packed(spare + i - n_left, block, left ^ 255);
+        n_left += _mm_popcnt_u32(left);
+    }
+#endif
+    for (; i < n; i++) {
+        uint32_t row = rows[i];
+        ptrdiff_t left = marks[row];
+        rows[n_left] = row;
+        spare[i - n_left] = row;
+        n_left += left;
+    }
+    memcpy(rows + n_left, spare, (size_t)(n - n_left) * sizeof *rows);
+    return n_left;
+}
+
+/* Each word's place is the number of words before it in order: quadratic, but with no branch. */
+static void sort_short(const uint64_t *words, ptrdiff_t n, uint64_t *sorted)
+{
+    enum { LANES_AT_ONCE = 16 };
+    int32_t keys[TC_SHORT_SORT] = {0};
+    for (int i = 0; i < n; i++) keys[i] = (int32_t)((uint32_t)(words[i] >> 32) ^ 0x80000000u);
+    for (int first = 0; first < n; first += LANES_AT_ONCE) {
+        int32_t places[LANES_AT_ONCE] = {0};
+        for (int j = 0; j < n; j++) {
+#pragma omp simd
+            for (int k = 0; k < LANES_AT_ONCE; k++) {
+                int32_t key = keys[first + k];
+                places[k] += (keys[j] < key) | ((keys[j] == key) & (j < first + k));
+            }
+        }
+        for (int k = 0; k < LANES_AT_ONCE && first + k < n; k++) sorted[places[k]] = words[first + k];
+    }
+}
+
+TC_INLINE void add_items_of(const uint32_t *restrict rows, ptrdiff_t n,
+                            const uint8_t *restrict narrow, const uint32_t *restrict wide,
+                            int is_narrow, const double *restrict items, ptrdiff_t stride,
+                            double *restrict cells, uint8_t *restrict seen)
+{
+    for (ptrdiff_t i = 0; i < n; i++) {
+        ptrdiff_t code = is_narrow ? narrow[rows[i]] : wide[rows[i]];
+        double *cell = cells + code * stride;
+#pragma omp simd
+        for (ptrdiff_t k = 0; k < stride; k++) cell[k] += items[i * stride + k];
+        seen[code] = 1;
+    }
+}
+
+static void add_items(const uint32_t *rows, ptrdiff_t n, const uint8_t *narrow,
+                      const uint32_t *wide, const double *items, ptrdiff_t stride, double *cells,
+                      uint8_t *seen)
+{
+    if (stride == 2 && narrow)
+        add_items_of(rows, n, narrow, wide, 1, items, 2, cells, seen);
+    else if (stride == 2)
+        add_items_of(rows, n, narrow, wide, 0, items, 2, cells, seen);
+    else
+        add_items_of(rows, n, narrow, wide, narrow != NULL, items, stride, cells, seen);
+}
+
+/* Bit k of the result is flags[k], for 64 bytes of 0 or 1. */
+TC_INLINE uint64_t flag_bits(const uint8_t *flags)
+{
+    uint64_t bits = 0;
+#ifdef __AVX2__
+    for (int k = 0; k < 64; k += 32) {
+        __m256i half = _mm256_slli_epi16(_mm256_loadu_si256((const __m256i *)(flags + k)), 7);
+        bits |= (uint64_t)(uint32_t)_mm256_movemask_epi8(half) << k;
+    }
+#else
+    for (int k = 0; k < 64; k += 8) {
+        uint64_t eight = 0;
+        for (int b = 0; b < 8; b++) eight |= (uint64_t)flags[k + b] << 8 * b;
+        bits |= (eight * 0x0102040810204080u >> 56) << k;
+    }
+#endif
+    return bits;
+}
+
+static ptrdiff_t list_seen(uint8_t *seen, ptrdiff_t n_codes, uint32_t *codes)
+{
+    ptrdiff_t n = 0;
+    for (ptrdiff_t first = 0; first < n_codes; first += 64) {
+        for (uint64_t bits = flag_bits(seen + first); bits; bits &= bits - 1)
+            codes[n++] = (uint32_t)first + tc_trailing_zeros(bits);
+        memset(seen + first, 0, 64);
+    }
+    return n;
+}
+
+TC_DEFINE(tc_rows) = {partition, sort_short, add_items, list_seen};

@@ -1,0 +1,36 @@
+/* Moving a node's rows about: partition, sort and histogram. */
+#ifndef TC_ROWS_H
+#define TC_ROWS_H
+
+#include "dispatch.h"
+
+/* Every scratch array has this many spare entries, so that loops can run in whole vectors. */
+enum { TC_PAD = 64, TC_SHORT_SORT = 64 };
+
+typedef struct {
+    /* Stably move the rows with marks[row] = 1 before those with 0, and count them.
+     * `marks` and `spare` are padded; `rows` need not be. */
+    ptrdiff_t (*partition)(uint32_t *rows, ptrdiff_t n, const uint8_t *marks, uint32_t *spare);
+    /* Stably sort at most TC_SHORT_SORT words by their upper halves. */
+    void (*sort_short)(const uint64_t *words, ptrdiff_t n, uint64_t *sorted);
+    /* Add item i, `stride` numbers, to the cell of its row's code, and set seen[code].
+     * One of `narrow` and `wide` holds the codes. */
+    void (*add_items)(const uint32_t *rows, ptrdiff_t n, const uint8_t *narrow,
+                      const uint32_t *wide, const double *items, ptrdiff_t stride, double *cells,
+                      uint8_t *seen);
+    /* List the codes below n_codes that were seen, in order, and clear `seen`. */
+    ptrdiff_t (*list_seen)(uint8_t *seen, ptrdiff_t n_codes, uint32_t *codes);
+} tc_rows;
+
+TC_DECLARE(tc_rows)
+
+#ifdef _MSC_VER
+#include <intrin.h>
+static inline int tc_trailing_zeros(uint64_t x) { unsigned long i; _BitScanForward64(&i, x); return i; }
+static inline int tc_bit_length(uint64_t x) { unsigned long i; return _BitScanReverse64(&i, x) ? i + 1 : 0; }
+#else
+static inline int tc_trailing_zeros(uint64_t x) { return __builtin_ctzll(x); }
+static inline int tc_bit_length(uint64_t x) { return x ? 64 - __builtin_clzll(x) : 0; }
+#endif
+
+#endif

@@ -1,0 +1,74 @@
+"""The rows that each tree of a forest gets, and threads that work tree by tree."""
+
+import itertools
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from treecore._core.options import check_flag, check_int, check_real, is_int
+from treecore._ext._runtime import Monitor
+from treecore._ext._sampling import Bootstrap, derive_seed
+from treecore.cart._options import balanced_weights
+from treecore.cart._training import Training, scale_weights
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+# The key of a tree's stream for drawing rows. The builder derives its own with other keys.
+_BAG_STREAM = 2**40
+_MOST_DRAWS = 2**40
+
+
+class Bags:
+    def __init__(self, forest: Any, training: Training, *, balance_each: bool) -> None:
+        self._training = training
+        self._balance_each = balance_each
+        self._bootstrap = None
+        if check_flag("bootstrap", forest.bootstrap):
+            self._bootstrap = Bootstrap(training.n_rows, scale_weights(training.weights)[0])
+            self._n_draws = _count_draws(forest.max_samples, training)
+        elif forest.max_samples is not None or forest.oob_score:
+            option = "oob_score" if forest.oob_score else "max_samples"
+            raise ValueError(f"{option} needs bootstrap=True, got bootstrap=False.")
+
+    def weights(self, tree_seed: int, monitor: Monitor) -> np.ndarray | None:
+        """Each row's weight in the tree with this seed: 0 if it is out of the bag."""
+        if self._bootstrap is None:
+            return self._training.weights
+        counts = self._bootstrap.counts(self._n_draws, derive_seed(tree_seed, _BAG_STREAM), monitor)
+        if self._balance_each:
+            counts *= balanced_weights(self._training.targets, counts)
+        return counts
+
+
+def _count_draws(max_samples: Any, training: Training) -> int:
+    if max_samples is None:
+        return training.n_rows
+    if is_int(max_samples):
+        return check_int("max_samples", max_samples, 1, _MOST_DRAWS)
+    share = check_real("max_samples", max_samples, 0, above=True, alternatives="an integer or None")
+    total = training.n_rows if training.weights is None else float(training.weights.sum())
+    n_draws = max(int(min(share * total, _MOST_DRAWS + 1)), 1)
+    origin = f"max_samples={max_samples} of a total weight of {total:g}"
+    if n_draws > _MOST_DRAWS:
+        raise ValueError(f"{origin} is too many draws. Give max_samples as an integer.")
+    if n_draws < min(10, share * training.n_rows / 2):
+        warnings.warn(f"{origin} is only {n_draws} row(s). Give it as an integer.", stacklevel=2)
+    return n_draws
+
+
+def map_trees(task: Callable[[S], T], items: Iterable[S], n_threads: int) -> Iterator[T]:
+    """``map`` on threads, in order, and only a little ahead of the consumer."""
+    if n_threads == 1:
+        yield from map(task, items)
+        return
+    with ThreadPoolExecutor(n_threads, thread_name_prefix="treecore") as pool:
+        submitted = (pool.submit(task, item) for item in items)
+        running = deque(itertools.islice(submitted, 4 * n_threads))
+        while running:
+            yield running.popleft().result()
+            running.extend(itertools.islice(submitted, 1))

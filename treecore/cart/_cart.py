@@ -1,0 +1,174 @@
+"""Exact classification and regression trees."""
+
+from typing import Any, Self
+
+from sklearn.base import MultiOutputMixin, clone
+from sklearn.utils import Bunch
+
+from treecore._core.estimator import atomic
+from treecore._core.jobs import progress_bar, run_job
+from treecore._core.options import check_flag, draw_seed
+from treecore._core.threads import count_threads
+from treecore._ext._runtime import Monitor
+from treecore.cart._docs import documented
+from treecore.cart._pruning import pruning_path
+from treecore.cart._training import Training
+from treecore.tree._model import SingleTree, TreeClassifier, TreeRegressor
+from treecore.tree._tree import Tree
+
+
+class CART(MultiOutputMixin, SingleTree):
+    random_state: Any
+    verbose: bool
+
+    @atomic
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the tree.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (rows, features)
+            Numbers, booleans, text, categories and dates, with missing cells anywhere.
+        y : array of shape (rows,) or (rows, outputs)
+        sample_weight : array of shape (rows,), optional
+            A row of weight 0 is as good as absent.
+        """
+        matrix = self._learn_table(X)
+        targets = self._learn_targets(y, matrix.shape[0])
+        class_weight = getattr(self, "class_weight", None)
+        training = Training(self, matrix, targets, sample_weight, class_weight=class_weight)
+        # A fit that needs no seed leaves NumPy's global generator alone.
+        seed = draw_seed(self.random_state) if training.is_random or self.random_state else 0
+        n_threads = count_threads(self.n_jobs, training.work())
+        training.check_memory(n_threads)
+
+        def grow(monitor: Monitor) -> Tree:
+            grower = training.grower(training.rank(n_threads, monitor), n_threads)
+            return training.grow(grower, training.weights, seed, monitor)
+
+        verbose = check_flag("verbose", self.verbose)
+        bar = progress_bar(training.n_rows, type(self).__name__, "row") if verbose else None
+        self.tree_ = run_job(grow, work=training.work(worst=True), bar=bar)
+        self.max_features_ = training.max_features
+        return self
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+        """The values of ``ccp_alpha`` at which the tree on this data shrinks.
+
+        Returns
+        -------
+        Bunch
+            ``ccp_alphas``, rising from 0, and the total leaf ``impurities`` at each.
+        """
+        return pruning_path(clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight).tree_)
+
+
+@documented
+class CARTClassifier(TreeClassifier, CART):
+    """A classification tree with exact splits.
+
+    Among equally good splits, the lowest feature and then the lowest threshold wins.
+
+    Parameters
+    ----------
+    {class_criterion}
+    {growth}
+    max_features : int, float, "sqrt", "log2" or None, default=None
+        {max_features}
+    class_weight : dict, list of dicts or "balanced", optional
+        {class_weight}
+    {columns}
+    random_state : int, RandomState or Generator, optional
+        Unused with all features and ``splitter="best"``.
+    {running}
+
+    Attributes
+    ----------
+    tree_ : Tree
+    classes_ : ndarray, or a list with one for each output
+    {attributes}
+
+    Examples
+    --------
+    >>> from treecore import CARTClassifier
+    >>> X = [["a", 1.0], ["b", 2.0], ["c", None], ["d", 1.0]]
+    >>> model = CARTClassifier().fit(X, ["no", "yes", "no", "yes"])
+    >>> model.get_n_leaves(), model.predict([["c", 2.0]]).tolist()
+    (2, ['no'])
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "gini",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        max_features: float | str | None = None,
+        class_weight: Any = None,
+        monotonic_cst: Any = None,
+        categorical_features: Any = "auto",
+        max_bins: int | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._set_options(locals())
+
+
+@documented
+class CARTRegressor(TreeRegressor, CART):
+    """A regression tree with exact splits.
+
+    Among equally good splits, the lowest feature and then the lowest threshold wins.
+
+    Parameters
+    ----------
+    {regression_criterion}
+    {growth}
+    max_features : int, float, "sqrt", "log2" or None, default=None
+        {max_features}
+    {columns}
+    random_state : int, RandomState or Generator, optional
+        Unused with all features and ``splitter="best"``.
+    {running}
+
+    Attributes
+    ----------
+    tree_ : Tree
+    {attributes}
+
+    Examples
+    --------
+    >>> from treecore import CARTRegressor
+    >>> model = CARTRegressor(max_depth=1).fit([[0], [1], [2], [3]], [1, 2, 8, 9])
+    >>> model.predict([[1.5], [1.6]]).tolist()
+    [1.5, 8.5]
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "squared_error",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        max_features: float | str | None = None,
+        monotonic_cst: Any = None,
+        categorical_features: Any = "auto",
+        max_bins: int | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._set_options(locals())

@@ -1,0 +1,77 @@
+"""The descriptions of options that CART and forests share."""
+
+import inspect
+from typing import TypeVar
+
+T = TypeVar("T", bound=type)
+
+_PARTS = {
+    "class_criterion": """
+        criterion : {"gini", "entropy", "log_loss"}, default="gini"
+            The last two are the same.
+    """,
+    "regression_criterion": """
+        criterion : {"squared_error", "absolute_error", "poisson"}, default="squared_error"
+            Leaves predict the median under "absolute_error", and otherwise the mean.
+    """,
+    "growth": """
+        splitter : {"best", "random"}, default="best"
+            "random" tries one random cut of each feature.
+        max_depth : int, optional
+        min_samples_split : int or float, default=2
+            The fewest rows in a node that may be split. A float is a fraction of all rows.
+        min_samples_leaf : int or float, default=1
+            The fewest rows in a leaf. A float is a fraction of all rows.
+        min_weight_fraction_leaf : float, default=0.0
+            The least share of the total weight in a leaf.
+        max_leaf_nodes : int, optional
+            If set, the leaf with the largest gain is always split next.
+        min_impurity_decrease : float, default=0.0
+            The least drop in impurity for a split, times the node's share of the weight.
+        ccp_alpha : float, default=0.0
+            The price of a leaf in minimal cost-complexity pruning.
+    """,
+    "max_features": "How many features a node draws. A float is a fraction, and None is all.",
+    "class_weight": "Multiplies the sample weights. A list has one dict for each output.",
+    "columns": """
+        monotonic_cst : array of shape (features,) or dict, optional
+            1 if the prediction must not fall as the feature rises, -1 if it must not rise, else 0.
+            A dict is keyed by column name or index. It needs one output; with two classes it
+            applies to the probability of the second.
+        categorical_features : "auto" or list of names, indices or booleans, default="auto"
+            Columns to treat as categories, beside those of text or of a category type.
+        max_bins : int, optional
+            Cut each numeric column only between this many bins of equal weight. None is exact.
+    """,
+    "running": """
+        n_jobs : int, optional
+            Threads; None is all that the process may use. The result does not depend on it.
+        verbose : bool, default=False
+            Show a progress bar.
+    """,
+    "sampling": """
+        bootstrap : bool, default=True
+            Whether each tree gets rows drawn with replacement, in proportion to their weights.
+        max_samples : int or float, optional
+            How many to draw. A float is a fraction of the total weight; None is one for each row.
+        oob_score : bool or callable, default=False
+            Whether to try each tree on the rows that it did not draw. A callable
+            ``(y_true, y_pred)`` replaces the default score.
+        warm_start : bool, default=False
+            Whether ``fit`` keeps the trees it has, and adds more up to ``n_estimators``.
+    """,
+    "attributes": """
+        categories_ : dict
+            The levels of each categorical column. Trees test a level by its place here.
+        feature_importances_ : ndarray of shape (features,)
+        n_features_in_, feature_names_in_, n_outputs_
+            As in scikit-learn.
+    """,
+}
+
+
+def documented(cls: T) -> T:
+    """Fill in the ``{part}`` marks of a class's docstring."""
+    parts = {name: inspect.cleandoc(text).rstrip() for name, text in _PARTS.items()}
+    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").format_map(parts)
+    return cls

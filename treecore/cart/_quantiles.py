@@ -1,0 +1,98 @@
+"""The training targets in a forest's leaves, and their quantiles."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from treecore._core.estimator import expect_array
+from treecore._core.jobs import run_job
+from treecore._core.options import bad_option
+from treecore._core.state import Stored
+from treecore._core.threads import count_threads
+from treecore._ext._quantiles import leaf_quantiles
+from treecore.tree._packed import COUNT_TYPES, narrow
+from treecore.tree._tree import Tree
+
+
+@dataclass(frozen=True, eq=False)
+class LeafSamples(Stored):
+    """The rows of every tree, leaf after leaf, as indices into ``targets`` (outputs, rows)."""
+
+    targets: np.ndarray
+    rows: np.ndarray
+    weights: np.ndarray
+
+    def __post_init__(self) -> None:
+        targets = expect_array("The forest's targets", self.targets, np.float64, (None, None))
+        rows = expect_array("The forest's leaf rows", self.rows, COUNT_TYPES[:-1], (None,))
+        weights = expect_array("The forest's leaf weights", self.weights, COUNT_TYPES, rows.shape)
+        if not rows.size or rows.max() >= targets.shape[1]:
+            raise ValueError("The forest's leaf rows have an index out of range.")
+        if not (np.isfinite(targets).all() and 0 < weights.min() <= weights.max() < 2.0**900):
+            raise ValueError("The forest's targets must be finite, and their weights positive.")
+        for name, array in (("targets", targets), ("rows", rows), ("weights", weights)):
+            array.flags.writeable = False
+            object.__setattr__(self, name, array)
+
+    @classmethod
+    def gather(
+        cls, earlier: Self | None, targets: np.ndarray, bags: list[tuple[np.ndarray, np.ndarray]]
+    ) -> Self:
+        """From each new tree's (rows, weights), after those of a warm start."""
+        rows, weights = map(np.concatenate, zip(*bags, strict=True))
+        if earlier is None:
+            return cls(targets.copy(), narrow(rows), weights)
+        shared = np.array_equal(earlier.targets[:, -targets.shape[1] :], targets)
+        joined = earlier.targets if shared else np.hstack([earlier.targets, targets])
+        rows = np.append(earlier.rows, rows.astype(np.uint32) + joined.shape[1] - targets.shape[1])
+        return cls(joined, narrow(rows), np.append(earlier.weights, weights))
+
+    def leaf_starts(self, trees: list[Tree]) -> np.ndarray:
+        """Where each node's entries start, over the nodes of all trees. Inner nodes have none."""
+        is_leaf = ~np.concatenate([tree._is_inner for tree in trees])
+        sizes = np.concatenate([tree._leaf_sizes() for tree in trees])
+        if (
+            not 1 <= sizes.min() <= sizes.max() <= len(self.rows)
+            or sizes.astype(np.int64).sum() != len(self.rows)
+            or any(tree.n_outputs != len(self.targets) for tree in trees)
+        ):
+            raise ValueError("Quantiles need the trees that fit grew, and estimators_ has changed.")
+        starts = np.zeros(len(is_leaf) + 1, dtype=np.int64)
+        starts[1:][is_leaf] = sizes
+        return starts.cumsum()
+
+    def quantiles(
+        self, trees: list[Tree], leaves: np.ndarray, levels: np.ndarray, n_jobs: Any
+    ) -> np.ndarray:
+        """Of shape (rows, outputs, levels), for the rows that fall in ``leaves``."""
+        starts = self.leaf_starts(trees)
+        first_node = np.cumsum([0, *(tree.node_count for tree in trees)], dtype=np.int64)
+        rows, weights = self.rows.astype(np.uint32), self.weights.astype(np.float64)
+        rising, place = np.unique(levels, return_inverse=True)
+        out = np.empty((len(leaves), len(self.targets), len(rising)))
+        work = 40.0 * leaves.size * len(self.targets) * len(rows) / len(starts)
+        n_threads = count_threads(n_jobs, work)
+        run_job(
+            lambda monitor: leaf_quantiles(
+                leaves, first_node, starts, rows, weights, self.targets, rising, out,
+                n_threads, monitor,
+            ),
+            work=work,
+        )  # fmt: skip
+        return out[:, :, place]
+
+    def _to_state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
+
+
+def read_levels(quantiles: Any) -> np.ndarray:
+    levels = np.asarray(quantiles)
+    numeric = levels.dtype.kind in "iuf" and levels.ndim <= 1 and levels.size
+    if not (numeric and ((levels >= 0) & (levels <= 1)).all()):
+        raise bad_option("quantiles", quantiles, "a number from 0 to 1, or a list of them")
+    return levels.astype(np.float64)

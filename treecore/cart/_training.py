@@ -1,0 +1,212 @@
+"""Training data and options, checked and scaled for the compiled builder."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+
+from treecore._core.memory import check_memory
+from treecore._core.options import check_choice, check_real
+from treecore._core.table import Matrix
+from treecore._core.targets import read_weights
+from treecore._ext._grower import Grower
+from treecore._ext._ranks import RankedTable, rank_dense, rank_sparse
+from treecore._ext._runtime import Monitor
+from treecore.cart._options import (
+    balanced_weights,
+    given_class_weights,
+    read_criterion,
+    read_directions,
+    read_max_features,
+)
+from treecore.cart._pruning import prune
+from treecore.tree._limits import check_limit, read_limits
+from treecore.tree._packed import narrow
+from treecore.tree._tree import Tree
+
+# Sorting a feature in a node costs about as much as keeping this many features' lists sorted.
+_LISTS_PER_SORT = 12
+# Beyond 2 to the power of ± this, targets are rescaled so that their squares stay in range.
+_SAFE_EXPONENT = 100
+
+
+class Training:
+    """One fit of ``model``, which has already learned its table and its targets.
+
+    Rows of zero weight are dropped here, so nothing later can tell that they were there.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        X: Matrix,
+        targets: np.ndarray,
+        sample_weight: Any,
+        *,
+        class_weight: Any = None,
+        in_forest: bool = False,
+    ) -> None:
+        self.X, self.targets = X, targets
+        self.kept = np.ones(X.shape[0], dtype=bool)
+        self.weights: np.ndarray | None = None
+        self._reweigh(read_weights(sample_weight, X.shape[0]))
+        if isinstance(class_weight, str) and class_weight == "balanced":
+            # As in scikit-learn, a forest balances the weights and a lone tree the counts.
+            self._reweigh(balanced_weights(self.targets, self.weights if in_forest else None))
+        elif class_weight is not None:
+            self._reweigh(given_class_weights(class_weight, model._classes(), self.targets))
+
+        self.n_rows, self.n_features = self.X.shape
+        self.n_outputs = len(targets)
+        self.n_classes = model._n_values() if is_classifier(model) else 0
+        self.n_levels = model._schema.n_levels
+        self.in_forest = in_forest
+        self.criterion = read_criterion(model.criterion, classifier=self.n_classes > 0)
+        self.random_cuts = check_choice("splitter", model.splitter, ("best", "random")) == "random"
+        self.limits = read_limits(model, self.n_rows)
+        self.max_features = read_max_features(model.max_features, self.n_features)
+        self.max_bins = min(check_limit("max_bins", model.max_bins, 2), self.n_rows)
+        self.ccp_alpha = check_real("ccp_alpha", model.ccp_alpha, 0)
+        self.directions = read_directions(
+            model.monotonic_cst, model._schema, self.n_outputs, self.n_classes
+        )
+        self._scale_targets()
+
+    @property
+    def n_cells(self) -> int:
+        return int(self.X.nnz if sparse.issparse(self.X) else self.X.size)
+
+    @property
+    def is_random(self) -> bool:
+        return self.random_cuts or self.max_features < self.n_features
+
+    def work(self, *, worst: bool = False) -> float:
+        """About how many nanoseconds a tree takes; at worst, it peels off a few rows a level."""
+        depth = max(self.n_rows / 10, 16) if worst else math.log2(self.n_rows + 1)
+        depth = min(depth, self.limits.max_depth, self.limits.max_leaf_nodes)
+        per_cell = (30 if self.criterion == "absolute_error" else 2) * self.n_outputs
+        return (self.n_cells * self.max_features / self.n_features + self.n_rows) * depth * per_cell
+
+    def check_memory(self, n_threads: int, n_trees: int = 1) -> None:
+        per_cell = 20 if sparse.issparse(self.X) else 12 + 4 * n_threads * self.in_forest
+        scratch = n_threads * self.n_rows * (24 + 4 * self.n_outputs)
+        check_memory(
+            per_cell * self.n_cells + scratch + 2000 * n_trees,
+            f"Growing {n_trees:,} tree(s) on {self.n_rows:,} rows of {self.n_features:,} features",
+            "Use fewer rows, features or trees, or a smaller n_jobs.",
+        )
+
+    def rank(self, n_threads: int, monitor: Monitor) -> RankedTable:
+        X, weights = self.X, scale_weights(self.weights)[0]
+        if sparse.issparse(X):
+            rows, starts = X.indices.astype(np.int32, copy=False), X.indptr.astype(np.int64)
+            return rank_sparse(
+                X.data, rows, starts, self.n_rows, weights, self.max_bins, n_threads, monitor
+            )
+        keep_order = self.max_features * _LISTS_PER_SORT >= self.n_features
+        return rank_dense(X, self.n_levels, weights, self.max_bins, keep_order, n_threads, monitor)
+
+    def grower(self, ranked: RankedTable, n_threads: int) -> Grower:
+        return Grower(
+            ranked,
+            criterion=self._compiled_criterion,
+            y=self._y,
+            labels=self.targets if self.n_classes else None,
+            n_classes=self.n_classes,
+            directions=self.directions,
+            max_features=self.max_features,
+            random_cuts=self.random_cuts,
+            shuffles=self.in_forest,
+            max_depth=self.limits.max_depth,
+            max_leaves=self.limits.max_leaf_nodes,
+            min_split_rows=self.limits.min_samples_split,
+            min_leaf_rows=self.limits.min_samples_leaf,
+            owns=not self.in_forest,
+            n_threads=n_threads,
+        )
+
+    def grow(self, grower: Grower, weights: np.ndarray | None, seed: int, monitor: Monitor) -> Tree:
+        weights, weight_unit = scale_weights(weights)
+        total = self.n_rows if weights is None else weights.sum()
+        with np.errstate(over="ignore", under="ignore"):
+            min_decrease = np.ldexp(self.limits.min_impurity_decrease, -self._impurity_exponent)
+        arrays = grower.grow(
+            weights,
+            self.limits.min_weight_fraction_leaf * total,
+            float(min_decrease) * float(total) / self._impurity_unit,
+            seed,
+            monitor,
+        )
+        if arrays is None:
+            raise InterruptedError
+        arrays["impurity"] *= self._impurity_unit
+        if self._exponent:
+            with np.errstate(over="ignore", under="ignore"):
+                arrays["impurity"] = np.ldexp(arrays["impurity"], self._impurity_exponent)
+                arrays["values"] = np.ldexp(arrays["values"], self._exponent)
+        if self.n_classes and self.directions is not None:
+            second = arrays["values"].clip(0, 1)
+            arrays["values"] = np.column_stack([1 - second, second]).reshape(-1)
+        arrays["n_samples"] = narrow(arrays["n_samples"])
+        arrays["weights"] = narrow(arrays["weights"] * weight_unit)
+        shape = {"n_features": self.n_features, "n_outputs": self.n_outputs}
+        tree = Tree._from_state(arrays | shape | {"n_values": max(self.n_classes, 1)})
+        return prune(tree, self.ccp_alpha) if self.ccp_alpha else tree
+
+    def _reweigh(self, factors: np.ndarray | None) -> None:
+        if factors is None:
+            return
+        with np.errstate(over="ignore"):
+            self.weights = factors if self.weights is None else self.weights * factors
+            total = self.weights.sum()
+        if not 0 < total < np.inf:
+            raise ValueError(
+                f"sample_weight and class_weight add up to {total} over the rows. The sum must be "
+                "above zero and finite."
+            )
+        positive = self.weights > 0
+        if not positive.all():
+            self.kept[self.kept] = positive
+            self.weights = self.weights[positive]
+            self.targets = np.ascontiguousarray(self.targets[:, positive])
+            self.X = self.X[positive]
+
+    def _scale_targets(self) -> None:
+        """The builder's impurity, times ``unit`` and 2^``exponent``, is the user's."""
+        self._compiled_criterion = self.criterion
+        self._impurity_unit = 1 / self.n_outputs
+        self._exponent = self._impurity_exponent = 0
+        if self.n_classes:
+            as_mean = self.criterion == "gini" and self.n_classes == 2 and self.n_outputs == 1
+            needs_y = as_mean or self.directions is not None
+            self._y = self.targets.astype(np.float64) if needs_y else None
+            if as_mean:
+                self._compiled_criterion, self._impurity_unit = "squared_error", 2
+            elif self.criterion == "entropy":
+                self._impurity_unit /= math.log(2)
+            return
+        self._y = self.targets
+        least, greatest = self.targets.min(), self.targets.max()
+        if self.criterion == "poisson" and (least < 0 or greatest == 0):
+            raise ValueError(
+                "criterion='poisson' needs y with no negative value and a positive sum, got "
+                f"values from {least} to {greatest}."
+            )
+        exponent = math.frexp(max(-least, greatest))[1]
+        if abs(exponent) > _SAFE_EXPONENT:
+            self._y = np.ldexp(self.targets, -exponent)
+            self._exponent = exponent
+            self._impurity_exponent = exponent * (2 if self.criterion == "squared_error" else 1)
+
+
+def scale_weights(weights: np.ndarray | None) -> tuple[np.ndarray | None, float]:
+    """Weights near 1, or None if all are equal, and the unit that restores them exactly."""
+    if weights is None:
+        return None, 1.0
+    heaviest = float(weights.max())
+    if weights.min() == heaviest:
+        return None, heaviest
+    unit = math.ldexp(1, math.frexp(heaviest)[1] - 1)
+    return weights / unit, unit
