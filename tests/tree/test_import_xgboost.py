@@ -1,0 +1,161 @@
+import numpy as np
+import pandas as pd
+import pytest
+from imported import (
+    assert_close,
+    assert_same_predictions,
+    frame,
+    library,
+    numbers,
+    probes,
+    source_leaves,
+    with_unseen,
+)
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+
+from treecore.tree import _missing, import_trees
+
+xgb = library("xgboost")
+
+# XGBoost adds its leaves in float32.
+FLOAT32 = 3e-6
+
+
+def wrapper(target, **options):
+    cls = xgb.XGBClassifier if target in ("binary", "classes", "labels") else xgb.XGBRegressor
+    return cls(**{"n_estimators": 4, "max_depth": 4, "n_jobs": 1, "random_state": 0} | options)
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("binary", {}),
+        ("binary", {"objective": "binary:hinge"}),
+        ("binary", {"tree_method": "exact", "gamma": 3}),
+        ("binary", {"base_score": 1e-8}),
+        ("binary", {"base_score": 0.99999}),
+        ("classes", {}),
+        ("classes", {"objective": "multi:softmax"}),
+        ("classes", {"num_parallel_tree": 2, "subsample": 0.7}),
+        ("classes", {"multi_strategy": "multi_output_tree"}),
+        ("labels", {}),
+        ("regression", {"grow_policy": "lossguide", "max_leaves": 6}),
+        ("regression", {"booster": "dart", "rate_drop": 0.5, "one_drop": 1}),
+        ("regression", {"objective": "reg:absoluteerror"}),
+        ("regression", {"objective": "reg:pseudohubererror"}),
+        ("regression", {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]}),
+        ("regression", {"gamma": 1e9}),
+        ("outputs", {}),
+        ("outputs", {"multi_strategy": "multi_output_tree"}),
+        ("positive", {"objective": "count:poisson"}),
+        ("positive", {"objective": "reg:gamma"}),
+        ("positive", {"objective": "reg:tweedie"}),
+        ("positive", {"objective": "reg:squaredlogerror"}),
+        ("positive", {"objective": "survival:cox"}),
+        ("fraction", {"objective": "reg:logistic"}),
+        ("fraction", {"objective": "binary:logitraw"}),
+    ],
+    ids=str,
+)
+def test_wrappers(target, options):
+    X, y = numbers(target)
+    model = wrapper(target, **options).fit(X, y)
+    ensemble = import_trees(model)
+    rows = probes(ensemble, X)
+    assert (source_leaves(ensemble, rows) == model.apply(rows).reshape(len(rows), -1)).all()
+    margin = model.predict(rows, output_margin=True).reshape(len(rows), -1)
+    assert_close(ensemble.predict_raw(rows), margin, FLOAT32)
+    assert_same_predictions(model, rows, FLOAT32)
+
+
+def test_a_random_forest():
+    X, y = numbers("binary")
+    assert_same_predictions(xgb.XGBRFClassifier(n_estimators=4, n_jobs=1).fit(X, y), X, FLOAT32)
+
+
+@pytest.mark.parametrize("objective", ["rank:pairwise", "rank:ndcg", "rank:map", "survival:aft"])
+def test_native_ranking_and_survival(objective):
+    X, y = numbers("binary")
+    data = xgb.DMatrix(X, y, group=[100] * 3, label_lower_bound=y + 1, label_upper_bound=y + 2)
+    booster = xgb.train({"objective": objective, "nthread": 1}, data, 3)
+    assert_close(import_trees(booster).predict(X), booster.predict(data), FLOAT32)
+
+
+def test_early_stopping_follows_each_interface():
+    X, y = numbers("classes")
+    model = wrapper("classes", n_estimators=50, early_stopping_rounds=2, learning_rate=1)
+    model.fit(X[:150], y[:150], eval_set=[(X[150:], y[150:])], verbose=False)
+    booster = model.get_booster()
+    assert len(import_trees(model).trees) == len(import_trees(booster).trees) - 6
+    assert_same_predictions(model, X, FLOAT32)
+    assert_close(import_trees(booster).predict_proba(X), booster.predict(xgb.DMatrix(X)), FLOAT32)
+
+
+@pytest.mark.parametrize("mark", [0.0, -999.0, 0.1, np.inf, -np.inf])
+def test_a_number_that_marks_missing_values(mark):
+    X, y = numbers()
+    X[np.isnan(X)] = mark
+    model = wrapper("regression", missing=mark).fit(X, y)
+    if np.isfinite(mark):
+        X[:50, 0] = mark * (1 + np.linspace(-2e-7, 2e-7, 50))
+    X[50:60, 0] = np.nan
+    assert_same_predictions(model, X, FLOAT32)
+
+
+def test_cells_that_sparse_rows_omit_are_missing(monkeypatch):
+    monkeypatch.setattr(_missing, "_BLOCK_CELLS", 100)
+    X, y = numbers(nan=False)
+    X = sparse.csr_matrix(np.where(abs(X) > 0.5, X, 0))
+    X.data[::7] = 0
+    model = wrapper("regression").fit(X, y)
+    assert_same_predictions(model, X, FLOAT32)
+    assert_same_predictions(model, X.toarray(), FLOAT32)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_cat_to_onehot": 100}, {"missing": 0.0}], ids=str)
+def test_categories_of_a_frame(options):
+    X, y = frame()
+    model = wrapper("regression", enable_categorical=True, **options).fit(X, y)
+    assert_same_predictions(model, X, FLOAT32)
+    # XGBoost refuses a frame with new levels, but takes their codes.
+    new = with_unseen(X)
+    codes = new.astype(object)
+    for name in ("town", "size"):
+        known = X[name].cat.categories.get_indexer(new[name].astype(object))
+        codes[name] = np.where(new[name].isna(), np.nan, np.where(known < 0, 99, known))
+    assert_close(import_trees(model).predict(new), model.predict(codes.to_numpy(float)), FLOAT32)
+
+
+def test_categories_given_as_codes():
+    X, y = numbers()
+    X[:, 2] = abs(X[:, 2]) * 40
+    model = wrapper("regression", enable_categorical=True, feature_types=list("qqcq")).fit(X, y)
+    X[:70, 2] = [-1, -0.5, 7, 40.5, 500, 1e10, np.nan] * 10
+    assert any(tree.categories for tree in import_trees(model).trees)
+    assert_same_predictions(model, X, FLOAT32)
+
+
+@pytest.mark.parametrize("levels", [["éa", "b", "c"], ["東京", "Zürich", "Bern"], ["a", "b", "cé"]])
+def test_levels_outside_ascii_are_right_or_refused(levels):
+    X = pd.DataFrame({"town": pd.Categorical(levels * 20, categories=levels)})
+    model = wrapper("regression", enable_categorical=True).fit(X, [0, 5, 9] * 20)
+    assert_same_predictions(model, X, FLOAT32, import_trees(model, X))
+    with pytest.raises(ValueError, match="'town' has levels outside ASCII"):
+        import_trees(model)
+
+
+def test_refusals():
+    X, y = numbers("binary")
+    with pytest.raises(ValueError, match="gblinear"):
+        import_trees(xgb.XGBRegressor(booster="gblinear", n_estimators=1, n_jobs=1).fit(X, y))
+    with pytest.raises(ValueError, match="binary:logitraw, gives no probabilities"):
+        import_trees(wrapper("binary", objective="binary:logitraw").fit(X, y))
+    with pytest.raises(ValueError, match="base_score"):
+        import_trees(wrapper("positive", objective="count:poisson").fit(X, 0 * y))
+    with pytest.raises(ValueError, match="no trees"):
+        import_trees(wrapper("binary", n_estimators=0).fit(X, y))
+    with pytest.raises(NotFittedError):
+        import_trees(wrapper("binary"))
+    with pytest.raises(TypeError, match="DMatrix"):
+        import_trees(xgb.DMatrix(X))

@@ -1,0 +1,200 @@
+"""CatBoost, from its JSON model. A row goes right when ``float32(x) > border``."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from treecore._core.columns import describe_column
+from treecore._core.memory import check_memory
+from treecore._core.schema import Schema
+from treecore.tree._ensemble import TreeEnsemble, make_ensemble
+from treecore.tree._link import Link
+from treecore.tree._tree import Tree
+from treecore.tree.importers._source import (
+    boosted_tree,
+    fold_float32,
+    given_names,
+    refusal,
+    unknown_model,
+)
+
+_CLASSIFYING = {
+    "Logloss": "logistic",
+    "CrossEntropy": "logistic",
+    "Focal": "logistic",
+    "MultiClass": "softmax",
+    "MultiClassOneVsAll": "logistic",
+}
+_MULTI_LABEL = ("MultiLogloss", "MultiCrossEntropy")
+_EXPONENTIAL = ("Poisson", "Tweedie")
+_BYTES_A_NODE = 48
+
+
+def read(model: Any, X: Any) -> TreeEnsemble:
+    if not hasattr(model, "calc_leaf_indexes"):
+        raise unknown_model(model)
+    if not model.is_fitted():
+        raise NotFittedError(f"This {type(model).__name__} is not fitted yet.")
+    if model.get_text_feature_indices() or model.get_embedding_feature_indices():
+        raise refusal(model, "it has text or embedding features")
+    n_nodes = 2 * int(model.get_tree_leaf_counts().sum())
+    check_memory(_BYTES_A_NODE * n_nodes, "The model's trees", "Use a smaller depth.")
+    document = _export(model, X)
+    splits = _Splits(model, document["features_info"])
+    scale, bias = document["scale_and_bias"]
+    if "oblivious_trees" in document:
+        layouts = [_symmetric(tree, splits) for tree in document["oblivious_trees"]]
+    else:
+        layouts = [_nested(tree, splits) for tree in document["trees"]]
+    trees = [_tree(*layout, scale, splits.schema.n_columns) for layout in layouts]
+    width = trees[0].n_outputs
+    link = _link(model, width)
+    return make_ensemble(trees, splits.schema, link, base=np.broadcast_to(bias, width))
+
+
+def _export(model: Any, X: Any) -> Any:
+    """The JSON model. It names levels by their hashes, and decodes those that a pool holds."""
+    pool = None
+    if X is not None and model.get_cat_feature_indices():
+        is_frame = nw.dependencies.is_into_dataframe(X)
+        if is_frame and not nw.dependencies.is_pandas_dataframe(X):
+            X = nw.from_native(X, eager_only=True).rows()
+        pool = X
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.json")
+        model.save_model(str(path), format="json", pool=pool)
+        return json.loads(path.read_bytes())
+
+
+def _link(model: Any, width: int) -> Link:
+    notes = dict(model.get_metadata())
+    if float(notes.get("binclass_probability_threshold", 0.5)) != 0.5:
+        raise refusal(model, "its probability threshold is not 0.5. Set it back first")
+    # A sum of models has no parameters, and predicts its raw scores.
+    params = model.get_all_params() if "params" in notes else {}
+    loss = str(params.get("loss_function")).partition(":")[0]
+    kinds = {cls.__name__ for cls in type(model).__mro__}
+    if loss in _MULTI_LABEL:
+        return Link("logistic", classes=(np.arange(2),) * width)
+    if loss in _CLASSIFYING and "CatBoostRegressor" not in kinds:
+        classes = np.asarray(model.classes_) if len(model.classes_) else np.arange(2)
+        if len(classes) != max(width, 2):
+            raise refusal(model, "its classes_count includes classes that it has no scores for")
+        return Link(_CLASSIFYING[loss], classes=(classes,))
+    if "CatBoostClassifier" in kinds or loss == "RMSEWithUncertainty":
+        raise refusal(model, f"the link of its loss, {loss}, is not known")
+    return Link("exp" if loss in _EXPONENTIAL else "identity")
+
+
+class _Splits:
+    """Reads a split as (column, border, whether NaN goes left, the code that goes right or -1)."""
+
+    def __init__(self, model: Any, features: Any) -> None:
+        self._model = model
+        self._floats = {one["feature_index"]: one for one in features.get("float_features", ())}
+        self._levelled = {
+            one["feature_index"]: one for one in features.get("categorical_features", ())
+        }
+        texts = {one["hash"]: one["value"] for one in features.get("cat_features_hash", ())}
+        names = given_names(model.feature_names_)
+        if features.get("ctrs"):
+            raise refusal(
+                model,
+                "it splits on target statistics of categories (OnlineCtr). Fit it with "
+                "one_hot_max_size at least the largest number of levels",
+            )
+        # Only the levels that some split tests need a code: all others go left everywhere.
+        levels = {}
+        for feature in self._levelled.values():
+            column = feature["flat_feature_index"]
+            hashes = [signed % 2**32 for signed in feature.get("values", ())]
+            if not texts.keys() >= set(hashes):
+                raise refusal(
+                    model,
+                    f"it keeps only hashes of the levels of {describe_column(names, column)}. "
+                    "Pass rows that hold every level as X",
+                )
+            levels[column] = [texts[one] for one in hashes]
+        self.schema = Schema(len(model.feature_names_), names, levels)
+
+    def read(self, split: Any) -> tuple[int, float, bool, int]:
+        if split["split_type"] == "FloatFeature":
+            feature = self._floats[split["float_feature_index"]]
+            nan_left = feature["nan_value_treatment"] != "AsTrue"
+            return feature["flat_feature_index"], split["border"], nan_left, -1
+        if split["split_type"] != "OneHotFeature":
+            raise refusal(self._model, f"it has splits of type {split['split_type']}")
+        feature = self._levelled[split["cat_feature_index"]]
+        return feature["flat_feature_index"], 0.0, True, feature["values"].index(split["value"])
+
+
+# Children (nodes x 2), what `_Splits.read` gives (nodes x 4), and the leaves' values and weights.
+# The leaves come in the order of CatBoost's own leaf indices.
+Layout = tuple[np.ndarray, np.ndarray, Any, Any]
+_NO_SPLIT = (0, 0.0, False, -1)
+
+
+def _symmetric(tree: Any, splits: _Splits) -> Layout:
+    """Split d gives bit d of the leaf index, so the last split is the root of a heap."""
+    levels = [splits.read(split) for split in reversed(tree["splits"] or ())]
+    tests = np.repeat([*levels, _NO_SPLIT], 2 ** np.arange(len(levels) + 1), axis=0)
+    children = 2 * np.arange(len(tests))[:, None] + [1, 2]
+    children[len(tests) // 2 :] = -1
+    return children, tests, tree["leaf_values"], tree["leaf_weights"]
+
+
+def _nested(root: Any, splits: _Splits) -> Layout:
+    children: list[list[int]] = []
+    tests, values, weights = [], [], []
+    pending = [(root, -1, 0)]
+    while pending:
+        node, parent, side = pending.pop()
+        if parent >= 0:
+            children[parent][side] = len(children)
+        if "split" in node:
+            below = [(node["right"], len(children), 1), (node["left"], len(children), 0)]
+            # CatBoost numbers a leaf before a sibling that is split, on either side.
+            pending += sorted(below, key=lambda entry: "split" not in entry[0])
+            tests.append(splits.read(node["split"]))
+        else:
+            tests.append(_NO_SPLIT)
+            values.append(node["value"])
+            weights.append(node["weight"])
+        children.append([-1, -1])
+    return np.array(children), np.array(tests), values, weights
+
+
+def _tree(
+    children: np.ndarray,
+    tests: np.ndarray,
+    leaf_values: Any,
+    leaf_weights: Any,
+    scale: float,
+    n_columns: int,
+) -> Tree:
+    feature, border, nan_left, code = tests.T
+    is_leaf = children[:, 0] < 0
+    n_leaves = int(is_leaf.sum())
+    leaf_values = np.reshape(leaf_values, (n_leaves, -1))
+    values = np.zeros((len(children), leaf_values.shape[1]))
+    values[is_leaf] = scale * leaf_values
+    weights = np.zeros(len(children))
+    weights[is_leaf] = leaf_weights
+    return boosted_tree(
+        children_left=children[:, 0],
+        children_right=children[:, 1],
+        feature=feature.astype(np.int64),
+        threshold=fold_float32(border.astype(np.float32)),
+        value=values,
+        n_features=n_columns,
+        missing_go_to_left=nan_left,
+        weighted_n_node_samples=weights,
+        categories={node: [int(code[node])] for node in np.flatnonzero(code >= 0).tolist()},
+        categories_go_left=np.zeros(len(children)),
+        source_ids=np.where(is_leaf, is_leaf.cumsum(), n_leaves + (~is_leaf).cumsum()) - 1,
+    )

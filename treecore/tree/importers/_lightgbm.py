@@ -1,0 +1,194 @@
+"""LightGBM, from its text model, which is flat and has every digit (its JSON dump is neither)."""
+
+import re
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from treecore._core.cells import Level
+from treecore._core.schema import Schema
+from treecore.tree._ensemble import TreeEnsemble, make_ensemble
+from treecore.tree._link import Link
+from treecore.tree._missing import MissingCells
+from treecore.tree._tree import Tree
+from treecore.tree.importers._source import (
+    boosted_tree,
+    given_names,
+    pandas_categories,
+    read_levels,
+    refusal,
+    set_bits,
+    unknown_model,
+)
+
+_LINKS = {
+    "regression": "identity",
+    "regression_l1": "identity",
+    "huber": "identity",
+    "fair": "identity",
+    "quantile": "identity",
+    "mape": "identity",
+    "lambdarank": "identity",
+    "rank_xendcg": "identity",
+    "custom": "identity",
+    "poisson": "exp",
+    "gamma": "exp",
+    "tweedie": "exp",
+    "binary": "logistic",
+    "cross_entropy": "logistic",
+    "multiclassova": "logistic",
+    "multiclass": "softmax",
+    "cross_entropy_lambda": "softplus",
+}
+_CLASSIFYING = ("binary", "multiclass", "multiclassova")
+
+# LightGBM reads every number within this of 0 as 0.
+_ZERO = float(np.float32(1e-35))
+# The fields of a split's decision_type.
+_IS_CATEGORICAL, _DEFAULT_LEFT, _MISSING_TYPE = 1, 2, 12
+_NOTHING_MISSING, _ZERO_MISSING = 0, 4
+
+Fields = dict[str, str]
+
+
+def read(model: Any, X: Any) -> TreeEnsemble:
+    is_wrapper = hasattr(type(model), "booster_")
+    booster = model.booster_ if is_wrapper else model
+    if not hasattr(type(booster), "dump_model"):
+        raise unknown_model(model)
+    # Like predict, this stops at the best round.
+    text, _, footer = booster.model_to_string().partition("\nend of trees\n")
+    header, *members = map(_fields, text.split("\nTree="))
+    if any(member.get("is_linear", "0") != "0" for member in members):
+        raise refusal(model, "its leaves are linear models (linear_tree)")
+
+    width = int(header["num_tree_per_iteration"])
+    link = _link(model, is_wrapper, header.get("objective", "custom"), width)
+    names = header["feature_names"].split(" ")
+    levels = _levels(model, booster.pandas_categorical or [], header, footer, X)
+    schema = Schema(len(names), given_names(given_names(names, "Column_")), levels)
+    return make_ensemble(
+        [_tree(member, schema) for member in members],
+        schema,
+        link,
+        base=np.zeros(width),
+        offsets=np.arange(len(members)) % width,
+        divisor=len(members) // width if "average_output" in header else 1,
+        missing=_missing_cells(model, members),
+    )
+
+
+def _fields(block: str) -> Fields:
+    return dict(line.partition("=")[::2] for line in block.split("\n"))
+
+
+def _numbers(fields: Fields, name: str, dtype: type = np.int64) -> np.ndarray:
+    return np.array(fields.get(name, "").split(), dtype=dtype)
+
+
+def _link(model: Any, is_wrapper: bool, description: str, width: int) -> Link:
+    objective, *words = description.split()
+    options = dict(word.partition(":")[::2] for word in words)
+    if objective not in _LINKS:
+        raise refusal(model, f"the link of its objective, {objective}, is not known")
+    name = _LINKS[objective]
+    if "sqrt" in options and name == "identity":
+        name = "signed_square"
+    scale = float(options.get("sigmoid", 1))
+    if not (is_classifier(model) if is_wrapper else objective in _CLASSIFYING):
+        return Link(name, scale)
+    if name not in ("logistic", "softmax"):
+        raise refusal(model, f"its objective, {objective}, gives no probabilities. Import booster_")
+    return Link(name, scale, (model.classes_ if is_wrapper else np.arange(max(width, 2)),))
+
+
+def _levels(
+    model: Any, categories: list[list[Any]], header: Fields, footer: str, X: Any
+) -> dict[int, list[Level]]:
+    """LightGBM keeps the levels of a frame's category columns, but not which columns those are.
+
+    Without a frame to tell, they are taken to be the columns that it split as categories.
+    """
+    if not categories:
+        return {}
+    columns = list(pandas_categories(X))
+    if len(columns) != len(categories):
+        listed = re.search(r"^\[categorical_feature: ([\d,]+)\]$", footer, re.MULTILINE)
+        columns = sorted(map(int, listed[1].split(","))) if listed else []
+    seen = header["feature_infos"].split(" ")
+    if len(columns) != len(categories) or any(
+        _largest_code(seen[column]) >= len(levels)
+        for column, levels in zip(columns, categories, strict=True)
+    ):
+        raise refusal(
+            model,
+            "it does not record which columns held pandas categories. Pass the training frame as X",
+        )
+    return dict(zip(columns, map(read_levels, categories), strict=True))
+
+
+def _largest_code(seen: str) -> float:
+    """``seen`` is "[low:high]" for numbers, "a:b:c" for codes, or "none" for a constant."""
+    return -1 if seen == "none" else max(map(float, seen.strip("[]").split(":")))
+
+
+def _missing_cells(model: Any, members: list[Fields]) -> MissingCells:
+    zero_missing: set[int] = set()
+    zero_present: set[int] = set()
+    for member in members:
+        feature, decision = _numbers(member, "split_feature"), _numbers(member, "decision_type")
+        marked = decision & (_MISSING_TYPE | _IS_CATEGORICAL) == _ZERO_MISSING
+        zero_missing.update(feature[marked].tolist())
+        zero_present.update(feature[~marked].tolist())
+    if zero_missing & zero_present:
+        raise refusal(model, "only some of its trees were grown with zero_as_missing")
+    return MissingCells(tuple(sorted(zero_missing)), -_ZERO, _ZERO)
+
+
+def _tree(fields: Fields, schema: Schema) -> Tree:
+    """Splits and leaves are numbered apart. Here the splits come first."""
+    n_leaves = int(fields["num_leaves"])
+    n_splits = n_leaves - 1
+    feature, decision = _numbers(fields, "split_feature"), _numbers(fields, "decision_type")
+    given = _numbers(fields, "threshold", float)
+    near_zero = (given >= -_ZERO) & (given < _ZERO)
+    threshold = np.where(near_zero, np.where(given < 0, np.nextafter(-_ZERO, -1), _ZERO), given)
+    by_set = decision & _IS_CATEGORICAL != 0
+    nan_is_zero = decision & _MISSING_TYPE == _NOTHING_MISSING
+    missing_left = np.where(nan_is_zero, given >= 0, decision & _DEFAULT_LEFT != 0) & ~by_set
+
+    bounds, words = _numbers(fields, "cat_boundaries"), _numbers(fields, "cat_threshold")
+    categories = {}
+    for node in np.flatnonzero(by_set).tolist():
+        place = int(given[node])
+        categories[node] = set_bits(words[bounds[place] : bounds[place + 1]])
+    # An ordered category is cut by its codes, and an unseen level of it is missing.
+    by_order = np.isin(feature, list(schema.levels)) & ~by_set
+    for node in np.flatnonzero(by_order).tolist():
+        left = np.arange(len(schema.levels[feature[node]])) <= threshold[node]
+        if decision[node] & _MISSING_TYPE == _ZERO_MISSING:
+            left[0] = missing_left[node]
+        categories[node] = np.flatnonzero(left != missing_left[node])
+
+    def splits(array: np.ndarray, at_leaves: int = 0) -> np.ndarray:
+        return np.append(array, np.full(n_leaves, at_leaves, dtype=array.dtype))
+
+    def children(name: str) -> np.ndarray:
+        child = _numbers(fields, name)
+        return splits(np.where(child < 0, n_splits + ~child, child), -1)
+
+    counts = np.append(_numbers(fields, "internal_count"), _numbers(fields, "leaf_count"))
+    return boosted_tree(
+        children_left=children("left_child"),
+        children_right=children("right_child"),
+        feature=splits(feature),
+        threshold=splits(threshold),
+        value=np.append(np.zeros(n_splits), _numbers(fields, "leaf_value", float)),
+        n_features=schema.n_columns,
+        missing_go_to_left=splits(missing_left),
+        n_node_samples=counts if len(counts) else None,
+        categories=categories,
+        categories_go_left=splits(~(by_order & missing_left)),
+        source_ids=np.append(n_leaves + np.arange(n_splits), np.arange(n_leaves)),
+    )

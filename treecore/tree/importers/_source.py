@@ -1,0 +1,108 @@
+"""What the importers share: exact thresholds, levels, inner values and refusals."""
+
+import datetime as dt
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import ArrayLike
+
+from treecore._core.cells import Level, Levels, as_levels, read_array
+from treecore.tree._tree import Tree
+
+# Where the float32 after the largest would lie. Rounding to infinity starts half-way to it.
+_FLOAT32_END = 2.0**128
+_PLAIN = (str, bytes, Number, np.bool_)
+_TIMES = (dt.date, dt.time, dt.timedelta, np.datetime64, np.timedelta64)
+
+
+def unknown_model(model: Any) -> TypeError:
+    name = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+    return TypeError(
+        f"Cannot read trees from {name}. Pass a fitted tree model of treecore, XGBoost, LightGBM "
+        "or CatBoost, or a tree, forest or gradient boosting of scikit-learn. From a pipeline or "
+        "a search, take the model out first."
+    )
+
+
+def refusal(model: Any, reason: str) -> ValueError:
+    return ValueError(f"This {type(model).__name__} cannot be imported: {reason}.")
+
+
+def fold_float32(thresholds: ArrayLike) -> np.ndarray:
+    """For each threshold t, the T for which ``x <= T`` just when ``float32(x) <= t``."""
+    given = np.asarray(thresholds, dtype=np.float64)
+    with np.errstate(over="ignore"):
+        below = given.astype(np.float32)
+        below = np.where(below > given, np.nextafter(below, np.float32(-np.inf)), below)
+        above = np.nextafter(below, np.float32(np.inf))
+        ends = np.array([below, above], dtype=np.float64).clip(-_FLOAT32_END, _FLOAT32_END)
+        middle = ends.mean(axis=0)
+        # A tie rounds to whichever neighbour is even.
+        last = np.where(middle.astype(np.float32) == below, middle, np.nextafter(middle, -np.inf))
+    return np.where(given == np.inf, np.inf, last)
+
+
+def fold_strict_float32(thresholds: ArrayLike) -> np.ndarray:
+    """For each float32 threshold t, the T for which ``x <= T`` just when ``float32(x) < t``."""
+    return fold_float32(np.nextafter(np.asarray(thresholds, dtype=np.float64), -np.inf))
+
+
+def given_names(names: Sequence[str] | None, prefix: str = "") -> Sequence[str] | None:
+    """The columns' names, unless the library made them up by numbering."""
+    if not names or all(name == f"{prefix}{index}" for index, name in enumerate(names)):
+        return None
+    return names
+
+
+def read_levels(categories: Sequence[Any]) -> list[Level]:
+    """A source's categories in their order, as a `Schema` will see the same cells."""
+    if not len(categories):
+        return []
+    if any(isinstance(category, _TIMES) for category in categories):
+        # A Schema reads these as text or as numbers, by a column type that the source forgets.
+        raise ValueError(
+            "A model whose categories are dates or times cannot be imported. Fit it on their text."
+        )
+    plain = (one if isinstance(one, _PLAIN) else str(one) for one in categories)
+    cells = read_array(np.fromiter(plain, dtype=object), "a column of categories")
+    if not isinstance(cells, Levels):
+        cells = as_levels(cells.values)
+    return [cells.levels[code] for code in cells.codes]
+
+
+def pandas_categories(X: Any) -> dict[int, list[Any]]:
+    """The categories of each such column of a pandas frame; nothing for any other X."""
+    if not nw.dependencies.is_pandas_dataframe(X):
+        return {}
+    return {
+        column: list(dtype.categories)
+        for column, dtype in enumerate(X.dtypes)
+        if dtype.name == "category"
+    }
+
+
+def set_bits(words: np.ndarray) -> np.ndarray:
+    """The members of a set that is kept as 32-bit words, lowest bit first."""
+    return np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))
+
+
+def boosted_tree(**arrays: Any) -> Tree:
+    """A `Tree` whose inner values and weights come from its leaves.
+
+    Boosters leave these out, round them, or do not shrink them as they do the leaves. An inner
+    value becomes the weighted mean of the leaves below, or their plain mean if none has weight.
+    """
+    tree = Tree(**arrays)
+    values = tree._packed.values.reshape(tree.node_count, -1)
+    weights = tree._totals(tree._packed.weights)[:, None]
+    weighted = np.hstack([weights, weights * values])
+    plain = np.hstack([np.ones_like(weights), values])
+    tree._checked.sum_leaves(weighted)
+    tree._checked.sum_leaves(plain)
+    sums = np.where(weighted[:, :1] > 0, weighted, plain)
+    means = np.where(tree._is_inner[:, None], sums[:, 1:] / sums[:, :1], values)
+    changes = {"values": means.reshape(-1), "weights": weighted[:, 0].copy()}
+    return Tree._from_state(tree._to_state() | changes)
