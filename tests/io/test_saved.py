@@ -1,0 +1,58 @@
+"""Files written by earlier releases must load, and predict what they did."""
+
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from treecore._core.state import FORMAT_VERSION
+from treecore.io import load
+from treecore.io._classes import CLASSES, MIGRATIONS
+
+FOLDER = Path(__file__).parent / "saved"
+FILES = sorted(FOLDER.glob("v*/*.treecore"))
+script = runpy.run_path(str(FOLDER / "write.py"))
+PUBLIC = {cls.__name__ for cls in script["public_estimators"]()} | {"Tree", "TreeEnsemble"}
+
+
+def assert_outputs_are_as_recorded(path):
+    recorded = json.loads(path.with_suffix(".json").read_text())
+    assert recorded["outputs"]
+    got = script["outputs"](load(path), pd.DataFrame(**recorded["X"]), recorded["outputs"])
+    for method, expected in recorded["outputs"].items():
+        if np.asarray(expected).dtype.kind == "f":
+            # Another processor may round a kernel or a link differently.
+            np.testing.assert_allclose(got[method], expected, rtol=1e-9, atol=1e-12)
+        else:
+            assert got[method] == expected
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_saved_file_gives_its_recorded_outputs(path):
+    assert_outputs_are_as_recorded(path)
+
+
+@pytest.mark.skipif(not FILES, reason="tests/io/saved/write.py has not been run")
+def test_every_public_class_has_a_file_in_the_current_format():
+    assert {path.stem for path in FILES if path.parent.name == f"v{FORMAT_VERSION}"} >= PUBLIC
+
+
+def test_every_public_estimator_is_in_the_class_table():
+    assert set(script["public_estimators"]()) <= set(CLASSES.values())
+
+
+def test_every_older_format_has_a_migration():
+    assert set(MIGRATIONS) == set(range(1, FORMAT_VERSION))
+
+
+def test_the_script_writes_good_files_and_never_overwrites(tmp_path):
+    kept = tmp_path / "Tree.treecore"
+    kept.write_text("released")
+    script["write_missing"](tmp_path)
+    assert kept.read_text() == "released"
+    assert {path.stem for path in tmp_path.glob("*.treecore")} == PUBLIC
+    for path in set(tmp_path.glob("*.treecore")) - {kept}:
+        assert_outputs_are_as_recorded(path)
