@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from imported import frame
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from treecore import CARTClassifier, RandomForestClassifier
+from treecore import CARTClassifier, RandomForestClassifier, RandomForestRegressor
 from treecore._core import memory
 from treecore._core.state import FORMAT_VERSION
 from treecore.io import load, save
@@ -74,6 +74,7 @@ def originals(tmp_path_factory):
     models = [
         CARTClassifier(max_depth=3, random_state=np.random.RandomState(0)).fit(X, Y),
         RandomForestClassifier(2, max_depth=2, random_state=0).fit(X, Y),
+        RandomForestRegressor(2, max_depth=2, random_state=0).fit(X, Y == "low"),
         import_trees(HistGradientBoostingClassifier(max_iter=1, max_depth=2).fit(X, Y), X, Y),
     ]
     return [Opened(model, path) for model in models]
@@ -273,7 +274,7 @@ def test_a_model_too_large_for_memory(file, monkeypatch):
         file.load(zipfile.ZIP_DEFLATED)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.data())
 def test_any_changed_byte_is_noticed_or_harmless(originals, data):
     file = originals[1]

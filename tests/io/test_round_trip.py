@@ -62,6 +62,13 @@ def test_fitted_estimators(reload, model, target):
     assert export_text(loaded.fit(X, y)) == export_text(model.fit(X, y))
 
 
+def test_a_loaded_forest_gives_quantiles_and_grows_on(reload):
+    X, y = numbers()
+    model = RandomForestRegressor(3, min_samples_leaf=5, warm_start=True, random_state=0).fit(X, y)
+    both = [one.set_params(n_estimators=5).fit(X, y) for one in (reload(model), model)]
+    np.testing.assert_array_equal(*(one.predict_quantiles(X, [0.1, 0.9]) for one in both))
+
+
 def test_an_unfitted_estimator(reload):
     model = RandomForestRegressor(7, max_features="sqrt", monotonic_cst=[1, 0])
     loaded = reload(model)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from treecore._core.state import FORMAT_VERSION
+from treecore._core.state import FORMAT_VERSION, Stored
 from treecore.io import load
 from treecore.io._classes import CLASSES, MIGRATIONS
 
@@ -42,6 +42,11 @@ def test_every_public_class_has_a_file_in_the_current_format():
 
 def test_every_public_estimator_is_in_the_class_table():
     assert set(script["public_estimators"]()) <= set(CLASSES.values())
+
+
+def test_every_stored_part_is_in_the_class_table():
+    ours = {cls for cls in Stored.__subclasses__() if cls.__module__.startswith("treecore.")}
+    assert ours <= set(CLASSES.values())
 
 
 def test_every_older_format_has_a_migration():

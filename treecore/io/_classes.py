@@ -7,10 +7,22 @@ import numpy as np
 
 from treecore._core.schema import Schema
 from treecore._core.state import FORMAT_VERSION
+from treecore.cart import (
+    CARTClassifier,
+    CARTRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from treecore.cart._quantiles import LeafSamples
 from treecore.tree import Tree, TreeEnsemble
 
 # Files hold these names, so a class that is renamed keeps its old one here.
 CLASSES: dict[str, type] = {
+    "CARTClassifier": CARTClassifier,
+    "CARTRegressor": CARTRegressor,
+    "LeafSamples": LeafSamples,
+    "RandomForestClassifier": RandomForestClassifier,
+    "RandomForestRegressor": RandomForestRegressor,
     "Schema": Schema,
     "Tree": Tree,
     "TreeEnsemble": TreeEnsemble,

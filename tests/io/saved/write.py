@@ -15,6 +15,8 @@ from sklearn.utils import get_tags
 
 import treecore
 from treecore._core.state import FORMAT_VERSION
+from treecore.io import save
+from treecore.tree import import_trees
 
 METHODS = ("apply", "predict", "predict_proba", "decision_function", "transform", "score_samples")
 SMALL = {"n_estimators": 3, "n_trees": 3, "random_state": 0}
@@ -56,7 +58,7 @@ def examples():
     boosting = HistGradientBoostingClassifier(
         max_iter=2, min_samples_leaf=5, categorical_features=["text"]
     )
-    yield treecore.import_trees(boosting.fit(X, labels), X, labels), X
+    yield import_trees(boosting.fit(X, labels), X, labels), X
 
 
 def outputs(model, X, methods):
@@ -73,7 +75,7 @@ def write_missing(folder):
         methods = [name for name in METHODS if hasattr(model, name)]
         expected = {"X": rows.to_dict("split"), "outputs": outputs(model, rows, methods)}
         path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
-        treecore.save(model, path)
+        save(model, path)
         print("wrote", path)
 
 
