@@ -27,6 +27,12 @@ extensions = [
   '_workspace',
 
   # Influence trees
+  '_influence_sweep',
+  '_grid_bins',
+  '_grid_cells',
+  '_grid_lines',
+  '_grid_search',
+  '_grid_grow',
 
   # Tangent kernels
 
@@ -41,6 +47,9 @@ simd_sources = files(
   # CART
   'simd/gains.c',
   'simd/rows.c',
+
+  # Influence trees
+  'simd/grid.c',
 
   # Tangent kernels
 

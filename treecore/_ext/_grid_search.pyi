@@ -1,0 +1,19 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import disjoint_base
+
+@disjoint_base
+class SparseGrid:
+    def __new__(
+        cls,
+        grid: Any,
+        cells: Any,
+        targets: NDArray[np.float64],
+        members: NDArray[np.void],
+        n_labels: int,
+        masses: NDArray[np.float64] | None,
+        fill: float,
+    ) -> SparseGrid: ...
+    def root_gains(self) -> NDArray[np.float64]: ...

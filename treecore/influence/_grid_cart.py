@@ -1,0 +1,218 @@
+"""The GridCART estimators."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from treecore._core.estimator import atomic
+from treecore._core.options import check_choice, check_flag, check_int
+from treecore._core.targets import read_weights
+from treecore._core.threads import count_threads
+from treecore.influence._cells import Cells, find_cells
+from treecore.influence._grid import (
+    MOST_BINS,
+    Grid,
+    default_bins,
+    lay_grid,
+    measure_columns,
+    read_bounds,
+)
+from treecore.influence._growth import grow_tree
+from treecore.influence._tallies import Targets
+from treecore.tree._limits import check_limit
+from treecore.tree._model import SingleTree, TreeClassifier, TreeRegressor
+
+_SHARED_DOC = """Parameters
+    ----------
+    n_bins : "auto" or int, default="auto"
+        The number of equal bins on each numeric or date feature, from 2 to 65536. "auto" is the
+        least N with N^(d + 2) >= n, for d features. n is the total weight, or the number of rows
+        of positive weight if that is more. The bins of a categorical feature are its levels, and
+        missing values have a bin of their own.
+    weighting : {"joint", "product"}, default="joint"
+        A cell weighs as much as its rows, or the product of its bins' frequencies. Under
+        "product" empty cells count too, with the target of the data as a whole.
+    bounds : (low, high) or a sequence of one such pair for each feature, default=None
+        The ends of the grid; values beyond them fall in the end bins. None, for all or in place
+        of a single end, is the finite extreme of the training data. A lone pair applies to the
+        numeric features. The pair of a date feature holds dates; that of a category is unused.
+    max_depth : int, default=None
+        The most splits between the root and a leaf.
+    max_leaf_nodes : int, default=None
+        Split the leaf of greatest gain first, until there are this many.
+    categorical_features : "auto" or a list of names, indices or booleans, default="auto"
+        Columns to treat as categories, beside those of text or of a categorical type.
+    n_jobs : int, default=None
+        The number of threads; None is all that the process may use. It never changes the result.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    tree_ : Tree
+        Its thresholds are in the units of X. Its values and impurities are those of the training
+        rows; a leaf without rows has its parent's value.
+    n_bins_ : int
+        The number of bins used for numeric and date features.
+    n_fallback_splits_ : int
+        The splits that CART's gain chose, because every influence gain at the node was 0.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        If X had column names.
+
+    Notes
+    -----
+    Gains within a relative 1e-12 are tied: the lowest feature wins, then the lowest cut, then
+    missing values on the right. Levels and missing values that a node did not see, or that have no
+    bearing on its gain, go to the heavier child.
+
+    The method is that of [1]_. The fallback, best-first growth, the tie rule, categories and
+    missing values are treecore's additions.
+
+    References
+    ----------
+    .. [1] Zheng, Lyu, Zhang, Jiang and Zhou, "On the Consistency Rate of Decision Tree Learning
+       Algorithms", AISTATS 2023."""
+
+
+class _GridCART(SingleTree):
+    n_bins_: int
+    n_fallback_splits_: int
+
+    def __init__(
+        self,
+        *,
+        n_bins: int | str = "auto",
+        weighting: str = "joint",
+        bounds: Any = None,
+        max_depth: int | None = None,
+        max_leaf_nodes: int | None = None,
+        categorical_features: Any = "auto",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_bins = n_bins
+        self.weighting = weighting
+        self.bounds = bounds
+        self.max_depth = max_depth
+        self.max_leaf_nodes = max_leaf_nodes
+        self.categorical_features = categorical_features
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__doc__:
+            cls.__doc__ = cls.__doc__.replace("{shared}", _SHARED_DOC)
+
+    @atomic
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the tree.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (rows, features)
+        y : array of shape (rows,)
+        sample_weight : array of shape (rows,), optional
+            A whole weight acts as that many copies of the row.
+        """
+        weighting = check_choice("weighting", self.weighting, ("joint", "product"))
+        max_depth = check_limit("max_depth", self.max_depth, 1)
+        max_leaves = check_limit("max_leaf_nodes", self.max_leaf_nodes, 2)
+        verbose = check_flag("verbose", self.verbose)
+        count_threads(self.n_jobs, 0)
+        grid, cells, weight_unit = self._learn_cells(X, y, sample_weight)
+        self.tree_, self.n_fallback_splits_ = grow_tree(
+            grid,
+            cells,
+            weighting=weighting,
+            max_depth=max_depth,
+            max_leaves=max_leaves,
+            weight_unit=weight_unit,
+            n_jobs=self.n_jobs,
+            verbose=verbose,
+        )
+        return self
+
+    def _learn_cells(self, X: Any, y: Any, sample_weight: Any) -> tuple[Grid, Cells, float]:
+        """The grid, its occupied cells, and the unit of their weights."""
+        n_bins = None
+        if not (isinstance(self.n_bins, str) and self.n_bins == "auto"):
+            n_bins = check_int("n_bins", self.n_bins, 2, MOST_BINS, alternatives="'auto'")
+        matrix = self._learn_table(X)
+        bounds = read_bounds(self.bounds, self._schema)
+        y = self._learn_targets(y, matrix.shape[0])[0]
+        weights, unit = _in_units(read_weights(sample_weight, len(y)))
+        if weights is not None and not weights.all():
+            kept = weights > 0
+            matrix, y, weights = matrix[kept], y[kept], weights[kept]
+        total_weight = unit * (len(y) if weights is None else float(weights.sum()))
+        self.n_bins_ = n_bins or default_bins(max(total_weight, len(y)), matrix.shape[1])
+
+        spans = measure_columns(matrix, self.n_jobs)
+        is_sparse = not isinstance(matrix, np.ndarray)
+        grid = lay_grid(spans, bounds, self.n_bins_, self._schema, is_sparse=is_sparse)
+        n_classes = self._n_values() if isinstance(self, TreeClassifier) else 0
+        return grid, find_cells(matrix, grid, Targets(y, n_classes, weights), self.n_jobs), unit
+
+    def _check_state(self) -> None:
+        check_int("n_bins_", self.n_bins_, 2)
+        check_int("n_fallback_splits_", self.n_fallback_splits_, 0)
+        super()._check_state()
+
+
+def _in_units(weights: np.ndarray | None) -> tuple[np.ndarray | None, float]:
+    """Weights of at most 2 and their unit, without rounding. Equal weights become None."""
+    if weights is None:
+        return None, 1.0
+    largest = float(weights.max())
+    if weights.min() == largest:
+        return None, largest
+    unit = math.ldexp(1, math.frexp(largest)[1] - 1)
+    with np.errstate(under="ignore"):
+        return weights / unit, unit
+
+
+class GridCARTClassifier(TreeClassifier, _GridCART):
+    """A decision tree that splits on influence, estimated on a grid.
+
+    Rows fall into the cells of a grid, and each cell takes its majority class. A cut is scored by
+    the fall in Gini impurity within each line of cells that differ in its feature only. So it finds
+    interactions such as XOR, where no single feature says anything. It suits few features: with
+    many, cells seldom share a line, and it becomes CART on a coarse grid.
+
+    {shared}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from treecore.influence import GridCARTClassifier
+    >>> X = np.random.default_rng(0).random((2000, 6))
+    >>> y = (X[:, 0] >= 0.5) ^ (X[:, 1] >= 0.5)
+    >>> model = GridCARTClassifier(n_bins=2, bounds=(0, 1)).fit(X, y)
+    >>> model.get_n_leaves(), model.score(X, y)
+    (4, 1.0)
+    """
+
+
+class GridCARTRegressor(TreeRegressor, _GridCART):
+    """A regression tree that splits on influence, estimated on a grid.
+
+    Rows fall into the cells of a grid, and each cell takes their mean. A cut is scored by the fall
+    in variance within each line of cells that differ in its feature only. So it finds interactions
+    where no single feature says anything. It suits few features: with many, cells seldom share a
+    line, and it becomes CART on a coarse grid.
+
+    {shared}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from treecore.influence import GridCARTRegressor
+    >>> X = np.random.default_rng(0).uniform(-1, 1, (2000, 4))
+    >>> y = np.sign(X[:, 0] * X[:, 1])
+    >>> model = GridCARTRegressor(n_bins=4, bounds=(-1, 1)).fit(X, y)
+    >>> model.get_n_leaves(), model.score(X, y)
+    (4, 1.0)
+    """
