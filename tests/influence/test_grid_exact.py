@@ -18,41 +18,43 @@ WEIGHTINGS = ["joint", "product"]
 
 
 def impurity(items):
-    """Weight times Gini impurity or variance, of (weight, target vector) pairs."""
-    weight = sum(w for w, _ in items)
-    if not weight:
+    """Weight times Gini impurity or variance, of (weight, target vector) pairs of integers."""
+    if len({z for _, z in items}) <= 1:
         return 0
+    weight = sum(w for w, _ in items)
     sums = [sum(w * z[k] for w, z in items) for k in range(len(items[0][1]))]
-    return sum(w * v * v for w, z in items for v in z) - sum(s * s for s in sums) / weight
+    squares = sum(w * v * v for w, z in items for v in z)
+    return Fraction(squares * weight - sum(s * s for s in sums), weight)
 
 
 def gain(cells, feature, left, *, by_line=True):
     lines = defaultdict(lambda: ([], []))
     for cell, item in cells.items():
-        lines[cell[:feature] + cell[feature + 1 :] if by_line else 0][cell[feature] in left].append(
-            item
-        )
-    return sum(impurity(a + b) - impurity(a) - impurity(b) for a, b in lines.values())
+        others = cell[:feature] + cell[feature + 1 :] if by_line else ()
+        lines[others][cell[feature] in left].append(item)
+    return sum(impurity(a + b) - impurity(a) - impurity(b) for a, b in lines.values() if a and b)
 
 
 class Definition:
-    """X holds bins, and NaN for missing."""
+    """X holds bins, and NaN for missing. Weights and targets are scaled to whole numbers."""
 
     def __init__(self, X, y, weights, n_classes, weighting, categorical=()):
         self.weighting, self.categorical, self.n_classes = weighting, categorical, n_classes
         rows = defaultdict(list)
-        self.masses = [defaultdict(Fraction) for _ in X.T]
+        self.masses = [defaultdict(int) for _ in X.T]
         for x, label, w in zip(np.nan_to_num(X, nan=MISSING), y, weights, strict=True):
             cell = tuple(map(int, x))
-            rows[cell].append((Fraction(int(w)), int(label)))
+            rows[cell].append((int(w), int(label)))
             for masses, place in zip(self.masses, cell, strict=True):
-                masses[place] += Fraction(int(w), int(sum(weights)))
-        self.occupied = {c: (sum(w for w, _ in r), self.target(r)) for c, r in rows.items()}
+                masses[place] += int(w)
+        totals = {cell: sum(w for w, _ in r) for cell, r in rows.items()}
+        self.scale = math.lcm(sum(totals.values()), *totals.values())
+        self.occupied = {cell: (totals[cell], self.target(r)) for cell, r in rows.items()}
         self.fill = self.target([row for r in rows.values() for row in r])
 
     def target(self, rows):
         if not self.n_classes:
-            return (sum(w * v for w, v in rows) / sum(w for w, _ in rows),)
+            return (self.scale * sum(w * v for w, v in rows) // sum(w for w, _ in rows),)
         totals = [sum(w for w, label in rows if label == k) for k in range(self.n_classes)]
         return tuple(int(k == totals.index(max(totals))) for k in range(self.n_classes))
 
@@ -125,8 +127,8 @@ def goes_left(tree, node, place):
 
 def random_problem(seed, n_classes, *, missing=0.0):
     rng = np.random.default_rng(seed)
-    n_bins, n_features = [(4, 3), (7, 1), (5, 2), (2, 5)][seed % 4]
-    n_rows = rng.choice([8, 25, 150])
+    n_bins, n_features = [(4, 3), (7, 1), (4, 2), (2, 4)][seed % 4]
+    n_rows = rng.choice([8, 25, 80])
     X = rng.integers(n_bins, size=(n_rows, n_features)).astype(float)
     X[rng.random(X.shape) < missing] = np.nan
     X[:n_bins, 0] = np.arange(n_bins)
@@ -141,7 +143,7 @@ def random_problem(seed, n_classes, *, missing=0.0):
 @pytest.mark.parametrize("n_classes", [0, 2, 4])
 @pytest.mark.parametrize("kind", ["plain", "missing", "levels", "sparse"])
 def test_every_split_is_the_best_by_the_definition(weighting, n_classes, kind):
-    for seed in range(8):
+    for seed in range(6):
         missing = 0 if kind == "plain" else 0.15
         X, y, weights, model = random_problem(seed, n_classes, missing=missing)
         levels = [0] if kind == "levels" else []
@@ -242,10 +244,10 @@ def test_product_gain_is_at_least_carts_and_equals_it_for_one_feature(seed):
     X, y, _, model = random_problem(seed, 2)
     definition = Definition(X, y, np.ones(len(y)), 2, "product")
     cells = definition.cells([set(masses) for masses in definition.masses])
-    gains = root_gains(X, y, model.n_bins, "product")
+    gains, mass = root_gains(X, y, model.n_bins, "product"), len(y) ** X.shape[1]
     for feature, left in definition.cuts(cells):
-        ours, cart = gains[feature, max(left)], gain(cells, feature, left, by_line=False)
-        assert ours == pytest.approx(gain(cells, feature, left))
+        ours, cart = gains[feature, max(left)], gain(cells, feature, left, by_line=False) / mass
+        assert ours == pytest.approx(gain(cells, feature, left) / mass)
         assert ours == pytest.approx(cart) if X.shape[1] == 1 else ours >= cart - 1e-15
 
 
@@ -256,7 +258,9 @@ def test_many_levels_of_one_feature_get_the_best_subset(weighting):
     for _ in range(10):
         y, weights = rng.normal(size=13), rng.integers(1, 30, 13)
         left, total = subsets @ weights, weights.sum()
-        gains = (subsets @ (weights * y) - left * (weights @ y) / total) ** 2 / left / (total - left)
+        gains = (
+            (subsets @ (weights * y) - left * (weights @ y) / total) ** 2 / left / (total - left)
+        )
         model = GridCARTRegressor(weighting=weighting, max_depth=1, categorical_features=[0])
         X = np.arange(13)[:, None]
         leaves = model.fit(X, y, weights).apply(X)

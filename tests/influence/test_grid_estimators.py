@@ -1,0 +1,145 @@
+"""GridCART as an estimator: conventions, options, threads, and what it is for."""
+
+import doctest
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import assert_interruptible, run_python
+
+from treecore.influence import GridCARTClassifier, GridCARTRegressor, _grid_cart, _growth
+
+X_SMALL = np.arange(8.0).reshape(4, 2)
+Y_SMALL = [0, 1, 0, 1]
+
+
+@parametrize_with_checks(
+    [
+        GridCARTClassifier(),
+        GridCARTRegressor(),
+        GridCARTClassifier(weighting="product"),
+        GridCARTRegressor(weighting="product"),
+    ]
+)
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+def test_the_examples_run():
+    page = Path(__file__).parents[2] / "docs" / "gridcart.md"
+    for result in (doctest.testmod(_grid_cart), doctest.testfile(str(page), module_relative=False)):
+        assert result.attempted and not result.failed
+
+
+@pytest.mark.parametrize("order", [2, 3])
+def test_noisy_parity_is_found_among_idle_features(order):
+    rng = np.random.default_rng(0)
+    X = rng.random((6000, 10))
+    y = (X[:, :order] >= 0.5).sum(axis=1) % 2
+    noisy = y[:4000] ^ (rng.random(4000) < 0.1)
+    model = GridCARTClassifier(max_leaf_nodes=2**order).fit(X[:4000], noisy)
+    assert model.score(X[4000:], y[4000:]) > 0.99
+
+
+def test_a_chain_of_3000_leaves_grows_and_pickles():
+    X, y = np.arange(3000)[:, None], np.arange(3000) % 2
+    model = pickle.loads(pickle.dumps(GridCARTClassifier(n_bins=3000).fit(X, y)))
+    assert (model.get_depth(), model.score(X, y)) == (2999, 1)
+    assert model.set_params(max_depth=5).fit(X, y).get_depth() == 5
+
+
+@pytest.mark.parametrize("estimator", [GridCARTClassifier, GridCARTRegressor])
+@pytest.mark.parametrize("weighting", ["joint", "product"])
+@pytest.mark.parametrize(("n_bins", "max_leaf_nodes"), [(4, None), (9, 200)])
+def test_threads_do_not_change_a_byte(estimator, weighting, n_bins, max_leaf_nodes):
+    rng = np.random.default_rng(0)
+    X, y, weights = rng.random((10_000, 5)), rng.integers(3, size=10_000), rng.random(10_000)
+    X[:, 0] = rng.integers(14, size=len(X))
+    X[rng.random(X.shape) < 0.05] = np.nan
+    model = estimator(
+        n_bins=n_bins, weighting=weighting, max_leaf_nodes=max_leaf_nodes, categorical_features=[0]
+    )
+    trees = {pickle.dumps(model.set_params(n_jobs=n).fit(X, y, weights).tree_) for n in (1, 2, 3)}
+    assert len(trees) == 1
+
+
+def test_ctrl_c_leaves_nothing_fitted():
+    X = np.indices((2**16, 4)).reshape(2, -1).T
+    model = GridCARTClassifier(n_bins=2**16)
+    assert_interruptible(lambda: model.fit(X, X[:, 0] % 2))
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+
+
+def test_a_tree_that_outgrows_memory_is_refused_and_the_last_fit_stays(monkeypatch):
+    X, y = np.arange(100)[:, None], np.arange(100) % 2
+    model = GridCARTClassifier(n_bins=100).fit(X_SMALL, Y_SMALL)
+    monkeypatch.setattr(_growth, "_BYTES_PER_NODE", _growth.memory_limit() / 50)
+    for budget in (None, 90):
+        with pytest.raises(MemoryError, match="max_leaf_nodes"):
+            model.set_params(max_leaf_nodes=budget).fit(X, y)
+    assert model.score(X_SMALL, Y_SMALL) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+def test_a_failed_allocation_is_a_memory_error():
+    printed = run_python("""
+        import resource
+        import numpy as np
+        from treecore.influence import GridCARTRegressor
+
+        X = np.random.default_rng(0).random((50_000, 3))
+        for megabytes in range(0, 200, 2):
+            pages = int(open("/proc/self/statm").read().split()[0])
+            limit = pages * resource.getpagesize() + megabytes * 2**20
+            resource.setrlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+            try:
+                GridCARTRegressor(n_bins=100, max_depth=4, n_jobs=1).fit(X, X[:, 0])
+                print("fitted")
+                break
+            except MemoryError:
+                print("refused")
+    """)
+    assert set(printed.split()) == {"refused", "fitted"}
+
+
+@pytest.mark.parametrize(("budget", "shown"), [(None, "4/4"), (3, "3/3")])
+def test_verbose_shows_a_bar(capsys, budget, shown):
+    GridCARTClassifier(n_bins=4, max_leaf_nodes=budget, verbose=True).fit(X_SMALL, Y_SMALL)
+    assert shown in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("n_bins", [1, 2**16 + 1, 2.5, "many", None, True]),
+        ("weighting", ["both", None]),
+        ("bounds", [3, "ab", (1, 1), (2, 1), (0, np.inf), (0, np.nan), [(0, 1)] * 3, [(0, 1), 2]]),
+        ("max_depth", [0, 1.5]),
+        ("max_leaf_nodes", [1, "3"]),
+        ("categorical_features", [[5], "all"]),
+        ("n_jobs", [0, 1.5]),
+        ("verbose", ["yes"]),
+    ],
+)
+def test_a_bad_option_is_named(name, values):
+    for value in values:
+        with pytest.raises(ValueError, match=name):
+            GridCARTClassifier(**{name: value}).fit(X_SMALL, Y_SMALL)
+
+
+@pytest.mark.parametrize("weights", [[0, 0, 0, 0], [1, -1, 1, 1], [1, np.nan, 1, 1], [1, 1]])
+def test_bad_weights_are_refused(weights):
+    with pytest.raises(ValueError, match="sample_weight"):
+        GridCARTRegressor().fit(X_SMALL, Y_SMALL, weights)
+
+
+def test_a_tampered_state_is_refused():
+    model = GridCARTClassifier().fit(X_SMALL, Y_SMALL)
+    model.n_bins_ = "2"
+    with pytest.raises(ValueError, match="n_bins_"):
+        pickle.loads(pickle.dumps(model))
