@@ -35,6 +35,8 @@ extensions = [
   '_grid_grow',
 
   # Tangent kernels
+  '_ntk_cholesky',
+  '_ntk_kernel',
 
   # Deep Woods
 
@@ -52,6 +54,8 @@ simd_sources = files(
   'simd/grid.c',
 
   # Tangent kernels
+  'simd/ntk32.c',
+  'simd/ntk64.c',
 
   # Deep Woods
 

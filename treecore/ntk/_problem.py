@@ -1,0 +1,68 @@
+"""A weighted least-squares problem with its repeated rows merged.
+
+Equal rows act as one row with their total weight and their mean target. Merging them is exact,
+shrinks the matrix, and removes the one cause of singularity that ordinary tables have.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Arrays with an entry for each group of equal rows, then arrays with one for each row."""
+
+    X: np.ndarray
+    group_weights: np.ndarray
+    group_targets: np.ndarray
+
+    groups: np.ndarray
+    weights: np.ndarray
+    targets: np.ndarray
+
+    @classmethod
+    def merged(cls, X: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Self:
+        """Groups are numbered in order of appearance. Weights must be positive."""
+        numbers: dict[bytes, int] = {}
+        # Adding zero turns -0.0 into 0.0.
+        groups = np.fromiter(
+            (numbers.setdefault(row.tobytes(), len(numbers)) for row in X + 0.0), np.intp, len(X)
+        )
+        if len(numbers) == len(X):
+            return cls(X, weights, targets, groups, weights, targets)
+        first = np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
+        group_weights = np.bincount(groups, weights)
+        shares = weights / group_weights[groups]
+        # Averaging differences keeps the mean of equal targets exact.
+        group_targets = targets[first]
+        for column, means in zip(targets.T, group_targets.T, strict=True):
+            means += np.bincount(groups, shares * (column - means[groups]))
+        return cls(X[first], group_weights, group_targets, groups, weights, targets)
+
+    def sample(self, n_groups: int) -> Self:
+        """At most so many of the groups, the same ones every time."""
+        if len(self.X) <= n_groups:
+            return self
+        chosen = np.zeros(len(self.X), dtype=bool)
+        chosen[np.random.RandomState(0).permutation(len(self.X))[:n_groups]] = True
+        kept = chosen[self.groups]
+        return type(self)(
+            self.X[chosen],
+            self.group_weights[chosen],
+            self.group_targets[chosen],
+            (np.cumsum(chosen) - 1)[self.groups[kept]],
+            self.weights[kept],
+            self.targets[kept],
+        )
+
+    def noise(self, penalty: float) -> np.ndarray:
+        """What the penalty adds to the kernel's diagonal."""
+        # At the cap a row has long had no effect, and sums of squares still cannot overflow.
+        with np.errstate(over="ignore"):
+            return np.minimum(penalty / self.group_weights, 1e200)
+
+    def has_conflicts(self) -> bool:
+        """Whether equal rows have different targets."""
+        return bool((self.targets != self.group_targets[self.groups]).any())
