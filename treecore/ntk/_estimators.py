@@ -145,11 +145,11 @@ class TreeNTKClassifier(ClassifierMixin, TreeNTKRidge):
 
     Attributes
     ----------
-    classes_ : ndarray, or a tuple of them for several outputs
-        The sorted labels of the rows with a positive weight.
+    classes_ : ndarray
+        The sorted labels of the rows with a positive weight, over all outputs.
     dual_coef_ : ndarray of shape (n_distinct, n_scores)
     intercept_ : ndarray of shape (n_scores,)
-        With a column for each of `decision_function`.
+        With a column for each score that `decision_function` gives a row.
     ridge_, X_fit_, input_offset_, input_scale_, kernel_options_, n_features_in_, feature_names_in_
         As in `TreeNTKRegressor`.
 
@@ -173,58 +173,48 @@ class TreeNTKClassifier(ClassifierMixin, TreeNTKRidge):
         X = self._read_training_rows(X)
         y = read_y(y, len(X), several_outputs=True)
         X, y, weights = positive_rows(X, y, read_weights(sample_weight, len(X)))
-        classes, codes = zip(*map(encode_labels, y.reshape(len(y), -1).T), strict=True)
-        n_scores = sum(map(_count_scores, classes))
+        self.classes_, codes = encode_labels(y.ravel())
+        n_classes = len(self.classes_)
         check_memory(
-            5 * 8 * len(X) * n_scores,
-            f"Fitting {n_scores} classes on {len(X)} rows",
+            5 * 8 * y.size * self._scores_per_output(),
+            f"Fitting {n_classes} classes on {len(X)} rows",
             "If y is a quantity, use TreeNTKRegressor.",
         )
-        scored = [np.arange(len(labels)) if len(labels) > 2 else [1] for labels in classes]
-        member = np.hstack([code[:, None] == own for code, own in zip(codes, scored, strict=True)])
-        self._fit_targets(X, np.where(member, 1.0, -1.0), weights, same_units=True)
-        self.classes_ = classes[0] if len(classes) == 1 else classes
+        member = codes[:, None] == (np.arange(n_classes) if n_classes > 2 else 1)
+        targets = np.where(member, 1.0, -1.0).reshape(len(X), -1)
+        self._fit_targets(X, targets, weights, same_units=True)
         return self
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Scores of shape (rows, classes), or of shape (rows,) for the second of two classes.
+        """Scores of shape (rows, outputs, classes).
 
-        The scores of several outputs stand side by side, in one matrix.
+        One output has no axis. Nor have two classes: the score is then that of the second.
         """
-        scores = self._scores(self._read_queries(X))
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        scores = self._class_scores(self._read_queries(X))
+        return scores.squeeze(tuple(axis for axis in (1, 2) if scores.shape[axis] == 1))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Labels of shape (rows,), or (rows, outputs) for several outputs."""
-        scores = self._scores(self._read_queries(X))
-        outputs = self._classes_by_output()
-        ends = np.cumsum([_count_scores(labels) for labels in outputs])
-        columns = [
-            labels[_winners(own, len(labels))]
-            for labels, own in zip(outputs, np.split(scores, ends[:-1], axis=1), strict=True)
-        ]
-        return columns[0] if len(columns) == 1 else np.column_stack(columns)
+        scores = self._class_scores(self._read_queries(X))
+        if len(self.classes_) > 2:
+            codes = scores.argmax(axis=2)
+        else:
+            codes = (scores[:, :, 0] > 0) * (len(self.classes_) - 1)
+        return self.classes_[codes[:, 0] if codes.shape[1] == 1 else codes]
 
-    def _classes_by_output(self) -> tuple[Any, ...]:
-        classes = getattr(self, "classes_", None)
-        return classes if isinstance(classes, tuple) else (classes,)
+    def _class_scores(self, X: np.ndarray) -> np.ndarray:
+        return self._scores(X).reshape(len(X), -1, self._scores_per_output())
+
+    def _scores_per_output(self) -> int:
+        return len(self.classes_) if len(self.classes_) > 2 else 1
 
     def _check_state(self) -> None:
         super()._check_state()
-        outputs = self._classes_by_output()
-        if not all(isinstance(one, np.ndarray) and one.ndim == 1 and one.size for one in outputs):
-            raise ValueError("classes_ must be an array of labels, or a tuple of such arrays.")
-        if (needed := sum(map(_count_scores, outputs))) != self.dual_coef_.shape[1]:
+        classes = getattr(self, "classes_", None)
+        if not (isinstance(classes, np.ndarray) and classes.ndim == 1 and classes.size):
+            raise ValueError("classes_ must be an array of labels, with one dimension.")
+        if self.dual_coef_.shape[1] % self._scores_per_output():
             raise ValueError(
-                f"classes_ needs {needed} columns of dual_coef_, got {self.dual_coef_.shape[1]}."
+                f"The {len(classes)} labels of classes_ do not match the "
+                f"{self.dual_coef_.shape[1]} columns of dual_coef_."
             )
-
-
-def _count_scores(labels: np.ndarray) -> int:
-    return len(labels) if len(labels) > 2 else 1
-
-
-def _winners(scores: np.ndarray, n_classes: int) -> np.ndarray:
-    if n_classes > 2:
-        return scores.argmax(axis=1)
-    return (scores[:, 0] > 0) * (n_classes - 1)

@@ -25,9 +25,10 @@ def warn_of_rounded_integers(given: Any, matrix: np.ndarray, name: str, stacklev
         large = np.abs(floats) >= _LARGEST_EXACT
         pairs = zip(column[large].tolist(), floats[large].tolist(), strict=True)
         if any(isinstance(cell, int) and cell != rounded for cell, rounded in pairs):
+            place = describe_column(column_names(given), index)
             warnings.warn(
-                f"{name} has integers in {describe_column(column_names(given), index)} that float64 "
-                "cannot hold exactly, so they were rounded. Subtract an offset from that column.",
+                f"{name} has integers in {place} that float64 cannot hold exactly, so they were "
+                "rounded. Subtract an offset from that column.",
                 stacklevel=stacklevel,
             )
             return

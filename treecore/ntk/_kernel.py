@@ -141,7 +141,7 @@ def tree_ntk(
         warn_of_rounded_integers(Y, right, "Y", stacklevel=3)
     if left.shape[1] != right.shape[1]:
         raise ValueError(
-            f"X and Y must have the same features, got {left.shape[1]} and {right.shape[1]} columns."
+            f"X and Y must have the same number of features, got {left.shape[1]} and {right.shape[1]}."
         )
     if left.dtype != right.dtype:
         left, right = left.astype(np.float64, copy=False), right.astype(np.float64, copy=False)

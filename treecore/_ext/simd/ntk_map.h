@@ -29,6 +29,25 @@ TC_INLINE real rounding_loss(double z, double scale, real rounded)
     return (real)TYPED(fma(z, scale, -rounded), z * scale - rounded);
 }
 
+/* For a row so long that an error in its scale would outweigh its slack. Dividing by the largest
+ * coordinate first gives parallel rows of any lengths the very same u. */
+static void map_direction(const real *x, ptrdiff_t n, double bias, real *high, real *low)
+{
+    double largest = bias, square = 0;
+    for (ptrdiff_t k = 0; k < n; k++) largest = fabs(x[k]) > largest ? fabs(x[k]) : largest;
+    for (ptrdiff_t k = 0; k <= n; k++) {
+        double ratio = (k < n ? x[k] : bias) / largest;
+        square += ratio * ratio;
+    }
+    const double scale = 1 / sqrt(square);
+    for (ptrdiff_t k = 0; k <= n; k++) {
+        double z = k < n ? x[k] : bias, ratio = z / largest;
+        double remainder = fma(-ratio, largest, z) / largest;
+        high[k * PANEL] = (real)(ratio * scale);
+        low[k * PANEL] = (real)(rounding_loss(ratio, scale, high[k * PANEL]) + remainder * scale);
+    }
+}
+
 static int map_panel(const tc_ntk_spec *spec, const void *X, const tc_ntk_rows *rows,
                      ptrdiff_t panel)
 {
@@ -44,6 +63,10 @@ static int map_panel(const tc_ntk_spec *spec, const void *X, const tc_ntk_rows *
         if (!(slack >= LEAST_SLACK)) return 0;
         ((real *)rows->slack)[row] = (real)slack;
         set_diagonal(spec, rows, row, square * slack, slack);
+        if (slack < 1e-17) {
+            map_direction(x, n, bias, high, low);
+            continue;
+        }
 
         /* An error in the scale moves u along itself, which a small gap feels only squared. */
         double scale = spec->hardness * sqrt(2 * slack);
