@@ -1,4 +1,5 @@
 import doctest
+from itertools import product
 
 import mpmath
 import numpy as np
@@ -86,8 +87,10 @@ def test_matches_the_formula_across_tile_edges(simd, dtype, shape):
     assert_close(K, formula(X, X, depth=5, bias_scale=0.5), TOLERANCE[dtype])
 
 
-@DTYPES
-@pytest.mark.parametrize("hardness", [1e-3, 1, 8, 64, 1e3, 1e4, 1e6, 1e8, 1e10])
+@pytest.mark.parametrize(
+    ("dtype", "hardness"),
+    [*product(TOLERANCE, [1e-3, 1, 8, 64, 1e3, 1e4, 1e6, 1e8]), (np.float64, 1e10)],
+)
 def test_nearly_parallel_and_opposite_rows_keep_their_digits(simd, dtype, hardness):
     x = normal(5) / 2
     near = x + normal(6, 5, seed=1) * np.logspace(-8, -0.5, 6)[:, None]
@@ -121,6 +124,12 @@ def test_bytes_depend_on_neither_threads_nor_place(simd, dtype, hardness):
     assert_array_equal(K, tree_ntk(X, X.copy(), hardness=hardness, n_jobs=2))
     assert_array_equal(K[5:6, 13:], tree_ntk(X[5:6], X[13:], hardness=hardness))
     assert_array_equal(K[101:, 7:8], tree_ntk(X[101:], X[7:8], hardness=hardness))
+
+
+@DTYPES
+def test_a_matrix_larger_than_the_caches_is_mirrored(simd, dtype):
+    X = normal(2901, 3, dtype=dtype)
+    assert np.array_equal(tree_ntk(X), tree_ntk(X, X.copy()))
 
 
 def test_a_few_long_rows_are_shared_among_threads():

@@ -46,8 +46,8 @@ class TreeNTKRidge(Estimator):
     def __init__(
         self,
         *,
-        depth: int = 5,
-        hardness: float = 2.0,
+        depth: int = 3,
+        hardness: float = 1.0,
         bias_scale: float = 1.0,
         shape: str = "perfect",
         splits: str = "oblique",

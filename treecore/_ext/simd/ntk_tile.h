@@ -13,6 +13,8 @@ enum {
     TILE = TC_NTK_TILE,
     /* Coordinates in one pass of the product: that much of a panel stays in the first cache. */
     CHUNK = 128,
+    /* The mirror image of a larger matrix lands on memory that has left the caches. */
+    CACHED_BYTES = 1 << 25,
     LINE = 64 / REAL_BYTES,
     TERMS = sizeof ARC_SERIES / sizeof(real),
 };
@@ -143,11 +145,27 @@ TC_INLINE void finish_group(const tc_ntk_spec *spec, const tc_ntk_rows *left, pt
 static void write_mirror(const real *entries, int n_rows, int n_columns, real *mirror,
                          ptrdiff_t stride)
 {
-    for (int j = 0; j < n_columns; j++) {
-        if (j + 4 < n_columns)
-            for (int i = 0; i < n_rows; i += LINE) prefetch_for_writing(mirror + (j + 4) * stride + i);
-        for (int i = 0; i < n_rows; i++) mirror[j * stride + i] = entries[i * TILE + j];
+    const int streamed = stride * stride * REAL_BYTES > CACHED_BYTES;
+    for (int j = 0; j < n_columns; j++, mirror += stride) {
+        int i = 0;
+        if (streamed) {
+            /* Only whole cache lines can bypass the cache. Those at the two ends are shared. */
+            if (j + 8 < n_columns) {
+                prefetch_for_writing(mirror + 8 * stride);
+                prefetch_for_writing(mirror + 8 * stride + n_rows - 1);
+            }
+            for (; i < n_rows && (uintptr_t)(mirror + i) % 64; i++)
+                mirror[i] = entries[i * TILE + j];
+            for (; i + LINE <= n_rows; i += LINE)
+                EACH(part, LINE / LANES) {
+                    real lanes[LANES];
+                    EACH(lane, LANES) lanes[lane] = entries[(i + part * LANES + lane) * TILE + j];
+                    stream(mirror + i + part * LANES, load(lanes));
+                }
+        }
+        for (; i < n_rows; i++) mirror[i] = entries[i * TILE + j];
     }
+    if (streamed) finish_streams();
 }
 
 static void tile(const tc_ntk_spec *shared_spec, const tc_ntk_rows *left, ptrdiff_t row,

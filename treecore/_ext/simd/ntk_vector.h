@@ -73,6 +73,15 @@ TC_INLINE vec load(const real *from)
 
 TC_INLINE void store(real *to, vec x) { memcpy(to, &x, sizeof x); }
 
+/* An aligned store that does not first read the memory into the cache. */
+#ifdef X86
+#define stream X86(stream)
+#define finish_streams() _mm_sfence()
+#else
+#define stream store
+#define finish_streams() ((void)0)
+#endif
+
 /* a < limit ? yes : no, lane by lane. */
 TC_INLINE vec if_below(vec a, real limit, vec yes, vec no)
 {
