@@ -39,6 +39,9 @@ extensions = [
   '_ntk_kernel',
 
   # Deep Woods
+  '_boltzmann',
+  '_boltzmann_partition',
+  '_boltzmann_training',
 
 ]
 
@@ -58,6 +61,9 @@ simd_sources = files(
   'simd/ntk64.c',
 
   # Deep Woods
+  'simd/boltzmann32.c',
+  'simd/boltzmann64.c',
+  'simd/partition.c',
 
 )
 

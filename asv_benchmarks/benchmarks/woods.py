@@ -1,0 +1,97 @@
+"""Boltzmann forests: training, inference and the partition function."""
+
+import functools
+
+import numpy as np
+from sklearn.datasets import load_digits
+
+from treecore.woods import RestrictedBoltzmannForest
+
+
+@functools.cache
+def noisy_prototypes(n_rows: int, n_features: int, density: float) -> np.ndarray:
+    """Binary rows drawn around 20 prototypes, with about this share of ones."""
+    rng = np.random.default_rng(0)
+    means = rng.beta(0.5 * density, 0.5 * (1 - density), (20, n_features))
+    return (rng.random((n_rows, n_features)) < means[rng.integers(20, size=n_rows)]).astype("f4")
+
+
+def random_forest(n_trees: int, depth: int, X: np.ndarray) -> RestrictedBoltzmannForest:
+    """A forest for X with weights of a trained model's size, without the training."""
+    model = RestrictedBoltzmannForest(n_trees=n_trees, depth=depth, random_state=0)
+    model.partial_fit(X[:1])
+    model.components_[:] = np.random.default_rng(0).normal(0, 0.3, model.components_.shape)
+    return model
+
+
+class Defaults:
+    def setup(self):
+        X = np.random.default_rng(0).permutation(load_digits().data > 7)
+        self.train, self.test = X[:1500], X[1500:]
+
+    def fit(self):
+        return RestrictedBoltzmannForest(random_state=0).fit(self.train)
+
+    def time_fit(self):
+        self.fit()
+
+    def track_test_log_likelihood(self):
+        return self.fit().score(self.test)
+
+    track_test_log_likelihood.unit = "nats"
+
+
+class Epoch:
+    params = ([(256, 0), (16, 3), (1, 7)], [10, 100], [0.1, 0.5], ["float32", "float64"])
+    param_names = ("trees_and_depth", "batch_size", "density", "dtype")
+
+    def setup(self, shape, batch_size, density, dtype):
+        self.X = noisy_prototypes(5000, 784, density).astype(dtype)
+        self.model = RestrictedBoltzmannForest(
+            n_trees=shape[0],
+            depth=shape[1],
+            method="pcd",
+            gibbs_steps=1,
+            optimizer="sgd",
+            learning_rate=0.01,
+            batch_size=batch_size,
+            n_epochs=1,
+            random_state=0,
+        )
+
+    def time_fit(self, *_):
+        self.model.fit(self.X)
+
+    def peakmem_fit(self, *_):
+        self.model.fit(self.X)
+
+
+class Inference:
+    params = (0, 3, 10)
+    param_names = ("depth",)
+
+    def setup(self, depth):
+        self.X = noisy_prototypes(5000, 784, 0.1)
+        self.model = random_forest(2 ** (10 - depth), depth, self.X)
+
+    def time_transform(self, _):
+        self.model.transform(self.X)
+
+    def time_free_energy(self, _):
+        self.model.free_energy(self.X)
+
+    def peakmem_transform(self, _):
+        self.model.transform(self.X)
+
+
+class LogPartition:
+    params = ([(20, 0), (5, 3), (2, 9)],)
+    param_names = ("trees_and_depth",)
+
+    def setup(self, shape):
+        self.model = random_forest(*shape, noisy_prototypes(1, 112, 0.2))
+
+    def time_log_partition(self, _):
+        # An unchanged model would answer from memory.
+        self.model.intercept_hidden_[0] += 1e-3
+        self.model.log_partition()

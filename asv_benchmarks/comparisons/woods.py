@@ -1,0 +1,155 @@
+"""Boltzmann forests beside BernoulliRBM, PyTorch and NumPy."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from benchmarks.datasets import data_file
+from benchmarks.woods import noisy_prototypes, random_forest
+from scipy.special import logsumexp
+from sklearn.neural_network import BernoulliRBM
+
+from comparisons import THREADS, Row, best_time
+from treecore.woods import RestrictedBoltzmannForest
+
+N_UNITS = 256
+RATE = 0.05
+# Batch size: the targets against BernoulliRBM and against PyTorch.
+TRAINING_TARGETS = {10: (6, 1.8), 100: (2.5, 1.3)}
+
+
+def binary_mnist() -> tuple[np.ndarray, np.ndarray]:
+    with np.load(data_file("binary/mnist_10k.npz")) as data:
+        return (data["X_train"] > 127).astype("f4"), (data["X_test"] > 127).astype("f4")
+
+
+def pseudo_likelihood(X, weights, hidden_bias, visible_bias) -> float:
+    """The mean log pseudo-likelihood of an RBM, from the same 16 flipped bits for every model."""
+    rng = np.random.default_rng(0)
+    activations = X.astype(np.float64) @ weights.T + hidden_bias
+    before, estimates = np.logaddexp(0, activations).sum(axis=1), []
+    for bits in rng.integers(X.shape[1], size=(16, len(X))):
+        change = 1 - 2 * X[np.arange(len(X)), bits]
+        after = np.logaddexp(0, activations + change[:, None] * weights.T[bits]).sum(axis=1)
+        estimates.append(-np.logaddexp(0, after - before + change * visible_bias[bits]).mean())
+    return X.shape[1] * float(np.mean(estimates))
+
+
+def fit_treecore(X, batch_size):
+    model = RestrictedBoltzmannForest(
+        n_trees=N_UNITS,
+        depth=0,
+        method="pcd",
+        gibbs_steps=1,
+        optimizer="sgd",
+        learning_rate=RATE,
+        batch_size=batch_size,
+        n_epochs=1,
+        random_state=0,
+        n_jobs=THREADS,
+    ).fit(X)
+    return model.components_, model.intercept_hidden_, model.intercept_visible_
+
+
+def fit_scikit_learn(X, batch_size):
+    model = BernoulliRBM(
+        N_UNITS, learning_rate=RATE, batch_size=batch_size, n_iter=1, random_state=0
+    ).fit(X)
+    return model.components_, model.intercept_hidden_, model.intercept_visible_
+
+
+def fit_torch(X, batch_size):
+    import torch
+
+    torch.set_num_threads(THREADS)
+    torch.manual_seed(0)
+    with torch.inference_mode():
+        weights = 0.01 * torch.randn(N_UNITS, X.shape[1])
+        hidden_bias, visible_bias = torch.zeros(N_UNITS), torch.zeros(X.shape[1])
+        hidden, step = torch.zeros(batch_size, N_UNITS), RATE / batch_size
+        for data in torch.from_numpy(X).split(batch_size):
+            positive = torch.addmm(hidden_bias, data, weights.T).sigmoid_()
+            means = torch.addmm(visible_bias, hidden, weights).sigmoid_()
+            visible = torch.rand_like(means).lt_(means)
+            negative = torch.addmm(hidden_bias, visible, weights.T).sigmoid_()
+            hidden = torch.rand_like(negative).lt_(negative)
+            weights.addmm_(torch.cat([positive, -negative]).T, torch.cat([data, visible]), alpha=step)
+            hidden_bias.add_((positive - negative).sum(0), alpha=step)
+            visible_bias.add_((data - visible).sum(0), alpha=step)
+    return weights.numpy(), hidden_bias.numpy(), visible_bias.numpy()
+
+
+def training() -> Iterator[Row]:
+    train, test = binary_mnist()
+
+    def measure(fit, batch_size):
+        call = partial(fit, train, batch_size)
+        return best_time(call, budget=1.0), pseudo_likelihood(test, *call())
+
+    peers = {"BernoulliRBM": fit_scikit_learn, "PyTorch": fit_torch}
+    for batch_size, targets in TRAINING_TARGETS.items():
+        ours, our_score = measure(fit_treecore, batch_size)
+        for (peer, fit), target in zip(peers.items(), targets, strict=True):
+            theirs, their_score = measure(fit, batch_size)
+            work = f"RBM of {N_UNITS} units, one PCD-1 epoch of mnist_10k, batch {batch_size}"
+            quality = f"test pseudo-likelihood {our_score:.1f}, {their_score:.1f}"
+            yield Row(work, peer, ours, theirs, target, quality)
+
+
+def inference() -> Iterator[Row]:
+    """Each forest has about 2048 units, so that the weights take the same room in cache."""
+    X, per_node = binary_mnist()[0][:4000], {}
+    for depth in range(3, 11):
+        model = random_forest(2 ** (10 - depth), depth, X).set_params(n_jobs=THREADS)
+        seconds = best_time(partial(model.transform, X), budget=0.3)
+        per_node[depth] = 1e9 * seconds / (len(X) * len(model.components_))
+    slowest, fastest = max(per_node, key=per_node.get), min(per_node, key=per_node.get)
+    yield Row(
+        f"transform, time per node at the slowest of depths 3 to 10 ({slowest})",
+        f"the fastest depth ({fastest})",
+        per_node[slowest],
+        per_node[fastest],
+        1 / 1.5,
+        unit="ns",
+    )
+
+
+def numpy_log_partition(model: RestrictedBoltzmannForest) -> float:
+    """The sum of softplus over every hidden state, in blocks that stay in cache."""
+    units = np.column_stack([model.components_, model.intercept_hidden_]).astype(np.float64)
+    tables = []
+    for tree in np.split(units, model.n_trees):
+        table = np.zeros_like(tree[:1])
+        for level in range(model.depth + 1):
+            table = table.repeat(2, axis=0)
+            table[::2] += tree[2**level - 1 : 2 ** (level + 1) - 1]
+        tables.append(table)
+
+    def combine(group):
+        total = group[0]
+        for table in group[1:]:
+            total = (total[:, None] + table).reshape(-1, units.shape[1])
+        return total
+
+    inner = combine(tables[:2]) + np.append(model.intercept_visible_, 0)
+    weights = []
+    for outer in combine(tables[2:]):
+        logits = inner + outer
+        weights.append(logits[:, -1] + np.log1p(np.exp(logits[:, :-1])).sum(axis=1))
+    return float(logsumexp(weights))
+
+
+def log_partition() -> Iterator[Row]:
+    model = random_forest(5, 3, noisy_prototypes(1, 112, 0.2)).set_params(n_jobs=THREADS)
+
+    def afresh():
+        # An unchanged model would answer from memory.
+        model.intercept_hidden_[0] += 1e-4
+        return model.log_partition()
+
+    ours, theirs = best_time(afresh, budget=0.5), best_time(partial(numpy_log_partition, model))
+    quality = f"{model.log_partition():.10f}, {numpy_log_partition(model):.10f}"
+    yield Row("exact log Z, 2^20 states, 112 columns", "NumPy", ours, theirs, 10, quality)
+
+
+COMPARISONS = [training, inference, log_partition]

@@ -1,0 +1,111 @@
+/* Row functions of Boltzmann forests, in float32 and float64.
+ *
+ * Rows are handled in tiles of TC_LANES, with the row as the innermost axis. So a pass over the
+ * trees is one vector operation for each unit, whatever the shape of the trees.
+ *
+ * Unit u has two outcomes: "on" has index u, and "off" has index n_units + u. A unit is reached
+ * when the outcome that owns it is picked. One more outcome, 2 * n_units, owns all roots.
+ *
+ * A void pointer points to numbers of the table's precision. Counts of features and units are
+ * padded to whole tiles in every buffer, and buffers are aligned to 64 bytes.
+ */
+#ifndef TC_BOLTZMANN_H
+#define TC_BOLTZMANN_H
+
+#include "dispatch.h"
+
+enum {
+    TC_LANES = 16,
+    /* The gradient is summed over this many tiles at a time, whose marginals stay in cache. */
+    TC_TILE_GROUP = 16
+};
+
+typedef enum { TC_UINT8, TC_FLOAT32, TC_FLOAT64 } tc_cell;
+
+/* A C-ordered matrix of the caller's. Cells become `cell > threshold`, unless that is NaN. */
+typedef struct {
+    const void *cells;
+    tc_cell type;
+    ptrdiff_t n_columns;
+    double threshold;
+} tc_rows;
+
+typedef struct {
+    void *values;      /* [column][lane], zero in the lanes that hold no row */
+    uint16_t *nonzero; /* [column], one bit for each lane */
+} tc_tile;
+
+typedef struct {
+    ptrdiff_t n_features, n_units, stride;
+    void *weights;        /* [feature][stride] */
+    void *hidden_bias;    /* [stride] */
+    void *visible_bias;   /* [feature] */
+    const int32_t *owner; /* [unit], an outcome of an earlier unit, or the last outcome */
+} tc_forest;
+
+/* The lists hold TC_LANES * (n_features + TC_LANES * TC_TILE_GROUP) + 2 * n_units entries. */
+typedef struct {
+    void *rows; /* [lane][stride] */
+    void *factors;
+    ptrdiff_t *offsets;
+} tc_scratch;
+
+/* One xoshiro128+ generator in each lane. */
+typedef struct {
+    uint32_t words[4][TC_LANES];
+} tc_noise;
+
+/* The statistics of one update. The first half of the tiles is data, the second model samples. */
+typedef struct {
+    ptrdiff_t n_rows, n_tiles;
+    tc_tile *tiles;
+    void *marginals;       /* [tile][lane][stride], negated for model samples */
+    void *hidden_gradient; /* [stride], their sum */
+    void *feature_means;   /* [feature], over the n_rows_seen rows so far, this batch included */
+    double n_rows_seen;
+    void *bias_shifts;     /* [feature / TC_LANES][stride], change of weights times means */
+} tc_batch;
+
+/* Plain gradient ascent if `mean` is NULL, else Adam. Moments are laid out as the parameters,
+ * which are one buffer that starts at the weights. */
+typedef struct {
+    double rate, mean_decay, square_decay, epsilon;
+    void *mean, *square;
+} tc_optimizer;
+
+typedef enum {
+    TC_CHOICES,           /* P(outcome | its unit is reached) */
+    TC_CHOICES_AND_TOTAL, /* and, in the last outcome, the sum of the roots' log partitions */
+    TC_BEST_CHOICES       /* 1 for the outcome on the best path from its unit, 0 for the other */
+} tc_pass;
+
+typedef struct {
+    /* Fill a tile with the listed rows. */
+    void (*load)(const tc_rows *, const ptrdiff_t *rows, int n_rows, tc_tile);
+    /* Write the listed columns of tile values, or the first ones if NULL, as rows. */
+    void (*store)(const void *values, const int32_t *columns, ptrdiff_t n_columns, int n_rows,
+                  void *out, ptrdiff_t out_stride);
+    /* The upward pass, which fills outcomes[outcome][lane]. */
+    void (*up)(const tc_forest *, tc_tile visible, tc_pass, void *outcomes, tc_scratch);
+    /* The downward pass, which turns choices into P(outcome) * sign, in place. */
+    void (*down)(const tc_forest *, void *outcomes, int n_rows, double sign);
+    /* The free energy, after an upward pass with totals. */
+    void (*free_energy)(const tc_forest *, tc_tile visible, const void *outcomes, int n_rows,
+                        void *out);
+    /* Draw one path in each tree, by the choices. `hidden` has room for every outcome. */
+    void (*draw_hidden)(const tc_forest *, const void *choices, int n_rows, tc_noise *,
+                        tc_tile hidden);
+    void (*draw_visible)(const tc_forest *, tc_tile hidden, int n_rows, tc_noise *,
+                         tc_tile visible, tc_scratch);
+    /* An update is these three in order, the second once for each TC_LANES features. */
+    void (*sum_marginals)(const tc_forest *, const tc_batch *);
+    void (*update_features)(const tc_forest *, const tc_batch *, const tc_optimizer *,
+                            ptrdiff_t first_feature, tc_scratch);
+    void (*update_hidden_bias)(const tc_forest *, const tc_batch *, const tc_optimizer *);
+} tc_boltzmann;
+
+typedef tc_boltzmann tc_boltzmann32, tc_boltzmann64;
+TC_DECLARE(tc_boltzmann32)
+TC_DECLARE(tc_boltzmann64)
+
+#endif

@@ -1,0 +1,67 @@
+#include "partition.h"
+
+#define REAL_BITS 64
+#include "logistic.h"
+
+#define EACH_STATE(k) VECTORISED for (int k = 0; k < TC_PANEL; k++)
+
+static void exponentiate(const double *x, ptrdiff_t n, double *out)
+{
+    VECTORISED
+    for (ptrdiff_t i = 0; i < n; i++) out[i] = bounded_exp(x[i]);
+}
+
+static void add_softplus(const double *row, const double *panel, ptrdiff_t n, double *restrict out)
+{
+    for (ptrdiff_t j = 0; j < n; j++)
+        EACH_STATE(k) {
+            double z = row[j] + panel[j * TC_PANEL + k];
+            out[k] += larger(z, 0) + unit_log1p(lesser_odds(z));
+        }
+}
+
+static void add_log_product(const double *row, const double *panel, ptrdiff_t n, ptrdiff_t span,
+                            double *restrict out)
+{
+    const uint64_t fraction = (1ULL << MANTISSA_BITS) - 1;
+    double product[TC_PANEL];
+    uint64_t doublings[TC_PANEL];
+    EACH_STATE(k) {
+        product[k] = 1;
+        doublings[k] = 0;
+    }
+    for (ptrdiff_t first = 0; first < n; first += span) {
+        const ptrdiff_t end = first + span < n ? first + span : n;
+        for (ptrdiff_t j = first; j < end; j++) {
+            UNROLLED
+            for (int k = 0; k < TC_PANEL; k++) product[k] *= 1 + row[j] * panel[j * TC_PANEL + k];
+        }
+        /* Moving the exponent aside is exact, and brings the product back to [1, 2). */
+        EACH_STATE(k) {
+            uint64_t bits = to_bits(product[k]);
+            doublings[k] += (bits >> MANTISSA_BITS) - EXPONENT_BIAS;
+            product[k] = from_bits((bits & fraction) | to_bits(1));
+        }
+    }
+    EACH_STATE(k) {
+        /* An integer to a double, which AVX2 has no instruction for. */
+        double exponent = from_bits(doublings[k] | to_bits(0x1p52)) - 0x1p52;
+        out[k] += exponent * LN2 + unit_log1p(product[k] - 1);
+    }
+}
+
+/* n is a multiple of TC_PANEL. */
+static double log_sum_exp(const double *x, ptrdiff_t n)
+{
+    double tops[TC_PANEL], sums[TC_PANEL] = {0}, top = -INFINITY, sum = 0;
+    EACH_STATE(k) tops[k] = x[k];
+    for (ptrdiff_t i = TC_PANEL; i < n; i += TC_PANEL)
+        EACH_STATE(k) tops[k] = larger(tops[k], x[i + k]);
+    for (int k = 0; k < TC_PANEL; k++) top = larger(top, tops[k]);
+    for (ptrdiff_t i = 0; i < n; i += TC_PANEL)
+        EACH_STATE(k) sums[k] += lesser_odds(x[i + k] - top);
+    for (int k = 0; k < TC_PANEL; k++) sum += sums[k];
+    return top + log(sum);
+}
+
+TC_DEFINE(tc_partition) = {exponentiate, add_softplus, add_log_product, log_sum_exp};

@@ -1,0 +1,84 @@
+"""The parameters of a Boltzmann forest, checked so that compiled code can trust them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from treecore._core.estimator import expect_array
+from treecore._core.options import check_int
+from treecore._ext._boltzmann import Forest
+from treecore.woods._topology import Topology
+
+FLOATS = (np.float32, np.float64)
+# Features copied at a time, so that the rows which a transposing copy writes stay in cache.
+_COPIED_FEATURES = 64
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """``weights`` has a row for each unit. The arrays may be the user's own: never write to them."""
+
+    topology: Topology
+    weights: np.ndarray
+    hidden_bias: np.ndarray
+    visible_bias: np.ndarray
+
+    @classmethod
+    def of(cls, model: Any) -> "Parameters":
+        """Read an estimator's attributes as they are now: users may assign or edit them."""
+        state = vars(model)
+        topology = Topology.from_arrays(state.get("unit_tree_"), state.get("unit_parent_"))
+        n_features = check_int("n_features_in_", state.get("n_features_in_"), 1)
+        shapes = {
+            "components_": (topology.n_units, n_features),
+            "intercept_hidden_": (topology.n_units,),
+            "intercept_visible_": (n_features,),
+        }
+        arrays = [expect_array(name, state.get(name), FLOATS, shapes[name]) for name in shapes]
+        parameters = cls(topology, *arrays)
+        for name, array in zip(shapes, arrays, strict=True):
+            if not is_within(array, parameters.limit):
+                raise ValueError(
+                    f"{name} must hold finite numbers of size at most {parameters.limit:.3g}, got "
+                    f"{np.abs(array).max():.3g}."
+                )
+        return parameters
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.weights, self.hidden_bias, self.visible_bias
+
+    @property
+    def n_features(self) -> int:
+        return self.weights.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.weights.dtype
+
+    @property
+    def limit(self) -> float:
+        """While no parameter is larger, no difference of two energies overflows."""
+        n_terms = sum(array.size for array in self.arrays)
+        return float(np.finfo(self.dtype).max) / (4 * n_terms)
+
+    def pack(self, dtype: Any) -> Forest:
+        """A copy in the layout of compiled code."""
+        forest = Forest(self.topology.owner, self.n_features, dtype)
+        copy_arrays(self.arrays, forest.split(forest.parameters))
+        return forest
+
+
+def is_within(array: np.ndarray, limit: float) -> bool:
+    """Whether every entry is a number of size at most ``limit``."""
+    return not array.size or -limit <= float(array.min()) <= float(array.max()) <= limit
+
+
+def copy_arrays(sources: tuple[np.ndarray, ...], targets: tuple[np.ndarray, ...]) -> None:
+    """Copy weights and both biases into or out of the packed layout."""
+    for first in range(0, sources[0].shape[1], _COPIED_FEATURES):
+        block = np.s_[:, first : first + _COPIED_FEATURES]
+        targets[0][block] = sources[0][block]
+    for source, target in zip(sources[1:], targets[1:], strict=True):
+        target[:] = source
