@@ -27,7 +27,7 @@ class Topology:
     @classmethod
     def from_arrays(cls, unit_tree: Any, unit_parent: Any) -> "Topology":
         tree = expect_array("unit_tree_", unit_tree, (np.int32, np.int64), (None,))
-        parent = expect_array("unit_parent_", unit_parent, (np.int32, np.int64), tree.shape)
+        parent = expect_array("unit_parent_", unit_parent, (np.int32, np.int64), (None,))
         n_trees = int(np.count_nonzero(parent == -1))
         if n_trees and len(tree) <= MOST_UNITS:
             topology = cls(n_trees, (len(tree) // n_trees).bit_length() - 1)

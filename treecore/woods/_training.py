@@ -22,6 +22,8 @@ from treecore.woods._topology import MOST_UNITS, Topology
 _INITIAL_WEIGHT_SCALE = 0.01
 # Starting values are made in pieces of this many cells, between which Ctrl-C is seen.
 _CELLS_AT_ONCE = 2**22
+# How often threads wait for each other, or for weights from another core's cache.
+_MEETINGS_PER_UPDATE = 4
 MOST_COUNT = 2**62
 # The keys of the random streams that come from a model's seed.
 WEIGHTS, ORDER, CHAINS, DRAWS = range(4)
@@ -142,7 +144,7 @@ def train(
         seed=derive_seed(progress.seed, CHAINS),
         n_updates=progress.n_updates,
         n_rows_seen=progress.n_rows_seen,
-        n_threads=count_threads(n_jobs, batch_work),
+        n_threads=count_threads(n_jobs, batch_work / _MEETINGS_PER_UPDATE),
     )
 
     def job(monitor: Monitor) -> None:

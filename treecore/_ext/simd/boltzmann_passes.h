@@ -32,12 +32,13 @@ static void activate(const tc_forest *forest, tc_tile visible, line *out, tc_scr
 }
 
 /* Replaces a unit's two scores by their softmax, and adds their log-sum-exp to its owner. */
-TC_INLINE void choose_softly(real *restrict on, real *restrict off, real *restrict owner)
+TC_INLINE void choose_softly(real *restrict on, real *restrict off, real *restrict owner,
+                             int needs_total)
 {
     EACH_LANE(lane) {
         real z = on[lane] - off[lane], odds = lesser_odds(z);
         real likelier = 1 / (1 + odds), other = odds * likelier;
-        if (owner) owner[lane] += larger(on[lane], off[lane]) + unit_log1p(odds);
+        if (needs_total) owner[lane] += larger(on[lane], off[lane]) + unit_log1p(odds);
         on[lane] = z > 0 ? likelier : other;
         off[lane] = z > 0 ? other : likelier;
     }
@@ -64,8 +65,8 @@ static void up(const tc_forest *forest, tc_tile visible, tc_pass pass, void *out
         ptrdiff_t owner = forest->owner[unit];
         if (pass == TC_BEST_CHOICES) choose_best(on[unit], off[unit], on[owner]);
         else if (pass == TC_CHOICES && owner == 2 * n_units)
-            choose_softly(on[unit], off[unit], NULL);
-        else choose_softly(on[unit], off[unit], on[owner]);
+            choose_softly(on[unit], off[unit], on[owner], 0);
+        else choose_softly(on[unit], off[unit], on[owner], 1);
     }
 }
 

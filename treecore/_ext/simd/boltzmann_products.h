@@ -75,14 +75,16 @@ TC_INLINE void dense_product(ptrdiff_t n_terms, const real *scalars, ptrdiff_t s
 {
     for (int first = 0; first < LANES; first += DENSE_LINES) {
         vector sums[DENSE_LINES][VECTORS_PER_LINE];
+        const real *rows[DENSE_LINES];
+        UNROLLED
+        for (int i = 0; i < DENSE_LINES; i++) rows[i] = scalars + (first + i) * step;
 #define EACH_SUM                                   \
     UNROLLED for (int i = 0; i < DENSE_LINES; i++) \
     UNROLLED for (int v = 0; v < VECTORS_PER_LINE; v++)
         EACH_SUM sums[i][v] = ((const vector *)(out + (first + i) * stride))[v];
         for (ptrdiff_t k = 0; k < n_terms; k++) {
-            const real *scalar = scalars + first * step + scalar_at[k];
             const vector *term = (const vector *)(lines + line_at[k]);
-            EACH_SUM sums[i][v] += scalar[i * step] * term[v];
+            EACH_SUM sums[i][v] += rows[i][scalar_at[k]] * term[v];
         }
         EACH_SUM((vector *)(out + (first + i) * stride))[v] = sums[i][v];
 #undef EACH_SUM
