@@ -18,14 +18,28 @@ from treecore.cart import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from treecore.tree import Tree
+from treecore.influence import GridCARTClassifier, GridCARTRegressor
+from treecore.io import load, save
+from treecore.ntk import TreeNTKClassifier, TreeNTKRegressor
+from treecore.tree import Tree, TreeEnsemble, export_text, import_trees
+from treecore.woods import RestrictedBoltzmannForest
 
 __all__ = [
     "CARTClassifier",
     "CARTRegressor",
+    "GridCARTClassifier",
+    "GridCARTRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "RestrictedBoltzmannForest",
     "Tree",
+    "TreeEnsemble",
+    "TreeNTKClassifier",
+    "TreeNTKRegressor",
     "__version__",
+    "export_text",
+    "import_trees",
+    "load",
+    "save",
     "show_versions",
 ]

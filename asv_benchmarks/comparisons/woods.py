@@ -73,7 +73,9 @@ def fit_torch(X, batch_size):
             visible = torch.rand_like(means).lt_(means)
             negative = torch.addmm(hidden_bias, visible, weights.T).sigmoid_()
             hidden = torch.rand_like(negative).lt_(negative)
-            weights.addmm_(torch.cat([positive, -negative]).T, torch.cat([data, visible]), alpha=step)
+            weights.addmm_(
+                torch.cat([positive, -negative]).T, torch.cat([data, visible]), alpha=step
+            )
             hidden_bias.add_((positive - negative).sum(0), alpha=step)
             visible_bias.add_((data - visible).sum(0), alpha=step)
     return weights.numpy(), hidden_bias.numpy(), visible_bias.numpy()

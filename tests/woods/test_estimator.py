@@ -133,7 +133,13 @@ def test_frames_come_out_with_a_name_for_each_column(output, width):
 
 def test_fitted_state_is_plain_and_whole():
     model = fit(random_rows(9, 3), method="pcd", optimizer="adam")
-    assert {type(value) for value in vars(model).values()} <= {np.ndarray, int, str, bool, type(None)}
+    assert {type(value) for value in vars(model).values()} <= {
+        np.ndarray,
+        int,
+        str,
+        bool,
+        type(None),
+    }
     for name in set(vars(model)) - set(model.get_params()) - {"_chains", "_moments"}:
         damaged = pickle.loads(pickle.dumps(model))
         damaged._check_state()

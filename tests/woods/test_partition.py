@@ -13,7 +13,9 @@ from woods.reference import all_rows, random_model, random_rows
 
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    shape=st.sampled_from([(1, 0), (3, 0), (11, 0), (5, 1), (1, 2), (3, 2), (3, 3), (1, 6), (2, 4)]),
+    shape=st.sampled_from(
+        [(1, 0), (3, 0), (11, 0), (5, 1), (1, 2), (3, 2), (3, 3), (1, 6), (2, 4)]
+    ),
     n_features=st.integers(1, 150),
     scale=st.sampled_from([0.0, 0.1, 3.0, 20.0, 60.0, 500.0]),
     dtype=st.sampled_from([np.float32, np.float64]),

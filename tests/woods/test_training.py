@@ -104,7 +104,9 @@ def test_one_epoch_equals_partial_fit_on_the_same_batches(method, optimizer, row
     whole = RestrictedBoltzmannForest(n_epochs=1, random_state=0, **options).fit(X)
     streamed = RestrictedBoltzmannForest(random_state=0, **options)
     for first in range(0, len(X), rows_per_call):
-        streamed = pickle.loads(pickle.dumps(streamed.partial_fit(X[first : first + rows_per_call])))
+        streamed = pickle.loads(
+            pickle.dumps(streamed.partial_fit(X[first : first + rows_per_call]))
+        )
     for ours, theirs in zip(parameters(whole), parameters(streamed), strict=True):
         assert_array_equal(ours, theirs)
 

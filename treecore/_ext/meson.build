@@ -1,71 +1,13 @@
 cc = meson.get_compiler('c')
 
-# Each has a .pyx and a .pyi.
-extensions = [
-  '_runtime',
-
-  # Trees
-  '_nodes',
-  '_predict',
-
-  # CART
-  '_grower',
-  '_growth',
-  '_medians',
-  '_memory',
-  '_out_of_bag',
-  '_prune',
-  '_quantiles',
-  '_ranks',
-  '_sampling',
-  '_scan',
-  '_sort',
-  '_sources',
-  '_splitter',
-  '_subsets',
-  '_summary',
-  '_workspace',
-
-  # Influence trees
-  '_influence_sweep',
-  '_grid_bins',
-  '_grid_cells',
-  '_grid_lines',
-  '_grid_search',
-  '_grid_grow',
-
-  # Tangent kernels
-  '_ntk_cholesky',
-  '_ntk_kernel',
-
-  # Deep Woods
-  '_boltzmann',
-  '_boltzmann_partition',
-  '_boltzmann_training',
-
-]
-
+# Modules by folder. Each has a .pyx and a .pyi, and a name that no other folder uses.
+extensions = {'.': ['_nodes', '_predict', '_runtime']}
 # Row functions, compiled once for every SIMD level: see simd/dispatch.h.
-simd_sources = files(
-  'simd/checks.c',
+simd_sources = files('simd/checks.c')
 
-  # CART
-  'simd/gains.c',
-  'simd/rows.c',
-
-  # Influence trees
-  'simd/grid.c',
-
-  # Tangent kernels
-  'simd/ntk32.c',
-  'simd/ntk64.c',
-
-  # Deep Woods
-  'simd/boltzmann32.c',
-  'simd/boltzmann64.c',
-  'simd/partition.c',
-
-)
+foreach family : ['cart', 'hyperbolic', 'influence', 'ntk', 'woods']
+  subdir(family)
+endforeach
 
 openmp = dependency('openmp', language: 'c', required: get_option('openmp'))
 libm = cc.find_library('m', required: false)
@@ -117,22 +59,24 @@ directives = [
 ]
 
 # One copy of Cython's memoryview code serves every extension.
-sources = {
-  '_cyutility': custom_target(
-    output: '_cyutility.c',
-    command: [meson.get_compiler('cython').cmd_array(), '--generate-shared=@OUTPUT@'],
-  ),
-}
-stubs = []
-foreach name : extensions
-  sources += {name: name + '.pyx'}
-  stubs += name + '.pyi'
+utility = custom_target(
+  output: '_cyutility.c',
+  command: [meson.get_compiler('cython').cmd_array(), '--generate-shared=@OUTPUT@'],
+)
+modules = [['_cyutility', utility, 'treecore/_ext']]
+foreach folder, names : extensions
+  package = folder == '.' ? 'treecore/_ext' : 'treecore/_ext' / folder
+  py.install_sources(folder / '__init__.py', subdir: package)
+  foreach name : names
+    modules += [[name, folder / name + '.pyx', package]]
+    py.install_sources(folder / name + '.pyi', subdir: package)
+  endforeach
 endforeach
 
-foreach name, source : sources
+foreach module : modules
   py.extension_module(
-    name,
-    source,
+    module[0],
+    module[1],
     cython_args: [
       '-X' + ','.join(directives),
       '--shared=treecore._ext._cyutility',
@@ -142,9 +86,7 @@ foreach name, source : sources
     dependencies: [openmp, libm],
     link_with: simd_libraries,
     limited_api: '3.11',
-    subdir: 'treecore/_ext',
+    subdir: module[2],
     install: true,
   )
 endforeach
-
-py.install_sources('__init__.py', stubs, subdir: 'treecore/_ext')

@@ -11,7 +11,7 @@ import numpy as np
 
 from treecore._core.options import check_flag, check_int, check_real, is_int
 from treecore._ext._runtime import Monitor
-from treecore._ext._sampling import Bootstrap, derive_seed
+from treecore._ext.cart._sampling import Bootstrap, derive_seed
 from treecore.cart._options import balanced_weights
 from treecore.cart._training import Training, scale_weights
 

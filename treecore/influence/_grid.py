@@ -15,7 +15,7 @@ from treecore._core.options import bad_option, is_real
 from treecore._core.schema import Schema
 from treecore._core.table import Matrix
 from treecore._core.threads import count_threads
-from treecore._ext import _grid_bins
+from treecore._ext.influence import _grid_bins
 
 MOST_BINS = 2**16
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from treecore._core.memory import check_memory
-from treecore._ext import _grid_cells
+from treecore._ext.influence import _grid_cells
 from treecore._ext._nodes import CheckedTree
 
 _TIE_TOLERANCE = 1e-12

@@ -7,25 +7,22 @@ import numpy as np
 
 from treecore._core.schema import Schema
 from treecore._core.state import FORMAT_VERSION
-from treecore.cart import (
-    CARTClassifier,
-    CARTRegressor,
-    RandomForestClassifier,
-    RandomForestRegressor,
-)
-from treecore.cart._quantiles import LeafSamples
+from treecore.cart import _saved as cart
+from treecore.hyperbolic import _saved as hyperbolic
+from treecore.influence import _saved as influence
+from treecore.ntk import _saved as ntk
 from treecore.tree import Tree, TreeEnsemble
+from treecore.woods import _saved as woods
 
-# Files hold these names, so a class that is renamed keeps its old one here.
 CLASSES: dict[str, type] = {
-    "CARTClassifier": CARTClassifier,
-    "CARTRegressor": CARTRegressor,
-    "LeafSamples": LeafSamples,
-    "RandomForestClassifier": RandomForestClassifier,
-    "RandomForestRegressor": RandomForestRegressor,
     "Schema": Schema,
     "Tree": Tree,
     "TreeEnsemble": TreeEnsemble,
+    **cart.CLASSES,
+    **hyperbolic.CLASSES,
+    **influence.CLASSES,
+    **ntk.CLASSES,
+    **woods.CLASSES,
 }
 
 BIT_GENERATORS: dict[str, type[np.random.BitGenerator]] = {
@@ -38,7 +35,7 @@ BIT_GENERATORS: dict[str, type[np.random.BitGenerator]] = {
 
 # Options that no fitted model reads. A user's function or estimator in one of them is saved as a
 # placeholder; anywhere else it may be needed to predict, and the model is refused.
-FIT_ONLY_OPTIONS = frozenset({"oob_score"})
+FIT_ONLY_OPTIONS = frozenset({"oob_score", "oracle"})
 
 Record = dict[str, Any]
 

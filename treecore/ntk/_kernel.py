@@ -14,8 +14,8 @@ from treecore._core.matrix import as_matrix
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_flag, check_int, check_real
 from treecore._core.threads import count_threads
-from treecore._ext import _ntk_kernel
-from treecore._ext._ntk_kernel import MappedRows
+from treecore._ext.ntk import _ntk_kernel
+from treecore._ext.ntk._ntk_kernel import MappedRows
 from treecore.ntk._integers import warn_of_rounded_integers
 
 # A power multiplies rounding errors by the depth, and float32 has two digits left here.

@@ -15,8 +15,8 @@ from treecore._core.jobs import progress_bar
 from treecore._core.matrix import read_matrix
 from treecore._core.options import bad_option, check_choice, check_flag, check_int, check_real
 from treecore._core.threads import count_threads
-from treecore._ext import _ntk_kernel
-from treecore._ext._ntk_kernel import MappedRows
+from treecore._ext.ntk import _ntk_kernel
+from treecore._ext.ntk._ntk_kernel import MappedRows
 from treecore.ntk._cholesky import Cholesky, check_fits, run_blas_job
 from treecore.ntk._integers import warn_of_rounded_integers
 from treecore.ntk._kernel import Kernel, kernel_work

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.estimator import Estimator, atomic, expect_array
 from treecore._core.options import check_choice, check_flag, check_int, draw_seed
-from treecore._ext._boltzmann import Rows
+from treecore._ext.woods._boltzmann import Rows
 from treecore.woods import _partition, _training
 from treecore.woods._inference import Inference
 from treecore.woods._parameters import Parameters
@@ -143,7 +143,9 @@ class RestrictedBoltzmannForest(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         """Train from a fresh start on X, of shape (n_samples, n_features). ``y`` is ignored."""
         rows = read_rows(self, X, reset=True)
         self._train(rows, fresh=True, streaming=False)
-        symptom = describe_saturation(Parameters.of(self), rows.array, read_threshold(self.binarize))
+        symptom = describe_saturation(
+            Parameters.of(self), rows.array, read_threshold(self.binarize)
+        )
         if symptom:
             warnings.warn(
                 f"The hidden units are saturated: {symptom}. Lower learning_rate.",

@@ -10,7 +10,7 @@ import numpy as np
 from treecore._core.jobs import progress_bar, run_job
 from treecore._core.memory import check_memory
 from treecore._core.threads import count_threads
-from treecore._ext._boltzmann import Rows
+from treecore._ext.woods._boltzmann import Rows
 from treecore._ext._runtime import Monitor
 from treecore.woods._parameters import Parameters
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from treecore._core.estimator import expect_array
 from treecore._core.options import check_int
-from treecore._ext._boltzmann import Forest
+from treecore._ext.woods._boltzmann import Forest
 from treecore.woods._topology import Topology
 
 FLOATS = (np.float32, np.float64)

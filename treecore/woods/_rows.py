@@ -7,7 +7,7 @@ import numpy as np
 from treecore._core.columns import column_names, describe_column
 from treecore._core.matrix import read_matrix
 from treecore._core.options import check_real
-from treecore._ext._boltzmann import Rows
+from treecore._ext.woods._boltzmann import Rows
 
 
 def read_threshold(binarize: Any) -> float | None:

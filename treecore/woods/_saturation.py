@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from treecore._ext._boltzmann import Rows
+from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._inference import Inference
 from treecore.woods._parameters import Parameters
 from treecore.woods._rows import as_values

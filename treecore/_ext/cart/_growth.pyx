@@ -1,0 +1,352 @@
+"""The order in which a tree's nodes are split, and the splitting of their rows.
+
+A node is one slice of the array of rows, and the same slice of every sorted list. Threads share
+the features of a large node, and take smaller ones as whole subtrees. A node's random stream comes
+from its parent's, so the tree depends neither on that order nor on the number of threads.
+"""
+
+from cython.parallel cimport prange, threadid
+from libc.float cimport DBL_MAX
+from libc.math cimport INFINITY, isnan
+from libc.stdint cimport INT32_MAX, uint8_t
+from libc.stdlib cimport free, malloc, realloc
+from libc.string cimport memcpy
+
+from treecore._ext.cart._cart cimport Summary
+from treecore._ext._nodes cimport MISSING_LEFT_SHIFT, SET_GOES_RIGHT, SET_IS_LIST
+from treecore._ext._random cimport substream
+from treecore._ext.cart._ranks cimport Feature, code_of, value_at
+from treecore._ext._runtime cimport advance, stopped
+from treecore._ext.cart._sort cimport index_of, key_of
+from treecore._ext.cart._splitter cimport find_split
+from treecore._ext.cart._summary cimport summarize
+
+cdef enum:
+    CHUNK_BYTES = 1 << 16
+    # Rows x features for each thread, below which a node is not worth sharing.
+    SHARED_CELLS = 1 << 13
+    SUBTREES_PER_THREAD = 8
+    # The smaller child goes first, so at most log2(rows) larger ones wait.
+    MOST_WAITING = 64
+
+ctypedef struct Task:
+    Grown* node
+    Py_ssize_t start
+    Py_ssize_t depth
+    uint64_t seed
+    double lower
+    double upper
+    double priority
+    Split split
+
+ctypedef struct Heap:
+    Task* tasks
+    Py_ssize_t n
+    Py_ssize_t room
+
+
+cdef Grown* grow(Growth* growth, Py_ssize_t n_rows, uint64_t seed) noexcept nogil:
+    """Grow on the first n_rows of every list. The tree is whole unless stopped or `failed`."""
+    cdef Heap heap = Heap(NULL, 0, 0)
+    cdef Task root
+    root.node = <Grown*>allocate(growth.arenas, node_size(&growth.problem))
+    if root.node == NULL:
+        return NULL
+    root.node.n_rows = n_rows
+    root.start = root.depth = 0
+    root.seed, root.lower, root.upper = seed, -INFINITY, INFINITY
+    if growth.max_leaves < INT32_MAX:
+        grow_best_first(growth, &heap, &root)
+    elif growth.n_threads > 1:
+        grow_together(growth, &heap, &root)
+    else:
+        grow_subtree(growth, &root, 0)
+    free(heap.tasks)
+    return root.node
+
+
+cdef void grow_subtree(const Growth* growth, const Task* root, int thread) noexcept nogil:
+    cdef Task[MOST_WAITING] waiting
+    cdef Task[2] children
+    cdef Task* task
+    cdef Py_ssize_t n_waiting = 1
+    cdef int larger
+    waiting[0] = root[0]
+    while n_waiting and not stopped(growth.pulse):
+        n_waiting -= 1
+        task = waiting + n_waiting
+        if examine(growth, task, thread, 1) and divide(growth, task, thread, 1, children):
+            larger = children[1].node.n_rows > children[0].node.n_rows
+            waiting[n_waiting] = children[larger]
+            waiting[n_waiting + 1] = children[1 - larger]
+            n_waiting += 2
+    advance(growth.pulse, root.node.n_rows)
+
+
+cdef void grow_together(const Growth* growth, Heap* heap, Task* root) noexcept nogil:
+    cdef Py_ssize_t i, small = root.node.n_rows // (SUBTREES_PER_THREAD * growth.n_threads)
+    cdef Task[2] children
+    cdef Task task
+    cdef int n_threads
+    root.priority = root.node.n_rows
+    push(heap, root, growth.arenas)
+    while heap.n and heap.tasks[0].priority > small and not stopped(growth.pulse):
+        task = pop(heap)
+        n_threads = threads_for(growth, &task)
+        if examine(growth, &task, 0, n_threads) and divide(growth, &task, 0, n_threads, children):
+            for i in range(2):
+                children[i].priority = children[i].node.n_rows
+                push(heap, children + i, growth.arenas)
+        else:
+            advance(growth.pulse, task.node.n_rows)
+    # Sorted in place, and taken from the largest down so that the threads finish together.
+    cdef Py_ssize_t n_subtrees = heap.n
+    while heap.n:
+        task = pop(heap)
+        heap.tasks[heap.n] = task
+    for i in prange(n_subtrees, schedule="dynamic", num_threads=growth.n_threads):
+        grow_subtree(growth, heap.tasks + n_subtrees - 1 - i, threadid())
+
+
+cdef void grow_best_first(const Growth* growth, Heap* heap, const Task* root) noexcept nogil:
+    cdef Task[2] fresh
+    cdef Task task
+    cdef Py_ssize_t i, n_fresh = 1, n_leaves = 1
+    fresh[0] = root[0]
+    while not stopped(growth.pulse):
+        for i in range(n_fresh):
+            if n_leaves == growth.max_leaves:
+                fresh[i].depth = growth.max_depth
+            if examine(growth, fresh + i, 0, threads_for(growth, fresh + i)):
+                fresh[i].priority = fresh[i].split.gain
+                push(heap, fresh + i, growth.arenas)
+        if n_leaves == growth.max_leaves or not heap.n:
+            break
+        task = pop(heap)
+        if not divide(growth, &task, 0, threads_for(growth, &task), fresh):
+            break
+        n_fresh = 2
+        n_leaves += 1
+    advance(growth.pulse, root.node.n_rows)
+
+
+cdef inline int threads_for(const Growth* growth, const Task* task) noexcept nogil:
+    cdef Py_ssize_t n_features = growth.problem.max_features
+    cdef Py_ssize_t worthwhile = min(task.node.n_rows * n_features // SHARED_CELLS, n_features)
+    # All or one: OpenMP may end and restart workers when the size of its team changes.
+    return growth.n_threads if worthwhile >= 2 else 1
+
+
+cdef bint examine(const Growth* growth, Task* task, int thread, int n_threads) noexcept nogil:
+    """Make the node a leaf; then, if it should be split, find how and return True."""
+    cdef const Problem* problem = &growth.problem
+    cdef Work* work = growth.team + thread
+    cdef Summary* summary = &work.summary
+    cdef Grown* node = task.node
+    cdef Py_ssize_t output
+    summary.rows, summary.start, summary.n = growth.rows + task.start, task.start, node.n_rows
+    summary.seed, summary.lower, summary.upper = task.seed, task.lower, task.upper
+    summarize(problem, work)
+    node.children = NULL
+    node.impurity = summary.loss / summary.weight
+    for output in range(problem.n_outputs):
+        values_of(node)[output] = min(
+            max(summary.moments[output].center + summary.moments[output].drift, task.lower),
+            task.upper,
+        )
+    if not (summary.varies and may_split(growth, task)):
+        return False
+    task.split = find_split(problem, work, n_threads, growth.pulse)
+    if task.split.feature < 0 or task.split.gain + summary.tolerance < growth.min_gain:
+        return False
+
+    cdef const Feature* feature = problem.table.features + task.split.feature
+    cdef uint32_t* members
+    node.test = task.split.feature | <uint32_t>task.split.missing_left << MISSING_LEFT_SHIFT
+    if not feature.categorical:
+        node.rule.threshold = threshold_of(feature, &task.split)
+        return True
+    members = <uint32_t*>allocate(growth.arenas + thread, (work.n_members + 1) * sizeof(uint32_t))
+    if members == NULL:
+        return False
+    members[0] = work.n_members
+    memcpy(members + 1, work.members, work.n_members * sizeof(uint32_t))
+    node.rule.members = members
+    node.test |= SET_IS_LIST | (SET_GOES_RIGHT if task.split.members_go_right else 0)
+    return True
+
+
+cdef inline bint may_split(const Growth* growth, const Task* task) noexcept nogil:
+    return task.depth < growth.max_depth and task.node.n_rows >= growth.min_split_rows
+
+
+cdef double threshold_of(const Feature* feature, const Split* split) noexcept nogil:
+    if split.high_code == feature.n_codes:
+        return INFINITY
+    if not isnan(split.threshold):
+        return split.threshold
+    cdef double low = value_at(feature, feature.highest[split.low_code])
+    cdef double high = value_at(feature, feature.lowest[split.high_code])
+    cdef double middle = low / 2 + high / 2
+    if low == -INFINITY:
+        return -DBL_MAX if high > -DBL_MAX else low
+    # Halfway to infinity, or to the next float, is the high value itself.
+    return middle if low <= middle < high else low
+
+
+cdef bint divide(
+    const Growth* growth, const Task* task, int thread, int n_threads, Task* children
+) noexcept nogil:
+    """Carry out the task's split and describe its two children. False if memory ran out."""
+    cdef const Problem* problem = &growth.problem
+    cdef Work* work = growth.team + thread
+    cdef Grown* node = task.node
+    cdef uint32_t* rows = growth.rows + task.start
+    cdef Py_ssize_t i, n = node.n_rows
+    node.children = <Grown*>allocate(growth.arenas + thread, 2 * node_size(problem))
+    if node.children == NULL:
+        return False
+    growth.arenas[thread].n_splits += 1
+    mark_left(problem.table.features + task.split.feature, task, rows, work)
+    cdef Py_ssize_t n_left = problem.on_rows.partition(rows, n, work.marks, work.rotated)
+
+    for i in range(2):
+        children[i].node = right_child(problem, node) if i else node.children
+        children[i].node.n_rows = n - n_left if i else n_left
+        children[i].start = task.start + i * n_left
+        children[i].depth = task.depth + 1
+        children[i].seed = substream(task.seed, -1 - i)
+        children[i].lower, children[i].upper = task.lower, task.upper
+    cdef double middle
+    if problem.directions != NULL and problem.directions[task.split.feature]:
+        middle = task.split.left_value / 2 + task.split.right_value / 2
+        middle = min(max(middle, task.lower), task.upper)
+        i = problem.directions[task.split.feature] < 0
+        children[i].upper = children[1 - i].lower = middle
+
+    if not growth.n_listed or not (
+        needs_lists(growth, children) or needs_lists(growth, children + 1)
+    ):
+        return True
+    if n_threads == 1:
+        for i in range(growth.n_listed):
+            problem.on_rows.partition(
+                problem.lists[growth.listed[i]] + task.start, n, work.marks, work.rotated
+            )
+    else:
+        for i in prange(growth.n_listed, schedule="static", num_threads=n_threads):
+            if not stopped(growth.pulse):
+                problem.on_rows.partition(
+                    problem.lists[growth.listed[i]] + task.start, n, work.marks,
+                    work[threadid()].rotated,
+                )
+    return True
+
+
+cdef inline bint needs_lists(const Growth* growth, const Task* task) noexcept nogil:
+    """False if the node is sure to be a leaf."""
+    cdef const Problem* problem = &growth.problem
+    cdef const uint32_t* rows = growth.rows + task.start
+    cdef Py_ssize_t i
+    if not may_split(growth, task):
+        return False
+    if problem.n_outputs > 1 or problem.labels == NULL:
+        return True
+    for i in range(1, task.node.n_rows):
+        if problem.labels[rows[i]] != problem.labels[rows[0]]:
+            return True
+    return False
+
+
+cdef void mark_left(
+    const Feature* feature, const Task* task, const uint32_t* rows, Work* work
+) noexcept nogil:
+    cdef uint8_t* marks = work.marks
+    cdef uint8_t* is_listed = work.is_listed
+    cdef const uint32_t* members = task.node.rule.members
+    cdef Feature column = feature[0]  # a copy, which the stores of bytes cannot alias
+    cdef Py_ssize_t i, n = task.node.n_rows
+    cdef uint32_t code, low = task.split.low_code
+    cdef uint32_t missing_left = column.n_codes if task.split.missing_left else 0
+    cdef uint8_t flip = task.split.members_go_right
+    if column.categorical:
+        for i in range(members[0]):
+            is_listed[members[i + 1]] = 1
+        is_listed[column.n_codes] = task.split.missing_left ^ flip
+        for i in range(n):
+            marks[rows[i]] = is_listed[code_of(&column, rows[i])] ^ flip
+        for i in range(members[0]):
+            is_listed[members[i + 1]] = 0
+        is_listed[column.n_codes] = 0
+    elif column.entries == NULL:
+        for i in range(n):
+            code = code_of(&column, rows[i])
+            marks[rows[i]] = (code <= low) | (code == missing_left)
+    else:
+        for i in range(n):
+            marks[rows[i]] = column.zero_code <= low
+        # Rows outside the node are marked too, and never looked at.
+        for i in range(column.n_entries):
+            code = key_of(column.entries[i])
+            marks[index_of(column.entries[i])] = (code <= low) | (code == missing_left)
+
+
+cdef void* allocate(Arena* arena, size_t size) noexcept nogil:
+    cdef void** chunk
+    size = (size + 7) & ~<size_t>7
+    if arena.used + size > arena.size:
+        chunk = <void**>malloc(max(<size_t>CHUNK_BYTES, size + 8))
+        if chunk == NULL:
+            arena.failed = True
+            return NULL
+        chunk[0] = arena.chunk
+        arena.chunk, arena.used, arena.size = chunk, 8, max(<size_t>CHUNK_BYTES, size + 8)
+    arena.used += size
+    return <char*>arena.chunk + arena.used - size
+
+
+cdef void free_arenas(Growth* growth) noexcept nogil:
+    cdef Arena* arena
+    cdef void** chunk
+    cdef int thread
+    for thread in range(growth.n_threads):
+        arena = growth.arenas + thread
+        while arena.chunk != NULL:
+            chunk, arena.chunk = arena.chunk, <void**>arena.chunk[0]
+            free(chunk)
+        arena.used = arena.size = arena.n_splits = arena.failed = 0
+
+
+cdef inline bint comes_first(const Task* a, const Task* b) noexcept nogil:
+    return a.priority > b.priority or (a.priority == b.priority and a.start < b.start)
+
+
+cdef void push(Heap* heap, const Task* task, Arena* blamed) noexcept nogil:
+    cdef Task* tasks = heap.tasks
+    cdef Py_ssize_t place = heap.n
+    if heap.n == heap.room:
+        tasks = <Task*>realloc(tasks, (2 * heap.room + 16) * sizeof(Task))
+        if tasks == NULL:
+            blamed.failed = True
+            return
+        heap.tasks, heap.room = tasks, 2 * heap.room + 16
+    while place and comes_first(task, tasks + (place - 1) // 2):
+        tasks[place] = tasks[(place - 1) // 2]
+        place = (place - 1) // 2
+    tasks[place] = task[0]
+    heap.n += 1
+
+
+cdef Task pop(Heap* heap) noexcept nogil:
+    cdef Task* tasks = heap.tasks
+    cdef Task first = tasks[0]
+    cdef Py_ssize_t place = 0, child = 1
+    heap.n -= 1
+    while child < heap.n:
+        child += child + 1 < heap.n and comes_first(tasks + child + 1, tasks + child)
+        if not comes_first(tasks + child, tasks + heap.n):
+            break
+        tasks[place] = tasks[child]
+        place, child = child, 2 * child + 1
+    tasks[place] = tasks[heap.n]
+    return first

@@ -1,0 +1,244 @@
+"""Put a node in the order of one feature, by the cheapest of four ways.
+
+* A list kept sorted as the tree grows costs nothing here, but must be partitioned at every split.
+* A feature of few codes is counted into bins.
+* Any other is sorted in the node.
+* A sparse column's entries are already in order; its zeros are one bin, found by subtraction.
+"""
+
+from libc.stdint cimport UINT32_MAX, int32_t, uint8_t
+from libc.string cimport memset
+
+from treecore._ext.cart._cart cimport ABSOLUTE, MOST_BINS, counts_classes, weight_of
+from treecore._ext.cart._ranks cimport Table, code_of
+from treecore._ext._simd cimport bit_length
+from treecore._ext.cart._sort cimport index_of, key_of, sort_words, word
+
+cdef enum:
+    # Sorting and scanning a row costs about as much as scoring this many (bin, class) pairs.
+    SORT_COST = 8
+    # Gathering an entry from its row costs about as much as skipping this many in a column.
+    GATHER_COST = 16
+
+
+cdef Sequence order_node(
+    const Problem* problem, const Summary* node, Work* work, Py_ssize_t f
+) noexcept nogil:
+    """For a numeric feature. Bins must be cleared after use."""
+    cdef const Feature* feature = problem.table.features + f
+    cdef Py_ssize_t n_bins = feature.n_codes + feature.has_missing
+    if problem.lists[f] != NULL:
+        return Sequence(problem.lists[f] + node.start, node.n, False, NULL, feature.wide, 0)
+    if feature.entries != NULL:
+        return order_sparse(problem, node, work, f)
+    if problem.criterion == ABSOLUTE or n_bins > min(<Py_ssize_t>MOST_BINS, 128 * node.n):
+        return sort_rows(node, work, feature)
+    if counts_classes(problem):
+        if min(n_bins, node.n) * node.n_channels > SORT_COST * node.n * problem.n_outputs:
+            return sort_rows(node, work, feature)
+    return count_bins(problem, node, work, feature)
+
+
+cdef Sequence sort_rows(const Summary* node, Work* work, const Feature* feature) noexcept nogil:
+    cdef Py_ssize_t i, n = node.n
+    cdef const uint32_t* rows = node.rows
+    cdef uint64_t* words = work.words
+    for i in range(n):
+        words[i] = word(code_of(feature, rows[i]), rows[i])
+    words = sort_words(words, work.spare_words, n, bit_length(feature.n_codes))
+    for i in range(n):
+        work.ordered[i] = index_of(words[i])
+    return Sequence(work.ordered, n, False, feature.narrow, feature.wide, 0)
+
+
+cdef Sequence count_bins(
+    const Problem* problem, const Summary* node, Work* work, const Feature* feature
+) noexcept nogil:
+    """A dense feature's occupied bins. A bin's number is its code."""
+    cdef Py_ssize_t i, n_bins = 0
+    cdef uint32_t code
+    if counts_classes(problem):
+        if feature.narrow != NULL:
+            add_classes(problem, node, work, feature.narrow)
+        else:
+            add_classes(problem, node, work, feature.wide)
+    else:
+        problem.on_rows.add_items(
+            node.rows, node.n, feature.narrow, feature.wide, node.items, node.n_channels + 1,
+            work.cells, work.seen,
+        )
+    if feature.n_codes <= MOST_BINS + 128 * node.n:
+        n_bins = problem.on_rows.list_seen(work.seen, feature.n_codes + 1, work.bins)
+    else:
+        # Far more levels than rows. They are about to be reordered, so any order will do.
+        for i in range(node.n):
+            work.bins[n_bins] = code = feature.wide[node.rows[i]]
+            n_bins += work.seen[code]
+            work.seen[code] = 0
+    if problem.min_leaf_rows > 1:
+        for i in range(n_bins):
+            work.bin_rows[work.bins[i]] = 0
+        for i in range(node.n):
+            work.bin_rows[code_of(feature, node.rows[i])] += 1
+    return Sequence(work.bins, n_bins, True, NULL, NULL, 0)
+
+
+ctypedef fused code_t:
+    uint8_t
+    uint32_t
+
+
+cdef void add_classes(
+    const Problem* problem, const Summary* node, Work* work, const code_t* codes
+) noexcept nogil:
+    cdef const uint32_t* rows = node.rows
+    cdef const int32_t* channels = node.item_channels
+    cdef const double* weights = node.weights if problem.weights != NULL else NULL
+    cdef double* cells = work.cells
+    cdef uint8_t* seen = work.seen
+    cdef Py_ssize_t output, i, code, n = node.n, stride = node.n_channels + 1
+    cdef double weight
+    for i in range(n):
+        code = codes[rows[i]]
+        weight = weights[i] if weights != NULL else 1
+        cells[code * stride] += weight
+        cells[code * stride + 1 + channels[i]] += weight
+        seen[code] = 1
+    for output in range(1, problem.n_outputs):
+        for i in range(n):
+            weight = weights[i] if weights != NULL else 1
+            cells[codes[rows[i]] * stride + 1 + channels[output * n + i]] += weight
+
+
+cdef void clear_bins(const Summary* node, Work* work, const Sequence* sequence) noexcept nogil:
+    cdef Py_ssize_t i, stride = node.n_channels + 1
+    cdef double* cell
+    if not sequence.of_bins or not sequence.n:
+        return
+    if stride == 2:
+        for i in range(sequence.n):
+            cell = work.cells + 2 * <Py_ssize_t>sequence.items[i]
+            cell[0] = cell[1] = 0
+    else:
+        for i in range(sequence.n):
+            memset(work.cells + sequence.items[i] * stride, 0, stride * sizeof(double))
+
+
+cdef void open_sparse(const Problem* problem, Work* work) noexcept nogil:
+    """Prepare to find the node's entries of any column: from its rows, or by marking them."""
+    cdef Summary* node = &work.summary
+    cdef const Table* table = &problem.table
+    cdef Py_ssize_t i, n_entries = 0, n_stored = table.row_starts[table.n_rows]
+    cdef uint32_t row, number
+    cdef int32_t f
+    for i in range(node.n):
+        n_entries += table.row_starts[node.rows[i] + 1] - table.row_starts[node.rows[i]]
+    node.gathered = (
+        n_entries * GATHER_COST <= <double>n_stored * problem.max_features / table.n_features
+    )
+    if not node.gathered:
+        for i in range(node.n):
+            node.is_member[node.rows[i]] = 1
+        return
+    # Entries are numbered by feature and then by code, so their numbers are all there is to sort.
+    n_entries = 0
+    cdef uint32_t highest = 0
+    for i in range(node.n):
+        row = node.rows[i]
+        for number in range(table.row_starts[row], table.row_starts[row + 1]):
+            work.words[n_entries] = word(table.row_entries[number], 0)
+            highest |= table.row_entries[number]
+            n_entries += 1
+    cdef const uint64_t* numbers = sort_words(
+        work.words, work.spare_words, n_entries, bit_length(highest)
+    )
+    node.n_present = 0
+    for i in range(n_entries):
+        node.entries[i] = table.entries[key_of(numbers[i])]
+        f = table.entry_features[key_of(numbers[i])]
+        if node.segments[f] == 0:
+            node.segments[f] = i
+            node.present[node.n_present] = f
+            node.n_present += 1
+        node.segments[f] += word(1, 0)
+
+
+cdef void close_sparse(Summary* node) noexcept nogil:
+    cdef Py_ssize_t i
+    if node.gathered:
+        for i in range(node.n_present):
+            node.segments[node.present[i]] = 0
+    else:
+        for i in range(node.n):
+            node.is_member[node.rows[i]] = 0
+
+
+cdef Sequence order_sparse(
+    const Problem* problem, const Summary* node, Work* work, Py_ssize_t f
+) noexcept nogil:
+    cdef const Feature* feature = problem.table.features + f
+    cdef const uint64_t* entries = work.keys
+    cdef Py_ssize_t i, n = 0
+    cdef Feature spread
+    if node.gathered:
+        entries, n = node.entries + index_of(node.segments[f]), key_of(node.segments[f])
+    else:
+        for i in range(feature.n_entries):
+            work.keys[n] = feature.entries[i]
+            n += node.is_member[index_of(feature.entries[i])]
+    if n == 0:
+        return Sequence(work.bins, 0, True, NULL, NULL, 0)
+    if problem.criterion != ABSOLUTE:
+        return bin_entries(problem, node, work, entries, n, feature.zero_code)
+    # A median needs every row, so this one column is made dense.
+    for i in range(node.n):
+        work.row_codes[node.rows[i]] = feature.zero_code
+    for i in range(n):
+        work.row_codes[index_of(entries[i])] = key_of(entries[i])
+    spread = feature[0]
+    spread.wide = work.row_codes
+    return sort_rows(node, work, &spread)
+
+
+cdef Sequence bin_entries(
+    const Problem* problem, const Summary* node, Work* work, const uint64_t* entries, Py_ssize_t n,
+    uint32_t zero_code,
+) noexcept nogil:
+    """Bins are numbered as they come, from 1; bin 0 holds the zeros."""
+    cdef Py_ssize_t i, output, channel, n_bins = 0, n_negative = 0, stride = node.n_channels + 1
+    cdef uint32_t row, code, previous = UINT32_MAX
+    cdef double weight
+    cdef double* cell
+    for i in range(n):
+        code, row = key_of(entries[i]), index_of(entries[i])
+        n_bins += code != previous
+        work.bin_codes[n_bins] = code
+        work.bin_rows[n_bins] = (work.bin_rows[n_bins] if code == previous else 0) + 1
+        previous = code
+        n_negative = n_bins if code < zero_code else n_negative
+        weight = weight_of(problem, row)
+        cell = work.cells + n_bins * stride
+        cell[0] += weight
+        for output in range(problem.n_outputs):
+            if counts_classes(problem):
+                channel = problem.labels[output * problem.table.n_rows + row]
+                cell[1 + node.channel_of[output * problem.n_classes + channel]] += weight
+            else:
+                cell[1 + output] += weight * (
+                    problem.y[output * problem.table.n_rows + row] - node.moments[output].center
+                )
+    cdef bint has_zeros = n < node.n
+    for i in range(n_bins):
+        work.bins[i + (has_zeros and i >= n_negative)] = i + 1
+    if has_zeros:
+        work.bins[n_negative] = 0
+        work.bin_codes[0] = zero_code
+        work.bin_rows[0] = node.n - n
+        for channel in range(stride):
+            weight = node.channel_totals[channel - 1] if channel else node.weight
+            for i in range(1, n_bins + 1):
+                weight -= work.cells[i * stride + channel]
+            work.cells[channel] = weight
+        # The difference can round to nothing, though those rows do weigh something.
+        work.cells[0] = max(work.cells[0], node.weight * 2e-16)
+    return Sequence(work.bins, n_bins + has_zeros, True, NULL, work.bin_codes, 0)

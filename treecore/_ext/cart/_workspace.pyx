@@ -1,0 +1,107 @@
+"""The scratch of the threads that grow one tree. Each array is sized for its worst case."""
+
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+
+from treecore._ext.cart._cart cimport (
+    ABSOLUTE, EVERY_SUBSET, MEDIAN_TABLE_CELLS, MOST_BINS, Link, Split, Summary, counts_classes,
+)
+from treecore._ext.cart._ranks cimport Feature
+from treecore._ext._simd cimport tc_moments
+
+
+cdef Work* make_team(const Problem* problem, Pool pool, int n_threads) except NULL:
+    cdef Work* team = <Work*>pool.take(n_threads, sizeof(Work), True)
+    cdef Py_ssize_t f, n_bins = 2, n_levels = 0
+    cdef const Feature* feature
+    for f in range(problem.table.n_features):
+        feature = problem.table.features + f
+        if feature.categorical or feature.entries != NULL or feature.n_codes <= MOST_BINS:
+            n_bins = max(n_bins, feature.n_codes + 2)
+        if feature.categorical:
+            n_levels = max(n_levels, feature.n_codes + 1)
+    for f in range(n_threads):
+        equip(team + f, problem, pool, n_bins, n_levels)
+    return team
+
+
+cdef int equip(
+    Work* work, const Problem* problem, Pool pool, Py_ssize_t n_bins, Py_ssize_t n_levels
+) except -1:
+    cdef Summary* node = &work.summary
+    cdef Py_ssize_t i, n = problem.table.n_rows, d = problem.table.n_features
+    cdef Py_ssize_t outputs = problem.n_outputs
+    cdef Py_ssize_t channels = outputs * (problem.n_classes if counts_classes(problem) else 1)
+    cdef Py_ssize_t cuts = max(n_bins, 1 << EVERY_SUBSET), n_words = max(n, d)
+
+    # Row functions read past the last cut, so these must hold ordinary numbers from the start.
+    cdef double* by_cut = <double*>pool.take(6 * whole_lines(cuts), 8, True)
+    work.left = by_cut
+    work.sums = by_cut + whole_lines(cuts)
+    work.gains = by_cut + 2 * whole_lines(cuts)
+    work.more_sums = by_cut + 3 * whole_lines(cuts)
+    work.terms = by_cut + 4 * whole_lines(cuts)
+    work.left_rows = by_cut + 5 * whole_lines(cuts)
+    work.cut_channels = <int32_t*>pool.take(cuts, 4)
+
+    node.moments = <tc_moments*>pool.take(outputs, sizeof(tc_moments), True)
+    node.channel_totals = <double*>pool.take(channels, 8)
+    node.weights = <double*>pool.take(n, 8)
+    work.carried = <double*>pool.take(channels + 1, 8)
+    work.carried_terms = <double*>pool.take(channels, 8)
+    if counts_classes(problem):
+        node.channel_terms = <double*>pool.take(channels, 8)
+        node.channel_of = <int32_t*>pool.take(channels, 4)
+        node.first_channel = <int32_t*>pool.take(outputs + 1, 4)
+        node.item_channels = <int32_t*>pool.take(outputs * n, 4)
+    elif problem.criterion == ABSOLUTE:
+        node.by_target = <Link*>pool.take(outputs * (n + 2), sizeof(Link))
+        node.places = <int32_t*>pool.take(outputs * n, 4)
+        work.links = <Link*>pool.take(n + 2, sizeof(Link))
+        work.all_gains = <double*>pool.take(n, 8)
+        work.left_medians = <double*>pool.take(n, 8)
+        work.right_medians = <double*>pool.take(n, 8)
+        work.row_codes = <uint32_t*>pool.take(n, 4)
+        work.level_places = <uint32_t*>pool.take(n_levels, 4)
+        work.level_losses = <double*>pool.take(
+            min(n * n_levels, max(<Py_ssize_t>MEDIAN_TABLE_CELLS, 2 * n_levels)), 8
+        )
+    elif problem.counts_bins:
+        node.items = <double*>pool.take(n * (outputs + 1), 8)
+
+    if problem.criterion != ABSOLUTE:
+        work.cells = <double*>pool.take(n_bins * (channels + 1), 8, True)
+        work.bin_rows = <double*>pool.take(n_bins, 8, True)
+        work.seen = <uint8_t*>pool.take(n_bins, 1, True)
+    work.bins = <uint32_t*>pool.take(n_bins, 4)
+    work.bin_codes = <uint32_t*>pool.take(n_bins, 4)
+    if n_levels:
+        work.members = <uint32_t*>pool.take(n_levels, 4)
+        work.is_listed = <uint8_t*>pool.take(n_levels, 1, True)
+        work.channel_excess = <double*>pool.take(channels, 8)
+
+    if problem.table.entries != NULL:
+        n_words = max(n_words, <Py_ssize_t>problem.table.row_starts[n])
+        node.is_member = <uint8_t*>pool.take(n, 1, True)
+        node.entries = <uint64_t*>pool.take(n_words, 8)
+        node.segments = <uint64_t*>pool.take(d, 8, True)
+        node.present = <int32_t*>pool.take(d, 4)
+    work.keys = <uint64_t*>pool.take(n, 8)
+    work.words = <uint64_t*>pool.take(n_words, 8)
+    work.spare_words = <uint64_t*>pool.take(n_words, 8)
+    work.ordered = <uint32_t*>pool.take(n, 4)
+    work.rotated = <uint32_t*>pool.take(n, 4)
+    work.marks = <uint8_t*>pool.take(n, 1, True)
+
+    work.deck = <int32_t*>pool.take(d, 4)
+    work.drawn = <int32_t*>pool.take(d, 4)
+    work.swaps = <int32_t*>pool.take(d, 4)
+    work.splits = <Split*>pool.take(d, sizeof(Split))
+    for i in range(d):
+        work.deck[i] = i
+    return 0
+
+
+cdef inline Py_ssize_t whole_lines(Py_ssize_t n) noexcept:
+    """Room for n doubles and their padding, and not a multiple of a page: arrays that are read
+    and written in step would then compete for the same cache sets."""
+    return ((n + 511) & -512) + 72

@@ -1,0 +1,13 @@
+extensions += {
+  'influence': [
+    '_grid_bins',
+    '_grid_cells',
+    '_grid_grow',
+    '_grid_lines',
+    '_grid_search',
+    '_influence_sweep',
+  ],
+}
+simd_sources += files(
+  '../simd/grid.c',
+)

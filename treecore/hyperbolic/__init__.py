@@ -1,0 +1,1 @@
+"""Monotonic trees, and their pictures in the Poincaré disk."""
