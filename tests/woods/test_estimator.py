@@ -9,9 +9,9 @@ from sklearn.datasets import load_digits
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import assert_interruptible
+from woods.reference import random_model, random_rows
 
 from treecore.woods import RestrictedBoltzmannForest, _boltzmann
-from woods.reference import random_model, random_rows
 
 
 def fit(X, **options):

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.neural_network import BernoulliRBM
-
 from woods import reference
 from woods.reference import random_model, random_rows
 

@@ -4,11 +4,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
+from woods import reference
+from woods.reference import all_rows, random_model, random_rows
 
 from treecore.woods import _partition
 from treecore.woods._parameters import Parameters
-from woods import reference
-from woods.reference import all_rows, random_model, random_rows
 
 
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy.special import expit, softmax
-
 from woods import reference
 from woods.reference import all_rows, assert_frequencies, random_model, random_rows
 

@@ -8,10 +8,10 @@ from scipy.special import softmax
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from support import data_file
-
-from treecore.woods import RestrictedBoltzmannForest, _training
 from woods import reference
 from woods.reference import parameters, random_model, random_rows
+
+from treecore.woods import RestrictedBoltzmannForest, _training
 
 METHODS = pytest.mark.parametrize("method", ["cd", "pcd"])
 OPTIMIZERS = pytest.mark.parametrize("optimizer", ["sgd", "adam"])

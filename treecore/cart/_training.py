@@ -11,9 +11,9 @@ from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_real
 from treecore._core.table import Matrix
 from treecore._core.targets import read_weights
+from treecore._ext._runtime import Monitor
 from treecore._ext.cart._grower import Grower
 from treecore._ext.cart._ranks import RankedTable, rank_dense, rank_sparse
-from treecore._ext._runtime import Monitor
 from treecore.cart._options import (
     balanced_weights,
     given_class_weights,

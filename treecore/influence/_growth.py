@@ -7,10 +7,10 @@ import numpy as np
 from treecore._core.jobs import progress_bar, run_job
 from treecore._core.memory import check_memory, memory_limit
 from treecore._core.threads import count_threads
-from treecore._ext.influence import _grid_grow, _grid_lines
-from treecore._ext.influence._grid_search import SparseGrid
 from treecore._ext._nodes import CheckedTree
 from treecore._ext._runtime import Monitor
+from treecore._ext.influence import _grid_grow, _grid_lines
+from treecore._ext.influence._grid_search import SparseGrid
 from treecore.influence._cells import Cells
 from treecore.influence._grid import Grid
 from treecore.tree import Tree

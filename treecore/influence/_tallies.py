@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from treecore._core.memory import check_memory
-from treecore._ext.influence import _grid_cells
 from treecore._ext._nodes import CheckedTree
+from treecore._ext.influence import _grid_cells
 
 _TIE_TOLERANCE = 1e-12
 # The largest number is scaled to this power of two, which leaves the most room for small ones.

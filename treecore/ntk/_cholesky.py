@@ -8,9 +8,9 @@ import numpy as np
 from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
 from treecore._core.threads import count_threads, one_blas_thread
+from treecore._ext._runtime import Monitor
 from treecore._ext.ntk import _ntk_cholesky
 from treecore._ext.ntk._ntk_kernel import MappedRows
-from treecore._ext._runtime import Monitor
 from treecore.ntk._kernel import kernel_work
 
 T = TypeVar("T")

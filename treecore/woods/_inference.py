@@ -10,8 +10,8 @@ import numpy as np
 from treecore._core.jobs import progress_bar, run_job
 from treecore._core.memory import check_memory
 from treecore._core.threads import count_threads
-from treecore._ext.woods._boltzmann import Rows
 from treecore._ext._runtime import Monitor
+from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._parameters import Parameters
 
 # Shorter work, in nanoseconds, gets no progress bar.

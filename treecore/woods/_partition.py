@@ -16,9 +16,9 @@ import numpy as np
 from treecore._core.jobs import progress_bar, run_job
 from treecore._core.memory import check_memory
 from treecore._core.threads import count_threads
+from treecore._ext._runtime import Monitor, get_simd
 from treecore._ext.woods._boltzmann import Rows
 from treecore._ext.woods._boltzmann_partition import PANEL, sum_inner_states
-from treecore._ext._runtime import Monitor, get_simd
 from treecore.woods._inference import pass_work
 from treecore.woods._parameters import Parameters, is_within
 

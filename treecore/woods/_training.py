@@ -10,9 +10,9 @@ from treecore._core.jobs import progress_bar, run_job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_int
 from treecore._core.threads import count_threads
+from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import LANES, Forest, Rows, aligned_zeros
 from treecore._ext.woods._boltzmann_training import Trainer
-from treecore._ext._runtime import Monitor
 from treecore.woods._inference import pass_work
 from treecore.woods._parameters import FLOATS, Parameters, copy_arrays, is_within
 from treecore.woods._rows import as_values

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
-from treecore._ext.cart._ranks import RankedTable
 from treecore._ext._runtime import Monitor
+from treecore._ext.cart._ranks import RankedTable
 
 CRITERIA: dict[str, int]
 

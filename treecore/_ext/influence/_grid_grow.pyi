@@ -1,8 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from treecore._ext.influence._grid_search import SparseGrid
 from treecore._ext._runtime import Monitor
+from treecore._ext.influence._grid_search import SparseGrid
 
 def grow(
     grid: SparseGrid,

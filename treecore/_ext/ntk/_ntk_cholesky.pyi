@@ -2,8 +2,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
-from treecore._ext.ntk._ntk_kernel import MappedRows
 from treecore._ext._runtime import Monitor
+from treecore._ext.ntk._ntk_kernel import MappedRows
 
 def count_bytes(order: int) -> int: ...
 

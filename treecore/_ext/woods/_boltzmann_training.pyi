@@ -2,8 +2,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
-from treecore._ext.woods._boltzmann import Forest, Rows
 from treecore._ext._runtime import Monitor
+from treecore._ext.woods._boltzmann import Forest, Rows
 
 @disjoint_base
 class Trainer:
