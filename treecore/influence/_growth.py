@@ -91,7 +91,7 @@ def _with_values(
     weight_unit: float,
 ) -> Tree:
     right = nodes["right"]
-    n_rows = np.bincount(leaves, cells.tally.n_rows, len(nodes))
+    n_rows = np.bincount(leaves, cells.tally.n_rows, len(nodes)).astype(np.float64, copy=False)
     skeleton = CheckedTree(nodes, sets, n_features, 1, n_rows, None, None)
     skeleton.sum_leaves(n_rows[:, None])
     weights, values, impurity = cells.tally.summarise(leaves, skeleton, right)
