@@ -307,7 +307,7 @@ class RestrictedBoltzmannForest(ClassNamePrefixFeaturesOutMixin, TransformerMixi
             parameters, progress, rows, settings, self.n_jobs, verbose
         )
         self.components_, self.intercept_hidden_, self.intercept_visible_ = parameters.arrays
-        vars(self).update(progress.attributes())
+        self.__dict__.update(progress.attributes())
 
     def _inference(self) -> Inference:
         check_is_fitted(self)

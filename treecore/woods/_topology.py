@@ -29,7 +29,7 @@ class Topology:
         tree = expect_array("unit_tree_", unit_tree, (np.int32, np.int64), (None,))
         parent = expect_array("unit_parent_", unit_parent, (np.int32, np.int64), (None,))
         n_trees = int(np.count_nonzero(parent == -1))
-        if n_trees and len(tree) <= MOST_UNITS:
+        if 0 < n_trees <= len(tree) <= MOST_UNITS:
             topology = cls(n_trees, (len(tree) // n_trees).bit_length() - 1)
             if np.array_equal(tree, topology.tree) and np.array_equal(parent, topology.parent):
                 return topology
