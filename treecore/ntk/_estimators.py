@@ -25,7 +25,7 @@ class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
     ----------
     depth : int, default=3
         The splits on a path from root to leaf. Deeper trees fit more locally.
-    hardness : float, default=1.0
+    hardness : float, default=2.0
         How sharp a split is. Harder splits fit rougher functions.
     bias_scale : float, default=1.0
         The weight of a node's bias, which lets splits miss the origin.

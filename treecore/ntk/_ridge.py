@@ -47,7 +47,7 @@ class TreeNTKRidge(Estimator):
         self,
         *,
         depth: int = 3,
-        hardness: float = 1.0,
+        hardness: float = 2.0,
         bias_scale: float = 1.0,
         shape: str = "perfect",
         splits: str = "oblique",
