@@ -32,7 +32,7 @@ cdef class CheckedTree:
         cdef Py_ssize_t n_nodes = nodes.shape[0]
         if not (0 < n_nodes < 2**31 and n_features > 0 and width > 0):
             raise ValueError("A tree needs from 1 to 2^31 - 1 nodes, a feature and a value.")
-        self.max_depth = check_links(nodes)
+        self.max_depth = self.flat.max_depth = check_links(nodes)
         self.flat.has_sets = check_tests(nodes, sets, n_features)
         if starts is None:
             if values.shape[0] != n_nodes * width:
@@ -120,11 +120,11 @@ cdef int check_links(const Node[::1] nodes) except -1:
 
 
 cdef int check_tests(const Node[::1] nodes, const int32_t[::1] sets, int32_t n_features) except -1:
-    """Check features, thresholds and sets, and return whether there is any set."""
+    """Check features, thresholds and sets, and return the kinds of set that occur."""
     cdef Py_ssize_t node, start, place, next_set = 0
     cdef uint32_t test
     cdef double threshold
-    cdef bint has_sets = False
+    cdef int has_sets = 0
     for node in range(nodes.shape[0]):
         test, threshold = nodes[node].test, nodes[node].threshold
         if <int32_t>(test & FEATURE_BITS) >= n_features:
@@ -135,7 +135,7 @@ cdef int check_tests(const Node[::1] nodes, const int32_t[::1] sets, int32_t n_f
             raise ValueError(f"The threshold of node {node} is NaN.")
         if not test & (SET_IS_MASK | SET_IS_LIST):
             continue
-        has_sets = True
+        has_sets |= test & (SET_IS_MASK | SET_IS_LIST)
         if test & SET_IS_MASK:
             if test & SET_IS_LIST or not 0 <= threshold == floor(threshold) < 2.0**MASK_CODES:
                 raise ValueError(f"The category set of node {node} is not a valid mask.")

@@ -1,9 +1,7 @@
 """Send rows through trees.
 
 Threads share out blocks of rows, and a block meets the trees one at a time, so a tree stays in
-cache and each row sums its trees in order. Within a tree all rows of the block take one step, and
-those that reached a leaf drop out. The steps are independent and free of branches, so the processor
-overlaps their loads, where a row walked alone would wait for each and mispredict half its turns.
+cache and each row sums its trees in order.
 """
 
 import numpy as np
@@ -12,26 +10,44 @@ from cython cimport floating
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t
 
-from treecore._ext._nodes cimport FEATURE_BITS, CheckedTree, Flat, Node, add_values, goes_right
-from treecore._ext._runtime cimport Monitor, Pulse, stopped
+from treecore._ext._nodes cimport CheckedTree, Flat, Node, add_values
+from treecore._ext._runtime cimport Monitor, Pulse, simd_level, stopped
+from treecore._ext._simd cimport bit_length
+
+
+cdef extern from "simd/walk.h" nogil:
+    enum:
+        MOST_BLOCK_ROWS "TC_MOST_BLOCK_ROWS"
+
+    ctypedef struct Block "tc_block":
+        const char* cells
+        Py_ssize_t row_stride
+        Py_ssize_t column_stride
+        Py_ssize_t n_rows
+        bint is_float32
+
+    ctypedef struct tc_walk:
+        void find_leaves(
+            const Node* nodes, const int32_t* sets, int set_kinds, int first_steps,
+            const Block* block, int32_t* leaves,
+        ) noexcept nogil
+
+    const tc_walk* tc_walk_for(int level)
+    void warm "tc_warm"(const void* start, Py_ssize_t n_bytes)
+
 
 ctypedef fused index:
     int32_t
     int64_t
 
 cdef enum:
-    MOST_BLOCK_ROWS = 2048
     # Sparse rows are spread out a block at a time, into this many cells a thread.
     SPREAD_CELLS = 1 << 20
-    # Below this many rows there is too little to overlap, and guessing the turns is quicker.
-    FEWEST_IN_STEP = 4
-
-ctypedef struct Block:
-    const char* cells
-    Py_ssize_t row_stride
-    Py_ssize_t column_stride
-    Py_ssize_t first_row
-    Py_ssize_t n_rows
+    # Rows will touch most of a tree this small, and it comes into cache faster in order.
+    WARM_NODES_PER_ROW = 8
+    # A block of dense rows should stay in cache from one tree to the next.
+    BLOCK_BYTES = 1 << 21
+    FEWEST_BLOCK_ROWS = 512
 
 ctypedef struct Job:
     const Flat* trees
@@ -40,88 +56,55 @@ ctypedef struct Job:
     int32_t* leaves  # rows x trees, or NULL
     double* sums  # rows x width, or NULL
     Py_ssize_t width
+    const tc_walk* walk
     Pulse* pulse
 
 
-cdef inline double cell(
-    const Block* block, Py_ssize_t row, const Node* node, floating _type
+cdef inline void warm_values(const Flat* tree, Py_ssize_t n_rows) noexcept nogil:
+    cdef Py_ssize_t n_values = <Py_ssize_t>tree.n_nodes * tree.width
+    if tree.starts != NULL:
+        n_values = tree.starts[tree.n_nodes]
+    if n_values <= WARM_NODES_PER_ROW * n_rows:
+        warm(tree.values, n_values * sizeof(double))
+        if tree.starts != NULL:
+            warm(tree.starts, tree.n_nodes * sizeof(int32_t))
+            warm(tree.columns, n_values * sizeof(int32_t))
+
+
+cdef void run_block(
+    const Job* job, const floating* cells, Py_ssize_t row_stride, Py_ssize_t column_stride,
+    Py_ssize_t first_row, Py_ssize_t n_rows,
 ) noexcept nogil:
-    cdef Py_ssize_t column = node.test & FEATURE_BITS
-    return (<const floating*>(
-        block.cells + row * block.row_stride + column * block.column_stride
-    ))[0]
-
-
-cdef inline void find_leaves(
-    const Flat* tree, Block block, int32_t* at, int32_t* walking, bint has_sets, floating _type
-) noexcept nogil:
-    """Set at[row] to the leaf of every row of the block. `walking` has room for two blocks."""
-    cdef const Node* nodes = tree.nodes
-    cdef const int32_t* sets = tree.sets
-    cdef const Node* node
-    cdef int32_t* still = walking + MOST_BLOCK_ROWS
-    cdef Py_ssize_t i, row, n_still, n_walking = block.n_rows
-    cdef int32_t here, inner, right
-    for row in range(n_walking):
-        walking[row] = row
-        at[row] = 0
-    while n_walking >= FEWEST_IN_STEP:
-        n_still = 0
-        for i in range(n_walking):
-            row = walking[i]
-            here = at[row]
-            node = nodes + here
-            inner = node.right >= 0
-            right = -(goes_right(node, sets, cell(&block, row, node, _type), has_sets) & inner)
-            at[row] = (node.right & right) | ((here + inner) & ~right)
-            still[n_still] = row
-            n_still += inner
-        walking, still = still, walking
-        n_walking = n_still
-    for i in range(n_walking):
-        row = walking[i]
-        node = nodes + at[row]
-        while node.right >= 0:
-            if goes_right(node, sets, cell(&block, row, node, _type), has_sets):
-                node = nodes + node.right
-            else:
-                node += 1
-        at[row] = node - nodes
-
-
-cdef void run_block(const Job* job, Block block, floating _type) noexcept nogil:
+    cdef Block block = Block(
+        <const char*>cells, row_stride, column_stride, n_rows, floating is float
+    )
     cdef int32_t[MOST_BLOCK_ROWS] at
-    cdef int32_t[2 * MOST_BLOCK_ROWS] walking
     cdef Py_ssize_t t, row
     cdef const Flat* tree
     for t in range(job.n_trees):
         if stopped(job.pulse):
             return
         tree = job.trees + t
-        # The constant argument has the compiler write a loop without the test for sets.
-        if tree.has_sets:
-            find_leaves(tree, block, at, walking, True, _type)
-        else:
-            find_leaves(tree, block, at, walking, False, _type)
+        if tree.n_nodes <= WARM_NODES_PER_ROW * n_rows:
+            warm(tree.nodes, tree.n_nodes * sizeof(Node))
+        # Few rows stop above the depth that the tree would have if it were balanced.
+        job.walk.find_leaves(
+            tree.nodes, tree.sets, tree.has_sets, min(tree.max_depth, bit_length(tree.n_nodes)),
+            &block, at,
+        )
         if job.leaves != NULL:
-            for row in range(block.n_rows):
-                job.leaves[(block.first_row + row) * job.n_trees + t] = at[row]
+            for row in range(n_rows):
+                job.leaves[(first_row + row) * job.n_trees + t] = at[row]
         else:
+            warm_values(tree, n_rows)
             add_values(
-                tree, at, block.n_rows,
-                job.sums + block.first_row * job.width + job.offsets[t], job.width,
+                tree, at, n_rows, job.sums + first_row * job.width + job.offsets[t], job.width
             )
-
-
-cdef inline Block block_at(
-    const void* cells, Py_ssize_t row_stride, Py_ssize_t column_stride,
-    Py_ssize_t first_row, Py_ssize_t n_rows,
-) noexcept nogil:
-    return Block(<const char*>cells, row_stride, column_stride, first_row, n_rows)
 
 
 cdef Py_ssize_t block_size(Py_ssize_t n_rows, Py_ssize_t most, int n_threads) noexcept:
     """At most `most` rows, in a number of equal blocks that the threads divide."""
+    most = min(most, <Py_ssize_t>MOST_BLOCK_ROWS)
     cdef Py_ssize_t n_blocks = (n_rows + most * n_threads - 1) // (most * n_threads) * n_threads
     return (n_rows + n_blocks - 1) // n_blocks
 
@@ -163,6 +146,7 @@ cdef class Walk:
             self.job.sums = &sums[0, 0]
             self.job.width = sums.shape[1]
             self.job.offsets = &offsets[0]
+        self.job.walk = tc_walk_for(simd_level())
         self.job.trees = flats
         self.job.n_trees = len(trees)
         self.n_rows = out.shape[0]
@@ -176,18 +160,16 @@ cdef class Walk:
 
     def dense(self, const floating[:, :] X not None, int n_threads, Monitor monitor not None):
         self.start(X.shape[0], X.shape[1], monitor)
-        cdef Py_ssize_t size = block_size(self.n_rows, MOST_BLOCK_ROWS, n_threads)
+        cdef Py_ssize_t most = BLOCK_BYTES // (X.shape[1] * sizeof(floating)) + FEWEST_BLOCK_ROWS
+        cdef Py_ssize_t size = block_size(self.n_rows, most, n_threads)
         cdef Py_ssize_t b, first
         for b in prange(
             (self.n_rows + size - 1) // size, nogil=True, schedule="dynamic", num_threads=n_threads
         ):
             first = b * size
             run_block(
-                &self.job,
-                block_at(
-                    &X[first, 0], X.strides[0], X.strides[1], first, min(size, self.n_rows - first)
-                ),
-                <floating>0,
+                &self.job, &X[first, 0], X.strides[0], X.strides[1], first,
+                min(size, self.n_rows - first),
             )
 
     def sparse(
@@ -201,7 +183,7 @@ cdef class Walk:
     ):
         """The arrays are those of a valid CSR matrix."""
         self.start(indptr.shape[0] - 1, n_columns, monitor)
-        cdef Py_ssize_t most = min(max(SPREAD_CELLS // n_columns, 1), <Py_ssize_t>MOST_BLOCK_ROWS)
+        cdef Py_ssize_t most = max(SPREAD_CELLS // n_columns, 1)
         cdef Py_ssize_t size = block_size(self.n_rows, most, n_threads)
         cdef floating[:, :, ::1] spread = np.zeros(
             (n_threads, size, n_columns), dtype=np.float32 if floating is float else np.float64
@@ -219,9 +201,7 @@ cdef class Walk:
                 for i in range(indptr[first + row], indptr[first + row + 1]):
                     spread[me, row, indices[i]] = data[i]
             run_block(
-                &self.job,
-                block_at(&spread[me, 0, 0], spread.strides[1], sizeof(floating), first, n_rows),
-                <floating>0,
+                &self.job, &spread[me, 0, 0], spread.strides[1], sizeof(floating), first, n_rows
             )
             for row in range(n_rows):
                 for i in range(indptr[first + row], indptr[first + row + 1]):

@@ -297,7 +297,8 @@ cdef inline bint is_allowed(
     if problem.min_leaf_weight > 0:
         if min(work.left[i], node.weight - work.left[i]) < problem.min_leaf_weight * (1 - SLACK):
             return False
-    if problem.directions == NULL:
+    # As in scikit-learn, a free feature may cross the node's bounds: its values are clipped.
+    if sequence.direction == 0:
         return True
     side_values(problem, node, work, start, i, &left, &right)
     slack = SLACK * fabs(left - right)

@@ -9,7 +9,7 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 
-from treecore._ext.cart._cart cimport ABSOLUTE, EVERY_SUBSET, Sequence, code_at
+from treecore._ext.cart._cart cimport ABSOLUTE, EVERY_SUBSET, POISSON, Sequence, code_at
 from treecore._ext.cart._medians cimport median_preferences
 from treecore._ext._random cimport next_below, substream
 from treecore._ext.cart._ranks cimport Feature
@@ -65,8 +65,9 @@ cdef Py_ssize_t search_bins(
     cdef Py_ssize_t i, order, cut, first = 1, last = n - 1, n_left = 0, n_orders = 1
     cdef Py_ssize_t stride = node.n_channels + 1
     cdef bint one_mean = problem.n_outputs == 1 and node.n_channels <= 2
+    # Poisson has a limit too: no side may sum to 0.
     cdef bint limited = (
-        problem.min_leaf_rows > 1 or problem.min_leaf_weight > 0 or problem.directions != NULL
+        problem.min_leaf_rows > 1 or problem.min_leaf_weight > 0 or problem.criterion == POISSON
     )
     if problem.random_cuts:
         first = last = 1 + next_below(&seed, n - 1)

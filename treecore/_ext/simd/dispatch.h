@@ -42,8 +42,11 @@ enum { TC_BASELINE, TC_AVX2, TC_AVX512 };
 
 #ifdef __GNUC__
 #define TC_INLINE static inline __attribute__((always_inline))
+/* In a loop of indexed loads, which the compiler would turn into slower gathers. */
+#define TC_KEEP_SCALAR __asm__ volatile("");
 #else
 #define TC_INLINE static inline
+#define TC_KEEP_SCALAR
 #endif
 
 static inline int tc_best_level(void)

@@ -25,16 +25,26 @@ TC_INLINE void store_packed(uint32_t *to, __m256i rows, int mask)
 }
 #endif
 
+/* The marks of eight rows, as bits. Plain loads take half as long as a gather. */
+TC_INLINE int marks_of(const uint32_t *rows, const uint8_t *marks)
+{
+    int bits = 0;
+    for (int lane = 7; lane >= 0; lane--) {
+        bits = 2 * bits + marks[rows[lane]];
+        TC_KEEP_SCALAR
+    }
+    return bits;
+}
+
 /* Left rows are written in place: a whole vector stored at n_left <= i covers only rows already
  * loaded. Right rows wait in `spare`. */
 static ptrdiff_t partition(uint32_t *rows, ptrdiff_t n, const uint8_t *marks, uint32_t *spare)
 {
     ptrdiff_t i = 0, n_left = 0;
 #if defined(__AVX512F__)
-    const __m512i one = _mm512_set1_epi32(1);
     for (; i + 16 <= n; i += 16) {
         __m512i block = _mm512_loadu_si512(rows + i);
-        __mmask16 left = _mm512_test_epi32_mask(_mm512_i32gather_epi32(block, marks, 1), one);
+        __mmask16 left = marks_of(rows + i, marks) | marks_of(rows + i + 8, marks) << 8;
         _mm512_storeu_si512(rows + n_left, _mm512_maskz_compress_epi32(left, block));
         _mm512_storeu_si512(spare + i - n_left, _mm512_maskz_compress_epi32(~left, block));
         n_left += _mm_popcnt_u32(left);
@@ -42,8 +52,7 @@ static ptrdiff_t partition(uint32_t *rows, ptrdiff_t n, const uint8_t *marks, ui
 #elif defined(__AVX2__)
     for (; i + 8 <= n; i += 8) {
         __m256i block = _mm256_loadu_si256((const __m256i *)(rows + i));
-        int left = 0;
-        for (int lane = 0; lane < 8; lane++) left |= marks[rows[i + lane]] << lane;
+        int left = marks_of(rows + i, marks);
         store_packed(rows + n_left, block, left);
         store_packed(spare + i - n_left, block, left ^ 255);
         n_left += _mm_popcnt_u32(left);

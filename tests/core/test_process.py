@@ -1,0 +1,91 @@
+"""How the library behaves in its process: import, threads and fork."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import run_python
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import treecore
+from treecore._core.extras import import_extra
+from treecore._core.threads import count_threads, one_blas_thread
+from treecore._ext import _runtime
+
+needs_openmp = pytest.mark.skipif(not _runtime.OPENMP_VERSION, reason="built without OpenMP")
+
+
+def test_import_loads_no_extra_and_keeps_subnormals():
+    loaded = run_python("""
+        import sys, treecore
+        assert sys.float_info.min / 2 > 0
+        print(*sys.modules)
+    """)
+    assert not {"matplotlib", "dask", "xgboost", "lightgbm", "catboost"} & set(loaded.split())
+
+
+def test_a_missing_extra_is_named():
+    with pytest.raises(ImportError, match=r"no_such_package.*\.\[plot\]"):
+        import_extra("no_such_package.pyplot", "plot")
+
+
+def test_the_unbuilt_source_says_what_to_do():
+    root = Path(__file__).parents[2]
+    command = [sys.executable, "-S", "-E", "-c", "import treecore"]
+    assert "pip install ." in subprocess.run(command, cwd=root, capture_output=True).stderr.decode()
+
+
+def test_show_versions_tells_the_state_in_use(simd, capsys):
+    with threadpool_limits(1):
+        treecore.show_versions()
+    lines = dict(line.split(":", 1) for line in capsys.readouterr().out.splitlines())
+    lines = {name.strip(): text.strip() for name, text in lines.items()}
+    assert lines["SIMD"].startswith(simd)
+    assert lines["threads"] == "1"
+    assert lines["OpenMP"].startswith("yes") == bool(_runtime.OPENMP_VERSION)
+
+
+@needs_openmp
+def test_threads_follow_limits_and_the_size_of_the_job():
+    with threadpool_limits(1):
+        assert (count_threads(None), count_threads(2)) == (1, 2)
+    assert count_threads(2, work=1000) == 1
+    assert count_threads(-(10**6)) == 1
+
+
+def test_blas_gets_its_threads_back_after_the_last_of_overlapping_calls():
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2):
+        with one_blas_thread():
+            with one_blas_thread():
+                pass
+            assert blas_threads() == {1}
+        assert blas_threads() == {2}
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+def test_a_forked_child_fits_again():
+    printed = run_python("""
+        import os, signal, numpy as np, treecore
+        X = np.random.default_rng(0).random((5000, 8))
+        def fit():
+            model = treecore.CARTRegressor(n_jobs=2, max_depth=4).fit(X, X[:, 0])
+            return model.predict(X.repeat(20, axis=0)).sum()
+        before = fit()
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(int(fit() != before))
+        print(os.wait()[1], fit() == before)
+    """)
+    assert printed.split() == ["0", "True"]
+
+
+def test_a_fit_without_chance_leaves_the_global_generator_alone():
+    before = np.random.get_state()[1:3]  # noqa: NPY002
+    treecore.CARTRegressor().fit([[0], [1]], [0, 1])
+    np.testing.assert_equal(np.random.get_state()[1:3], before)  # noqa: NPY002
