@@ -1,6 +1,6 @@
 """Exact classification and regression trees."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from sklearn.base import MultiOutputMixin, clone
 from sklearn.utils import Bunch
@@ -18,6 +18,8 @@ from treecore.tree._tree import Tree
 
 
 class CART(MultiOutputMixin, SingleTree):
+    _training_type: ClassVar[type[Training]] = Training
+
     random_state: Any
     verbose: bool
 
@@ -36,7 +38,9 @@ class CART(MultiOutputMixin, SingleTree):
         matrix = self._learn_table(X)
         targets = self._learn_targets(y, matrix.shape[0])
         class_weight = getattr(self, "class_weight", None)
-        training = Training(self, matrix, targets, sample_weight, class_weight=class_weight)
+        training = self._training_type(
+            self, matrix, targets, sample_weight, class_weight=class_weight
+        )
         # A fit that needs no seed leaves NumPy's global generator alone.
         seed = draw_seed(self.random_state) if training.is_random or self.random_state else 0
         n_threads = count_threads(self.n_jobs, training.work())

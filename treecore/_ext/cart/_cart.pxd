@@ -3,6 +3,7 @@
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
 from treecore._ext.cart._ranks cimport Table
+from treecore._ext._runtime cimport Pulse
 from treecore._ext._simd cimport tc_gains, tc_moments, tc_rows
 
 
@@ -40,6 +41,7 @@ ctypedef struct Problem:
     double min_leaf_weight
     const tc_rows* on_rows
     const tc_gains* on_gains
+    void* rival  # NULL, or a Rival
 
 
 # A place in the order of a node's targets, and its neighbours among those that remain.
@@ -156,6 +158,15 @@ ctypedef struct Work:
     int32_t* drawn
     int32_t* swaps
     Split* splits
+
+
+# Another family's search. It sees each node after CART's search, and may replace `best` with a
+# split on one of the drawn features. A categorical one leaves its members in `team[0]`.
+ctypedef struct Rival:
+    void (*challenge)(
+        void* rival, const Problem* problem, Work* team, int n_threads, const int32_t* drawn,
+        Py_ssize_t n_drawn, Pulse* pulse, Split* best,
+    ) noexcept nogil
 
 
 cdef inline uint32_t code_at(const Sequence* sequence, Py_ssize_t place) noexcept nogil:

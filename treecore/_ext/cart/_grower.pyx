@@ -39,11 +39,6 @@ cdef class Grower:
     grower ``owns`` the table, it reorders the table's lists and can grow only one tree.
     """
 
-    cdef Growth growth
-    cdef Pool pool
-    cdef object inputs
-    cdef bint owns, spent
-
     def __cinit__(
         self,
         RankedTable ranked not None,

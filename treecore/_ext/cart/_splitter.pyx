@@ -11,7 +11,7 @@ from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from treecore._ext.cart._cart cimport Sequence, Summary, code_at
+from treecore._ext.cart._cart cimport Rival, Sequence, Summary, code_at
 from treecore._ext._random cimport next_below, next_bits, next_uniform, substream
 from treecore._ext.cart._ranks cimport Feature, value_at
 from treecore._ext._runtime cimport stopped
@@ -51,12 +51,16 @@ cdef Split find_split(
             draw(team, n_drawn, n_features, &state)
             search(problem, team, 1, team.deck + n_drawn, 1, pulse, &best)
             n_drawn += 1
-        for i in range(n_drawn):
-            team.deck[i] = i
-            team.deck[team.swaps[i]] = team.swaps[i]
     if best.feature >= 0 and problem.table.features[best.feature].categorical:
         if team.members_of != best.feature:
             search_feature(problem, node, team, best.feature, -INFINITY, &best)
+    if problem.rival != NULL and best.feature >= 0:
+        (<Rival*>problem.rival).challenge(
+            problem.rival, problem, team, n_threads, team.deck, n_drawn or n_features, pulse, &best
+        )
+    for i in range(n_drawn):
+        team.deck[i] = i
+        team.deck[team.swaps[i]] = team.swaps[i]
     if problem.table.entries != NULL:
         close_sparse(node)
     return best

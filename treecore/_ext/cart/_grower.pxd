@@ -1,0 +1,9 @@
+from treecore._ext.cart._growth cimport Growth
+from treecore._ext.cart._memory cimport Pool
+
+
+cdef class Grower:
+    cdef Growth growth
+    cdef Pool pool
+    cdef object inputs
+    cdef bint owns, spent
