@@ -108,7 +108,7 @@ class Training:
         keep_order = self.max_features * _LISTS_PER_SORT >= self.n_features
         return rank_dense(X, self.n_levels, weights, self.max_bins, keep_order, n_threads, monitor)
 
-    def grower(self, ranked: RankedTable, n_threads: int) -> Grower:
+    def grower(self, ranked: RankedTable, n_threads: int, *, reusable: bool = False) -> Grower:
         return Grower(
             ranked,
             criterion=self._compiled_criterion,
@@ -123,7 +123,7 @@ class Training:
             max_leaves=self.limits.max_leaf_nodes,
             min_split_rows=self.limits.min_samples_split,
             min_leaf_rows=self.limits.min_samples_leaf,
-            owns=not self.in_forest,
+            owns=not (self.in_forest or reusable),
             n_threads=n_threads,
         )
 

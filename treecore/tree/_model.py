@@ -13,6 +13,8 @@ from treecore._core.options import check_int
 from treecore._core.schema import Schema
 from treecore._core.table import Matrix, learn_table, read_table
 from treecore._core.targets import encode_labels, read_numbers, read_y
+from treecore.tree._ensemble import TreeEnsemble, make_ensemble
+from treecore.tree._link import Link
 from treecore.tree._tree import Tree
 from treecore.tree._walk import find_leaves, sum_values
 
@@ -92,6 +94,14 @@ class TreeModel(Estimator, metaclass=ABCMeta):
                     f"tree_ must have (features, outputs, classes) = {shape}, got {got}."
                 )
         return trees
+
+    def _classes(self) -> list[np.ndarray]:
+        """The labels of each output of a classifier."""
+        return []
+
+    def _as_ensemble(self) -> TreeEnsemble:
+        trees, link = self._valid_trees(), Link(classes=tuple(self._classes()))
+        return make_ensemble(trees, self._schema, link, divisor=len(trees))
 
     def _leaves(self, X: Matrix) -> np.ndarray:
         return find_leaves([tree._checked for tree in self._valid_trees()], X, self.n_jobs)

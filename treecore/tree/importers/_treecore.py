@@ -5,7 +5,7 @@ from sklearn.utils.validation import check_is_fitted
 from treecore._core.schema import Schema
 from treecore.tree._ensemble import TreeEnsemble, make_ensemble
 from treecore.tree._link import Link
-from treecore.tree._model import TreeClassifier, TreeModel
+from treecore.tree._model import TreeModel
 from treecore.tree._tree import Tree
 
 
@@ -13,6 +13,4 @@ def read(model: Tree | TreeModel) -> TreeEnsemble:
     if isinstance(model, Tree):
         return make_ensemble([model], Schema(model.n_features), Link())
     check_is_fitted(model)
-    trees = model._valid_trees()
-    classes = tuple(model._classes()) if isinstance(model, TreeClassifier) else ()
-    return make_ensemble(trees, model._schema, Link(classes=classes), divisor=len(trees))
+    return model._as_ensemble()
