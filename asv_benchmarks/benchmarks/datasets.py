@@ -34,10 +34,13 @@ def table(name: str) -> tuple[Any, np.ndarray]:
     return frame.drop(columns="target"), frame["target"].to_numpy()
 
 
-def ordinal(frame: Any) -> np.ndarray:
-    """The frame with text replaced by its rank, for libraries that need numbers."""
-    text = frame.select_dtypes(exclude="number").columns
-    codes = {name: frame[name].rank(method="dense") for name in text}
+def ordinal(frame: Any, training: Any = None) -> np.ndarray:
+    """The frame with text replaced by its rank in ``training``, for libraries that need numbers."""
+    training = frame if training is None else training
+    codes = {}
+    for name in frame.select_dtypes(exclude="number"):
+        levels = sorted(training[name].dropna().unique())
+        codes[name] = frame[name].map(dict(zip(levels, range(len(levels)), strict=True)))
     return frame.assign(**codes).to_numpy(dtype=np.float64)
 
 
@@ -47,3 +50,8 @@ def sparse_table() -> tuple[Any, np.ndarray]:
     X = sparse.random_array((100_000, 50_000), density=1e-3, format="csc", rng=rng, dtype="f4")
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return X, (X @ rng.normal(size=50_000) > 0).astype(int)
+
+
+def with_gaps(X: np.ndarray) -> np.ndarray:
+    """A copy with a fifth of the cells missing."""
+    return np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)

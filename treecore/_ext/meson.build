@@ -21,6 +21,10 @@ endif
 
 simd_levels = {'baseline': []}
 avx2 = ['-mavx2', '-mfma', '-mbmi', '-mbmi2', '-mpopcnt']
+if host_machine.system() == 'windows'
+  # GCC does not align Windows' stack for wide vectors.
+  avx2 += '-Wa,-muse-unaligned-vector-move'
+endif
 avx512 = avx2 + ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mprefer-vector-width=512']
 if (
   host_machine.cpu_family() == 'x86_64'

@@ -1,0 +1,20 @@
+# shellcheck shell=bash
+# What the scripts of this folder share. They start in the checkout, with a scratch folder.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+checkout=$PWD
+python=$(command -v "${PYTHON:-python3}")
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+new_environment() {
+  "$python" -m venv "$scratch/$1"
+  # shellcheck source=/dev/null
+  source "$scratch/$1/bin/activate"
+  pip install --quiet "pip>=25.1" # for dependency groups
+}
+
+run_tour() {
+  (cd "$scratch" && python "$checkout/docs/examples/tour.py")
+}
