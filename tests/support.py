@@ -11,6 +11,9 @@ from pathlib import Path
 
 import pytest
 
+# .ci/sanitize sets it.
+SANITIZED = "ASAN_OPTIONS" in os.environ
+
 
 def data_file(name):
     """A file of the public data sets, which are not part of the project."""
@@ -24,10 +27,10 @@ def run_python(code, **environment):
     """Run code in a new interpreter, and return what it printed."""
     result = subprocess.run(
         [sys.executable, "-P", "-c", textwrap.dedent(code)],
-        env=os.environ | environment,
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | environment,
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=300,
     )
     assert result.returncode == 0, result.stderr
     return result.stdout

@@ -158,7 +158,7 @@ def test_bad_sampling_options_are_named(options, cause):
 
 
 def test_a_forest_too_large_for_memory_is_refused():
-    with pytest.raises(MemoryError, match="fewer rows, features or trees"):
+    with pytest.raises(MemoryError, match="lower n_estimators"):
         RandomForestRegressor(10**12).fit(X, Y)
 
 

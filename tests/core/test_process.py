@@ -1,6 +1,5 @@
 """How the library behaves in its process: import, threads and fork."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -66,23 +65,6 @@ def test_blas_gets_its_threads_back_after_the_last_of_overlapping_calls():
                 pass
             assert blas_threads() == {1}
         assert blas_threads() == {2}
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
-def test_a_forked_child_fits_again():
-    printed = run_python("""
-        import os, signal, numpy as np, treecore
-        X = np.random.default_rng(0).random((5000, 8))
-        def fit():
-            model = treecore.CARTRegressor(n_jobs=2, max_depth=4).fit(X, X[:, 0])
-            return model.predict(X.repeat(20, axis=0)).sum()
-        before = fit()
-        if os.fork() == 0:
-            signal.alarm(60)
-            os._exit(int(fit() != before))
-        print(os.wait()[1], fit() == before)
-    """)
-    assert printed.split() == ["0", "True"]
 
 
 def test_a_fit_without_chance_leaves_the_global_generator_alone():

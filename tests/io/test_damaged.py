@@ -12,60 +12,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from imported import frame
+from opened import ODD_VALUES, Opened, npy_bytes
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from treecore import CARTClassifier, RandomForestClassifier, RandomForestRegressor
 from treecore._core import memory
 from treecore._core.state import FORMAT_VERSION
-from treecore.io import load, save
 from treecore.tree import import_trees
 
 X, Y = frame("words")
-
-
-class Opened:
-    """A model file taken apart, to be damaged and put together again."""
-
-    def __init__(self, model, path):
-        save(model, path)
-        self.path, self.original = path, path.read_bytes()
-        with zipfile.ZipFile(path) as archive:
-            self.members = {name: archive.read(name) for name in archive.namelist()}
-        self.manifest = json.loads(self.members.pop("model.json"))
-
-    @property
-    def objects(self):
-        return self.manifest["objects"]
-
-    def record(self, **fields):
-        return next(one for one in self.objects if fields.items() <= one.items())
-
-    def set_entry(self, reference, index, value):
-        place = reference["ref"]
-        pool = self.objects[place]["pool"]
-        before = [one for one in self.objects[:place] if one.get("pool") == pool]
-        entries = np.load(io.BytesIO(self.members[f"arrays/{pool}.npy"]))
-        entries[sum(int(np.prod(one["shape"])) for one in before) + index] = value
-        self.members[f"arrays/{pool}.npy"] = npy_bytes(entries)
-
-    def load(self, method=zipfile.ZIP_STORED):
-        with zipfile.ZipFile(self.path, "w", method) as archive:
-            for name, data in ({"model.json": json.dumps(self.manifest)} | self.members).items():
-                archive.writestr(name, data)
-        return load(self.path)
-
-    def load_bytes(self, data):
-        self.path.write_bytes(data)
-        return load(self.path)
-
-    def assert_refused(self, message):
-        with pytest.raises(ValueError, match=message):
-            self.load()
-
-
-def npy_bytes(array):
-    np.save(buffer := io.BytesIO(), array)
-    return buffer.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -288,28 +243,11 @@ def test_any_changed_byte_is_noticed_or_harmless(originals, data):
     assert (model.predict_proba(X[:20]) == expected).all()
 
 
-def places(value):
-    """Every (container, key) of a JSON value."""
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from places(value[key])
-
-
-odd_values = st.sampled_from(
-    [None, True, -1, 0, 2, 2**40, 0.5, "a", [], [1], {}, {"tuple": []}, {"float": "nan"}, "drop"]
-) | st.builds(dict, ref=st.integers(0, 30))
-
-
 @settings(max_examples=500)
-@given(st.randoms(use_true_random=True), odd_values)
-def test_any_changed_value_gives_a_model_or_a_value_error(originals, random, value):
-    file = copy.deepcopy(random.choice(originals))
-    container, key = random.choice(list(places(file.manifest)))
-    if value == "drop":
-        del container[key]
-    else:
-        container[key] = value
+@given(st.integers(0, 2**32), st.sampled_from(ODD_VALUES))
+def test_any_changed_value_gives_a_model_or_a_value_error(originals, seed, value):
+    file = copy.deepcopy(originals[seed % len(originals)])
+    file.change_any_value(np.random.default_rng(seed), value)
     with contextlib.suppress(ValueError), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X has feature names")
         model = file.load()

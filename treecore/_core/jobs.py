@@ -6,7 +6,7 @@ the job's stop flag. Compiled loops never touch the GIL: they read that flag and
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from treecore._ext._runtime import Monitor
@@ -17,6 +17,19 @@ T = TypeVar("T")
 # ten times too low.
 _LONG_JOB = 3e7
 _REFRESH_SECONDS = 0.1
+
+
+class Workers(ThreadPoolExecutor):
+    def __init__(self, n_threads: int) -> None:
+        super().__init__(n_threads, thread_name_prefix="treecore")
+
+    def submit(self, task: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        try:
+            return super().submit(task, *args, **kwargs)
+        except RuntimeError as error:
+            if "can't start new thread" not in str(error):
+                raise
+            raise MemoryError("The process has no room for another thread.") from error
 
 
 def progress_bar(total: int, label: str, unit: str = "it") -> Any:
@@ -35,7 +48,7 @@ def run_job(job: Callable[[Monitor], T], *, work: float, bar: Any = None) -> T:
     try:
         if work < _LONG_JOB:
             return job(monitor)
-        with ThreadPoolExecutor(1, thread_name_prefix="treecore") as pool:
+        with Workers(1) as pool:
             try:
                 future = pool.submit(job, monitor)
                 while not wait([future], timeout=_REFRESH_SECONDS).done:

@@ -95,7 +95,7 @@ class Training:
         check_memory(
             per_cell * self.n_cells + scratch + 2000 * n_trees,
             f"Growing {n_trees:,} tree(s) on {self.n_rows:,} rows of {self.n_features:,} features",
-            "Use fewer rows, features or trees, or a smaller n_jobs.",
+            "Use fewer rows or features, or lower n_estimators or n_jobs.",
         )
 
     def rank(self, n_threads: int, monitor: Monitor) -> RankedTable:

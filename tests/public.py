@@ -1,0 +1,72 @@
+"""Every public estimator, found by its export, in a form that fits quickly."""
+
+import importlib
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.utils import get_tags
+
+_MODULES = ["", ".cart", ".hyperbolic", ".influence", ".ntk", ".woods"]
+_SMALL = {"n_estimators": 3, "n_trees": 3, "n_epochs": 2, "fine_tune_epochs": 2, "random_state": 0}
+METHODS = (
+    "apply",
+    "decision_function",
+    "predict",
+    "predict_proba",
+    "score_samples",
+    "transform",
+)
+
+
+def _exported():
+    for suffix in _MODULES:
+        yield from vars(importlib.import_module(f"treecore{suffix}")).values()
+
+
+ESTIMATORS = sorted(
+    {one for one in _exported() if isinstance(one, type) and issubclass(one, BaseEstimator)},
+    key=lambda kind: kind.__name__,
+)
+every_estimator = pytest.mark.parametrize("kind", ESTIMATORS, ids=lambda kind: kind.__name__)
+
+
+def small(kind, **options):
+    """The estimator, with those of the options that it has."""
+    model = kind()
+    options = _SMALL | options
+    return model.set_params(**{name: options[name] for name in options.keys() & model.get_params()})
+
+
+def problem(model, n_rows=60, n_features=3):
+    """Rows in [0, 1], which every estimator takes, and a target of the model's kind."""
+    X = np.random.default_rng(0).random((n_rows, n_features)).round(3)
+    values = X[:, 0] + X[:, 1] * X[:, 2]
+    if not is_classifier(model):
+        return X, values if is_regressor(model) or get_tags(model).target_tags.required else None
+    cuts = [0.5, 0.9] if get_tags(model).classifier_tags.multi_class else [0.7]
+    return X, np.array(["low", "mid", "high"])[np.digitize(values, cuts)]
+
+
+def fitted(kind, n_rows=60, **options):
+    model = small(kind, **options)
+    X, y = problem(model, n_rows)
+    return model.fit(X, y), X, y
+
+
+def outputs(model, X):
+    """The result of each method that the model has."""
+    results = {name: getattr(model, name)(X) for name in METHODS if hasattr(model, name)}
+    assert results
+    return {name: one.toarray() if sparse.issparse(one) else one for name, one in results.items()}
+
+
+def assert_close(results, expected):
+    assert results.keys() == expected.keys()
+    for name, result in results.items():
+        if result.dtype.kind == "f":
+            rounding = np.finfo(result.dtype).eps ** 0.6
+            np.testing.assert_allclose(result, expected[name], rtol=rounding, atol=rounding)
+        else:
+            np.testing.assert_array_equal(result, expected[name])
