@@ -1,0 +1,132 @@
+"""The rounds of boosting with the log-loss, on a table that is ranked once.
+
+A row with label y = ±1 and score H weighs sigmoid(-y H). A tree grown on these weights outputs the
+log-odds h of each leaf. With ψ* the largest |h|, its edge is e = Σ w y h / (ψ* Σ w), and it is
+added with the leveraging coefficient α = log((1 + e) / (1 - e)) / ψ*.
+
+With more than two classes a round grows a tree for each class in turn. While the other scores are
+held, the softmax loss is the two-class loss of H = score - logsumexp(others), so the same step
+applies and the loss still never rises.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from treecore._ext._runtime import Monitor
+from treecore._ext.cart._sampling import derive_seed
+from treecore.cart._training import Training, scale_weights
+from treecore.tree._tree import Tree
+
+# The log-odds of a pure node without smoothing.
+_LARGEST_SCORE = 100.0
+_LARGEST_EDGE = 1 - 1e-12
+# Less than this is what rounding leaves of an edge of 0.
+_NO_EDGE = 1e-14
+# No row may drop out of a tree, or slow it down with subnormal numbers.
+_LARGEST_MARGIN = 300.0
+_LEAST_WEIGHT = 1e-150
+
+
+@dataclass(frozen=True)
+class Step:
+    """A tree of class fractions, the log-odds of its nodes, and how it joins the model."""
+
+    tree: Tree
+    scores: np.ndarray
+    edge: float
+    confidence: float
+    leverage: float
+
+    def tree_of_scores(self) -> Tree:
+        """The same tree, with what it adds to the model's score as its values."""
+        values = {"values": self.leverage * self.scores, "n_values": 1}
+        dense = {"value_starts": None, "value_columns": None}
+        return Tree._from_state(self.tree._to_state() | values | dense)
+
+
+def leverage(weights: np.ndarray, scores: np.ndarray) -> tuple[float, float, float]:
+    """e, ψ* and α, from the (leaves, 2) weights of the two classes and the leaves' scores."""
+    confidence = float(abs(scores).max())
+    if confidence <= _NO_EDGE:
+        return 0.0, confidence, 0.0
+    gain = ((weights[:, 1] - weights[:, 0]) * scores).sum() / weights.sum()
+    edge = float(np.clip(gain / confidence, 0, _LARGEST_EDGE))
+    return edge, confidence, 2 * float(np.arctanh(edge)) / confidence
+
+
+def log_odds(weights: np.ndarray, smoothing: float) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        logs = np.log(weights + smoothing)
+    return (logs[:, 1] - logs[:, 0]).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
+
+
+class Rounds:
+    """Takes over ``training``, whose targets become "is of the class in turn" for each tree."""
+
+    def __init__(self, training: Training, smoothing: float, learning_rate: float) -> None:
+        self._training, self._smoothing, self._learning_rate = training, smoothing, learning_rate
+        self._codes = training.targets[0]
+        self.width = training.n_classes if training.n_classes > 2 else 1
+        training.targets, training.n_classes = np.empty_like(training.targets), 2
+        self._given = scale_weights(training.weights)[0]
+        # Smoothing counts in rows. Weights above 1 are repeats, and tiny ones are no less evidence.
+        total = 0 if training.weights is None else training.weights.sum()
+        self._n_rows = float(max(total, training.n_rows))
+
+    def run(
+        self, n_rounds: int, seed: int, n_threads: int, monitor: Monitor
+    ) -> Iterator[list[Step]]:
+        """Each round's steps. It ends early when no tree has an edge, or one is perfect."""
+        training = self._training
+        self._grower = training.grower(training.rank(n_threads, monitor), n_threads, reusable=True)
+        self._monitor = monitor
+        raw = np.zeros((self.width, training.n_rows))
+        for index in range(n_rounds):
+            steps = []
+            for column, others in enumerate(self._rivals(raw)):
+                tree_seed = derive_seed(seed, index * self.width + column)
+                code = column if self.width > 1 else 1
+                steps.append(self._step(code, raw[column], others, tree_seed))
+            stuck = all(step.edge <= _NO_EDGE for step in steps)
+            if not stuck or index == 0:
+                yield steps
+            if all(step.edge == _LARGEST_EDGE for step in steps):
+                return
+            if stuck and not training.is_random:
+                return
+
+    def _rivals(self, raw: np.ndarray) -> Iterator[np.ndarray | float]:
+        """For each class, the logsumexp of the other scores as they are when its turn comes."""
+        if self.width == 1:
+            yield 0.0
+            return
+        later = np.logaddexp.accumulate(raw[:0:-1])[::-1]
+        earlier = np.full(raw.shape[1], -np.inf)
+        for column in range(self.width - 1):
+            yield np.logaddexp(earlier, later[column])
+            earlier = np.logaddexp(earlier, raw[column])
+        yield earlier
+
+    def _step(self, code: int, raw: np.ndarray, others: np.ndarray | float, seed: int) -> Step:
+        """Grow a tree for one class, and add it to ``raw`` in place."""
+        training = self._training
+        labels = training.targets[0]
+        labels[:] = self._codes == code
+        margins = (raw - others) * (2 * labels - 1)
+        weights = 1 / (1 + np.exp(np.minimum(margins, _LARGEST_MARGIN)))
+        if self._given is not None:
+            weights *= self._given
+        weights = np.maximum(weights * (self._n_rows / weights.sum()), _LEAST_WEIGHT)
+        tree = training.grow(self._grower, weights, seed, self._monitor)
+
+        fractions = tree._values_from_leaves()
+        class_weights = fractions * tree._totals(tree._packed.weights)[:, None]
+        scores = log_odds(class_weights, self._smoothing)
+        is_leaf = ~tree._is_inner
+        edge, confidence, alpha = leverage(class_weights[is_leaf], scores[is_leaf])
+        alpha *= self._learning_rate
+        rows = self._grower.rows_by_leaf(training.n_rows)
+        raw[rows] += np.repeat(alpha * scores[is_leaf], tree._leaf_sizes().astype(np.intp))
+        return Step(tree, scores, edge, confidence, alpha)
