@@ -1,4 +1,6 @@
 extensions += {
   'hyperbolic': [
+    '_disk_layouts',
+    '_monotonic_nodes',
   ],
 }

@@ -1,0 +1,124 @@
+"""What pictures and the explorer say about a model: colours, rings, titles and nodes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
+from treecore.hyperbolic._scale import Scale
+from treecore.hyperbolic._words import count, distinct, number, percent, plain
+
+# Okabe and Ito's colours, which people with the common kinds of colour blindness tell apart.
+_COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#3d3d3d")
+_N_SHAPES = 4
+_LEFT_OVER = "#9a9a9a"
+# Rings in order of need: where there is little room, the later ones are left out.
+_PROBABILITIES = (0.9, 0.99, 0.7, 0.8, 0.6, 0.999, 0.95, 0.9999)
+_ODDS = (10, 100, 2, 5, 1000, 20, 10_000)
+
+
+@dataclass(frozen=True)
+class Palette:
+    """A colour and a marker for each group, and the legend's (name, colour, marker) entries."""
+
+    colors: np.ndarray
+    shapes: np.ndarray
+    entries: list[tuple[str, str, int]]
+
+    def of_root(self, tree: MonotonicTree) -> str:
+        """A root has a class, but is neither above nor below itself."""
+        return str(self.colors[tree._group[0]]) if tree.measure == "posterior" else _LEFT_OVER
+
+
+def make_palette(trees: list[MonotonicTree]) -> Palette:
+    """Past 7 groups the markers change, and past 28 the lightest groups share a grey."""
+    groups = trees[0]._scale.groups
+    n_styles, styled = len(_COLORS) * _N_SHAPES, np.arange(len(groups))
+    if len(groups) > n_styles:
+        weights = sum(np.bincount(tree._group, tree.weight, len(groups)) for tree in trees)
+        styled = np.sort(np.argsort(-np.asarray(weights), kind="stable")[:n_styles])
+    colors, shapes = np.full(len(groups), _LEFT_OVER), np.zeros(len(groups), dtype=np.intp)
+    shapes[styled], turn = np.divmod(np.arange(len(styled)), len(_COLORS))
+    colors[styled] = np.array(_COLORS)[turn]
+    entries = [(groups[group], str(colors[group]), int(shapes[group])) for group in styled]
+    if len(styled) < len(groups):
+        entries.append((f"{len(groups) - len(styled):,} other classes", _LEFT_OVER, 0))
+    return Palette(colors, shapes, entries)
+
+
+def rings(scale: Scale) -> list[tuple[float, str]]:
+    """The confidence and the label of each ring, the most needed first."""
+    if scale.measure != "posterior":
+        sign = "" if len(scale.groups) > 2 else "±"
+        step = _round_below(scale.unit)
+        sizes = [step * times for times in (1, 2, 4, 0.5, 3, 6, 10, 20)]
+        return [(size / scale.unit, sign + number(size)) for size in sizes]
+    if len(scale.groups) > 2:
+        return [(math.log(odds), f"{odds:,}:1") for odds in _ODDS]
+    return [(math.log(p / (1 - p)), f"{100 * p:g}%") for p in _PROBABILITIES]
+
+
+def ring_meaning(scale: Scale) -> str:
+    if scale.measure == "mean":
+        return "distance of the prediction from the mean"
+    if scale.measure == "increment":
+        lead = ", first class less second" if len(scale.groups) > 2 else ""
+        return f"the tree's step in the {scale.quantity}{lead} (not a probability)"
+    if len(scale.groups) > 2:
+        return "odds of the first class against the second"
+    return "probability of the node's class"
+
+
+def tree_title(model: MonotonicTree | MonotonicEnsemble, index: int) -> tuple[str, str]:
+    """The name of an ensemble's tree, and how much it counts."""
+    if isinstance(model, MonotonicTree):
+        return "", ""
+    source, title = model._source, f"Tree {index}"
+    if len(source._base) > source.trees[index].n_outputs and model._adds:
+        title += f": {plain(source.classes_[source._offsets[index]])}"
+    if model._reach is not None:
+        return title, f"α = {number(model.leverage[index])}"
+    if source._divisor > 1:
+        return title, f"weight 1/{source._divisor}"
+    tree = source.trees[index]
+    steps = tree._packed.values.reshape(tree.node_count, -1)
+    return title, f"largest step {number(abs(steps[~tree._is_inner] - steps[0]).max(), 2)}"
+
+
+def leverage_rings(model: MonotonicTree | MonotonicEnsemble, index: int) -> list[float]:
+    """LogisticBoost's distances κ and ψ*, whose ratio is α."""
+    if isinstance(model, MonotonicTree) or model._reach is None:
+        return []
+    return [float(model.leverage[index] * model._reach[index]), float(model._reach[index])]
+
+
+def verdict(tree: MonotonicTree, node: int) -> str:
+    """The node's class, its prediction, or its step."""
+    group, value = tree._group[node], tree.value[node]
+    if tree.measure == "posterior":
+        return tree._scale.groups[group]
+    if tree.measure == "mean":
+        return distinct([value[0], tree.value[0, 0]])(value[0])
+    step = value - tree.value[0]
+    if len(step) > 1:
+        return f"{_signed(step[group])} for {tree._scale.groups[group]}"
+    return _signed(step[0])
+
+
+def evidence(tree: MonotonicTree, node: int) -> str:
+    if tree._n_rows[0]:
+        size = count(tree._n_rows[node], "row")
+    else:
+        size = f"{number(100 * tree.weight[node] / tree.weight[0], 2)}% of the weight"
+    return f"{percent(tree.value[node].max())}, {size}" if tree.measure == "posterior" else size
+
+
+def _signed(value: float) -> str:
+    return ("+" if value > 0 else "") + number(value)
+
+
+def _round_below(value: float) -> float:
+    """The largest of 1, 2 and 5 times a power of ten that is at most the value."""
+    power = 10.0 ** max(math.floor(math.log10(value)), -300)
+    return power * (5 if value >= 5 * power else 2 if value >= 2 * power else 1)
