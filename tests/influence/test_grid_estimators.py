@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import assert_interruptible, run_python
@@ -15,6 +16,9 @@ from treecore.influence import GridCARTClassifier, GridCARTRegressor, _grid_cart
 
 X_SMALL = np.arange(8.0).reshape(4, 2)
 Y_SMALL = [0, 1, 0, 1]
+FOLDS_DIFFER = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "folds" for kind in ("dense", "sparse")
+}
 
 
 @parametrize_with_checks(
@@ -23,8 +27,12 @@ Y_SMALL = [0, 1, 0, 1]
         GridCARTRegressor(),
         GridCARTClassifier(weighting="product"),
         GridCARTRegressor(weighting="product"),
-    ]
+        GridCARTClassifier(criterion="entropy", n_bins="cv"),
+    ],
+    # Copies of a row can fall in different folds, and a weighted row cannot.
+    expected_failed_checks=lambda model: FOLDS_DIFFER if model.n_bins == "cv" else {},
 )
+@pytest.mark.filterwarnings("ignore:Few rows share a line")
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
@@ -43,6 +51,45 @@ def test_noisy_parity_is_found_among_idle_features(order):
     noisy = y[:4000] ^ (rng.random(4000) < 0.1)
     model = GridCARTClassifier(max_leaf_nodes=2**order).fit(X[:4000], noisy)
     assert model.score(X[4000:], y[4000:]) > 0.99
+
+
+@pytest.mark.parametrize("estimator", [GridCARTClassifier, GridCARTRegressor])
+@pytest.mark.parametrize("as_table", [np.asarray, sparse.csr_array])
+def test_cross_validation_finds_a_grid_that_fits_the_boundary(estimator, as_table):
+    rng = np.random.default_rng(0)
+    X = rng.random((8000, 4))
+    X = X[X[:, 0].argsort()]
+    y = (X >= 0.5).sum(axis=1) % 2 ^ (rng.random(8000) < 0.05)
+    assert estimator().fit(X, y).n_bins_ == 5
+    model = estimator(n_bins="cv").fit(as_table(X), y)
+    assert model.n_bins_ in (4, 6)
+    assert np.array_equal(model.predict(X), estimator(n_bins=model.n_bins_).fit(X, y).predict(X))
+
+
+def test_cross_validation_heeds_weights_and_any_scale():
+    rng = np.random.default_rng(0)
+    X = rng.random((1000, 2))
+    is_heavy = np.arange(1000) % 4 == 0
+    y = np.where(is_heavy, X[:, 0] // (1 / 7) % 2, X[:, 0] // (1 / 5) % 2)
+    model = GridCARTRegressor(n_bins="cv", bounds=(0, 1))
+    for scale in (1, 1e200, 1e-200):
+        assert model.fit(X, y * scale).n_bins_ == 5
+        assert model.fit(X, y * scale, np.where(is_heavy, 1, 1e-3)).n_bins_ == 7
+    assert model.fit(X[:3], y[:3]).n_bins_ == 2
+
+
+@pytest.mark.parametrize("weighting", ["joint", "product"])
+@pytest.mark.parametrize("as_table", [np.asarray, sparse.csr_array])
+def test_a_warning_points_to_context_cart_when_few_rows_share_a_line(weighting, as_table):
+    X = np.random.default_rng(0).integers(2, size=(4000, 20))
+    y = X[:, 0] ^ X[:, 1]
+    model = GridCARTClassifier(weighting=weighting, max_leaf_nodes=4)
+    same = (X[:, None] != X).sum(axis=2, dtype=np.int8) == 1
+    share = len({(i, (X[i] != X[j]).argmax()) for i, j in np.argwhere(same)}) / X.size
+    with pytest.warns(UserWarning, match=f"{share:.1%} of them.*ContextCARTClassifier") as caught:
+        model.fit(as_table(X), y)
+    assert caught[0].filename == __file__
+    model.fit(as_table(X[:, :14]), y)
 
 
 def test_a_chain_of_3000_leaves_grows_and_pickles():
@@ -118,6 +165,7 @@ def test_verbose_shows_a_bar(capsys, budget, shown):
     [
         ("n_bins", [1, 2**16 + 1, 2.5, "many", None, True]),
         ("weighting", ["both", None]),
+        ("criterion", ["squared_error", None]),
         ("bounds", [3, "ab", (1, 1), (2, 1), (0, np.inf), (0, np.nan), [(0, 1)] * 3, [(0, 1), 2]]),
         ("max_depth", [0, 1.5]),
         ("max_leaf_nodes", [1, "3"]),

@@ -10,8 +10,14 @@ import pytest
 from scipy import sparse
 
 from treecore._ext._runtime import Monitor
-from treecore.influence import GridCARTClassifier, GridCARTRegressor
-from treecore.influence._growth import link_cells
+from treecore._ext.influence._grid_search import SparseGrid
+from treecore.influence import (
+    GridCARTClassifier,
+    GridCARTRegressor,
+    feature_influences,
+    split_gains,
+)
+from treecore.influence._growth import find_lines
 
 MISSING = 99
 WEIGHTINGS = ["joint", "product"]
@@ -27,12 +33,26 @@ def impurity(items):
     return Fraction(squares * weight - sum(s * s for s in sums), weight)
 
 
-def gain(cells, feature, left, *, by_line=True):
+def entropy(items):
+    """Weight times entropy in bits."""
+    sums = [s for s in map(sum, zip(*([w * v for v in z] for w, z in items), strict=True)) if s]
+    return sum(s * math.log2(sum(sums) / s) for s in sums)
+
+
+TASKS = [(0, impurity), (2, impurity), (4, impurity), (2, entropy), (4, entropy)]
+
+
+def lines_of(cells, feature, left, by_line=True):
     lines = defaultdict(lambda: ([], []))
     for cell, item in cells.items():
         others = cell[:feature] + cell[feature + 1 :] if by_line else ()
         lines[others][cell[feature] in left].append(item)
-    return sum(impurity(a + b) - impurity(a) - impurity(b) for a, b in lines.values() if a and b)
+    return lines.values()
+
+
+def gain(cells, feature, left, *, by_line=True, loss=impurity):
+    lines = lines_of(cells, feature, left, by_line)
+    return sum(loss(a + b) - loss(a) - loss(b) for a, b in lines if a and b)
 
 
 class Definition:
@@ -86,7 +106,7 @@ class Definition:
                 if bins[-1] == MISSING and size + 1 < len(bins):
                     yield j, {*bins[:size], MISSING}
 
-    def audit(self, tree):
+    def audit(self, tree, loss=impurity):
         """Check every node. Return the gain of each inner one, and the number of fallbacks."""
         gains, n_fallbacks = {}, 0
         stack = [(0, [set(masses) for masses in self.masses])]
@@ -97,15 +117,17 @@ class Definition:
             if (feature := tree.feature[node]) < 0:
                 continue
             cuts = list(self.cuts(cells))
-            scores = [gain(cells, *cut) for cut in cuts]
+            scores = [gain(cells, *cut, loss=loss) for cut in cuts]
             by_line = any(scores)
             if not by_line:
                 n_fallbacks += 1
-                scores = [gain(cells, *cut, by_line=False) for cut in cuts]
-            best_feature, best_left = cuts[scores.index(max(scores))]
+                scores = [gain(cells, *cut, by_line=False, loss=loss) for cut in cuts]
+            # Fractions are exact, and entropies are rounded.
+            best = max(scores) if loss is impurity else pytest.approx(max(scores), rel=1e-11)
+            best_feature, best_left = cuts[scores.index(best)]
             left = {b for b in box[feature] if goes_left(tree, node, b)}
-            gains[node] = gain(cells, feature, left, by_line=by_line)
-            assert (feature, gains[node]) == (best_feature, max(scores))
+            gains[node] = gain(cells, feature, left, by_line=by_line, loss=loss)
+            assert (feature, gains[node]) == (best_feature, best)
             present = {cell[feature] for cell in cells}
             if feature not in self.categorical and MISSING not in present:
                 assert left & present == best_left
@@ -140,16 +162,19 @@ def random_problem(seed, n_classes, *, missing=0.0):
 
 
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
-@pytest.mark.parametrize("n_classes", [0, 2, 4])
+@pytest.mark.parametrize(("n_classes", "loss"), TASKS)
 @pytest.mark.parametrize("kind", ["plain", "missing", "levels", "sparse"])
-def test_every_split_is_the_best_by_the_definition(weighting, n_classes, kind):
+def test_every_split_is_the_best_by_the_definition(weighting, n_classes, loss, kind):
     for seed in range(6):
         missing = 0 if kind == "plain" else 0.15
         X, y, weights, model = random_problem(seed, n_classes, missing=missing)
         levels = [0] if kind == "levels" else []
         model.set_params(weighting=weighting, categorical_features=levels)
+        if loss is entropy:
+            model.set_params(criterion="entropy")
         model.fit(sparse.csr_array(X) if kind == "sparse" else X, y, weights)
-        _, n_fallbacks = Definition(X, y, weights, n_classes, weighting, levels).audit(model.tree_)
+        definition = Definition(X, y, weights, n_classes, weighting, levels)
+        _, n_fallbacks = definition.audit(model.tree_, loss)
         assert model.n_fallback_splits_ == n_fallbacks
 
 
@@ -189,13 +214,58 @@ def test_nodes_hold_the_statistics_of_their_rows(weighting, n_classes):
         assert tree.impurity[node] == pytest.approx(spread)
 
 
-def root_gains(X, y, n_bins, weighting="joint", model=GridCARTClassifier):
-    """The gain of each cut of each feature for a target of 0 and 1, in units of Gini impurity."""
-    bounds = [(0, n_bins)] * len(X[0])
-    grid, cells, _ = model(n_bins=n_bins, bounds=bounds)._learn_cells(X, y, None)
-    gains = link_cells(grid, cells, weighting, 1, Monitor()).root_gains()
-    gains = np.ldexp(gains, -2 * getattr(cells.tally, "exponent", 0))
-    return 2 * np.nan_to_num(gains.reshape(-1, n_bins)[:, :-1]) / (weighting == "product" or len(y))
+def test_nodes_hold_their_entropy_in_bits():
+    model = GridCARTClassifier(criterion="entropy", n_bins=4).fit(
+        np.arange(4)[:, None], list("abcd")
+    )
+    assert model.tree_.impurity.tolist() == pytest.approx([2, 1, 0, 0, 1, 0, 0])
+
+
+@pytest.mark.parametrize("weighting", WEIGHTINGS)
+@pytest.mark.parametrize(("n_classes", "loss"), TASKS)
+@pytest.mark.parametrize("kind", ["plain", "missing", "levels", "sparse"])
+def test_gains_and_influences_follow_the_definition(weighting, n_classes, loss, kind):
+    for seed in range(6):
+        X, y, weights, model = random_problem(seed, n_classes, missing=0.15 * (kind != "plain"))
+        levels = [0] if kind == "levels" else []
+        options = {
+            "n_bins": model.n_bins,
+            "bounds": model.bounds,
+            "weighting": weighting,
+            "categorical_features": levels,
+            "criterion": "entropy" if loss is entropy else "gini" if n_classes else "squared_error",
+            "sample_weight": weights,
+        }
+        given = sparse.csr_array(X) if kind == "sparse" else X
+        definition = Definition(X, y, weights, n_classes, weighting, levels)
+        cells = definition.cells([set(masses) for masses in definition.masses])
+        unit = sum(w for w, _ in cells.values()) * (1 if n_classes else definition.scale**2)
+        z = np.eye(n_classes, dtype=int)[y] if n_classes else y[:, None]
+        # With its number as one more feature, each row is a cell.
+        rows = {
+            (*map(int, np.nan_to_num(X[i], nan=MISSING)), i): (
+                int(weights[i]),
+                tuple(z[i].tolist()),
+            )
+            for i in range(len(X))
+        }
+        for method, items, total in (("influence", cells, unit), ("cart", rows, weights.sum())):
+            gains = split_gains(given, y, method, **options)
+            for (j, b), ours in np.ndenumerate(gains):
+                sides = [set(range(b + 1)), {*range(b + 1), MISSING}]
+                if j in levels:
+                    sides = [left for feature, left in definition.cuts(items) if feature == j]
+                best = max(gain(items, j, s, by_line=items is cells, loss=loss) for s in sides)
+                assert ours == pytest.approx(float(best / total), abs=1e-12)
+        expected = [
+            float(sum(loss(line) for line, _ in lines_of(cells, j, ())) / unit)
+            for j in range(X.shape[1])
+        ]
+        assert feature_influences(given, y, **options) == pytest.approx(expected, abs=1e-12)
+
+
+def root_gains(X, y, n_bins, weighting="joint", **options):
+    return split_gains(X, y, n_bins=n_bins, bounds=(0, n_bins), weighting=weighting, **options)
 
 
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
@@ -212,6 +282,7 @@ def root_gains(X, y, n_bins, weighting="joint", model=GridCARTClassifier):
 def test_gains_where_cart_sees_none(weighting, n_bins, target, expected):
     X = np.array(list(itertools.product(range(n_bins), repeat=len(expected))))
     assert root_gains(X, target(X), n_bins, weighting) == pytest.approx(np.array(expected))
+    assert not root_gains(X, target(X), n_bins, method="cart").any()
 
 
 COUNTS = {(0, 0): (3, 1), (1, 0): (0, 2), (2, 0): (0, 2), (0, 1): (0, 2), (1, 1): (2, 0)}
@@ -220,16 +291,30 @@ WORKED_Y = np.concatenate([np.repeat([0, 1], counts) for counts in COUNTS.values
 
 
 @pytest.mark.parametrize(
-    ("model", "weighting", "expected"),
+    ("options", "expected"),
     [
-        (GridCARTClassifier, "joint", [1 / 2, 1 / 9, 7 / 18]),
-        (GridCARTRegressor, "joint", [17 / 48, 1 / 16, 7 / 24]),
-        (GridCARTClassifier, "product", [11 / 27, 11 / 135, 10 / 27]),
+        ({"method": "cart"}, [1 / 72, 5 / 72, 1 / 144]),
+        ({}, [1 / 2, 1 / 9, 7 / 18]),
+        # The variance of a target of 0 and 1 is half its Gini impurity.
+        ({"criterion": "squared_error"}, [17 / 96, 1 / 32, 7 / 48]),
+        ({"weighting": "product"}, [11 / 27, 11 / 135, 10 / 27]),
     ],
+    ids=["cart", "majority labels", "cell frequencies", "product"],
 )
-def test_gains_of_the_worked_example(model, weighting, expected):
-    gains = root_gains(WORKED_X, WORKED_Y, 3, weighting, model)
-    assert gains.ravel()[:3] == pytest.approx(expected)
+def test_gains_of_the_worked_example(options, expected):
+    assert root_gains(WORKED_X, WORKED_Y, 3, **options).ravel()[:3] == pytest.approx(expected)
+
+
+def test_product_gains_of_the_worked_example_with_the_other_fill():
+    grid, cells = (
+        GridCARTClassifier(bounds=(0, 3))._learn_rows(WORKED_X, WORKED_Y, None).on_grid(3, 1)
+    )
+    members, _ = find_lines(grid, cells, "product", 1, Monitor())
+    targets, masses = cells.tally.targets(), cells.marginals(grid)
+    halves = SparseGrid(grid, cells, targets, members, 1, masses, 0, False).root_gains(
+        False, Monitor()
+    )
+    assert 2 * halves[[0, 1, 3]] == pytest.approx([1 / 2, 1 / 10, 4 / 9])
 
 
 def test_tree_of_the_worked_example():

@@ -141,6 +141,7 @@ def test_layout_and_dtype_do_not_change_the_tree(n_bins, simd):
 
 
 @weightings
+@pytest.mark.filterwarnings("ignore:Few rows share a line")
 def test_sparse_input_is_never_made_dense(weighting):
     rng = np.random.default_rng(0)
     n = 30_000

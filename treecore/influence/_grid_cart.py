@@ -1,6 +1,7 @@
 """The GridCART estimators."""
 
 import math
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -9,27 +10,26 @@ from treecore._core.estimator import atomic
 from treecore._core.options import check_choice, check_flag, check_int
 from treecore._core.targets import read_weights
 from treecore._core.threads import count_threads
-from treecore.influence._cells import Cells, find_cells
-from treecore.influence._grid import (
-    MOST_BINS,
-    Grid,
-    default_bins,
-    lay_grid,
-    measure_columns,
-    read_bounds,
-)
-from treecore.influence._growth import grow_tree
+from treecore.cart._options import read_criterion
+from treecore.influence._cells import Cells
+from treecore.influence._grid import MOST_BINS, Grid, measure_columns, read_bounds
+from treecore.influence._grid_rows import GridRows, cross_validate_bins
+from treecore.influence._growth import Grown, grow_tree
 from treecore.influence._tallies import Targets
 from treecore.tree._limits import check_limit
 from treecore.tree._model import SingleTree, TreeClassifier, TreeRegressor
 
-_SHARED_DOC = """Parameters
-    ----------
-    n_bins : "auto" or int, default="auto"
+# On uniform data of 4000 rows and 2 bins, this share of linked rows falls between 16 and 17
+# features, where the gains begin to be chance. On toy tables the share says nothing.
+_LEAST_LINKED_SHARE = 0.05
+_FEWEST_ROWS_TO_WARN = 100
+
+_SHARED_DOC = """n_bins : "auto", "cv" or int, default="auto"
         The number of equal bins on each numeric or date feature, from 2 to 65536. "auto" is the
         least N with N^(d + 2) >= n, for d features. n is the total weight, or the number of rows
-        of positive weight if that is more. The bins of a categorical feature are its levels, and
-        missing values have a bin of their own.
+        of positive weight if that is more. "cv" chooses among N - 1, N and N + 1 by the error in
+        five fixed folds. The bins of a categorical feature are its levels, and missing values have
+        a bin of their own.
     weighting : {"joint", "product"}, default="joint"
         A cell weighs as much as its rows, or the product of its bins' frequencies. Under
         "product" empty cells count too, with the target of the data as a whole.
@@ -61,6 +61,11 @@ _SHARED_DOC = """Parameters
     feature_names_in_ : ndarray of str
         If X had column names.
 
+    Warns
+    -----
+    UserWarning
+        If few rows share a line, as happens with many features. Use context CART then.
+
     Notes
     -----
     Gains within a relative 1e-12 are tied: the lowest feature wins, then the lowest cut, then
@@ -77,29 +82,14 @@ _SHARED_DOC = """Parameters
 
 
 class _GridCART(SingleTree):
+    n_bins: int | str
+    weighting: str
+    bounds: Any
+    max_depth: int | None
+    max_leaf_nodes: int | None
+    verbose: bool
     n_bins_: int
     n_fallback_splits_: int
-
-    def __init__(
-        self,
-        *,
-        n_bins: int | str = "auto",
-        weighting: str = "joint",
-        bounds: Any = None,
-        max_depth: int | None = None,
-        max_leaf_nodes: int | None = None,
-        categorical_features: Any = "auto",
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_bins = n_bins
-        self.weighting = weighting
-        self.bounds = bounds
-        self.max_depth = max_depth
-        self.max_leaf_nodes = max_leaf_nodes
-        self.categorical_features = categorical_features
-        self.n_jobs = n_jobs
-        self.verbose = verbose
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -122,39 +112,61 @@ class _GridCART(SingleTree):
         max_leaves = check_limit("max_leaf_nodes", self.max_leaf_nodes, 2)
         verbose = check_flag("verbose", self.verbose)
         count_threads(self.n_jobs, 0)
-        grid, cells, weight_unit = self._learn_cells(X, y, sample_weight)
-        self.tree_, self.n_fallback_splits_ = grow_tree(
-            grid,
-            cells,
-            weighting=weighting,
-            max_depth=max_depth,
-            max_leaves=max_leaves,
-            weight_unit=weight_unit,
-            n_jobs=self.n_jobs,
-            verbose=verbose,
-        )
+        is_rule = isinstance(self.n_bins, str) and self.n_bins in ("auto", "cv")
+        if not is_rule:
+            self.n_bins_ = check_int(
+                "n_bins", self.n_bins, 2, MOST_BINS, alternatives="'auto' or 'cv'"
+            )
+        rows = self._learn_rows(X, y, sample_weight)
+
+        def grow(grid: Grid, cells: Cells) -> Grown:
+            return grow_tree(
+                grid,
+                cells,
+                weighting=weighting,
+                max_depth=max_depth,
+                max_leaves=max_leaves,
+                weight_unit=rows.weight_unit,
+                n_jobs=self.n_jobs,
+                verbose=verbose,
+            )
+
+        if self.n_bins == "cv":
+            self.n_bins_ = cross_validate_bins(rows, lambda *laid: grow(*laid).tree, self.n_jobs)
+        elif is_rule:
+            self.n_bins_ = rows.default_bins()
+        grown = grow(*rows.on_grid(self.n_bins_, self.n_jobs))
+        self.tree_, self.n_fallback_splits_ = grown.tree, grown.n_fallbacks
+        if len(rows.targets.y) >= _FEWEST_ROWS_TO_WARN and self.tree_.n_leaves > 1:
+            self._warn_if_unlinked(grown.linked_share)
         return self
 
-    def _learn_cells(self, X: Any, y: Any, sample_weight: Any) -> tuple[Grid, Cells, float]:
-        """The grid, its occupied cells, and the unit of their weights."""
-        n_bins = None
-        if not (isinstance(self.n_bins, str) and self.n_bins == "auto"):
-            n_bins = check_int("n_bins", self.n_bins, 2, MOST_BINS, alternatives="'auto'")
+    def _learn_rows(self, X: Any, y: Any, sample_weight: Any) -> GridRows:
+        n_classes, entropy = 0, False
         matrix = self._learn_table(X)
         bounds = read_bounds(self.bounds, self._schema)
         y = self._learn_targets(y, matrix.shape[0])[0]
+        if isinstance(self, GridCARTClassifier):
+            n_classes = self._n_values()
+            entropy = read_criterion(self.criterion, classifier=True) == "entropy"
         weights, unit = _in_units(read_weights(sample_weight, len(y)))
         if weights is not None and not weights.all():
             kept = weights > 0
             matrix, y, weights = matrix[kept], y[kept], weights[kept]
-        total_weight = unit * (len(y) if weights is None else float(weights.sum()))
-        self.n_bins_ = n_bins or default_bins(max(total_weight, len(y)), matrix.shape[1])
-
+        targets = Targets(y, n_classes, weights, entropy)
         spans = measure_columns(matrix, self.n_jobs)
-        is_sparse = not isinstance(matrix, np.ndarray)
-        grid = lay_grid(spans, bounds, self.n_bins_, self._schema, is_sparse=is_sparse)
-        n_classes = self._n_values() if isinstance(self, TreeClassifier) else 0
-        return grid, find_cells(matrix, grid, Targets(y, n_classes, weights), self.n_jobs), unit
+        return GridRows(matrix, targets, unit, self._schema, spans, bounds)
+
+    def _warn_if_unlinked(self, share: float) -> None:
+        if share < _LEAST_LINKED_SHARE:
+            kind = "Classifier" if isinstance(self, TreeClassifier) else "Regressor"
+            warnings.warn(
+                f"Few rows share a line: with {self.n_features_in_} features and {self.n_bins_} "
+                f"bins, {share:.1%} of them differ from another row in a given feature alone, so "
+                f"GridCART can hardly see interactions. Use context CART (ContextCART{kind}), or "
+                "fewer features or bins.",
+                stacklevel=4,
+            )
 
     def _check_state(self) -> None:
         check_int("n_bins_", self.n_bins_, 2)
@@ -182,6 +194,10 @@ class GridCARTClassifier(TreeClassifier, _GridCART):
     interactions such as XOR, where no single feature says anything. It suits few features: with
     many, cells seldom share a line, and it becomes CART on a coarse grid.
 
+    Parameters
+    ----------
+    criterion : {"gini", "entropy", "log_loss"}, default="gini"
+        The last two are the same.
     {shared}
 
     Examples
@@ -195,6 +211,23 @@ class GridCARTClassifier(TreeClassifier, _GridCART):
     (4, 1.0)
     """
 
+    criterion: str
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "gini",
+        n_bins: int | str = "auto",
+        weighting: str = "joint",
+        bounds: Any = None,
+        max_depth: int | None = None,
+        max_leaf_nodes: int | None = None,
+        categorical_features: Any = "auto",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._set_options(locals())
+
 
 class GridCARTRegressor(TreeRegressor, _GridCART):
     """A regression tree that splits on influence, estimated on a grid.
@@ -204,6 +237,8 @@ class GridCARTRegressor(TreeRegressor, _GridCART):
     where no single feature says anything. It suits few features: with many, cells seldom share a
     line, and it becomes CART on a coarse grid.
 
+    Parameters
+    ----------
     {shared}
 
     Examples
@@ -216,3 +251,17 @@ class GridCARTRegressor(TreeRegressor, _GridCART):
     >>> model.get_n_leaves(), model.score(X, y)
     (4, 1.0)
     """
+
+    def __init__(
+        self,
+        *,
+        n_bins: int | str = "auto",
+        weighting: str = "joint",
+        bounds: Any = None,
+        max_depth: int | None = None,
+        max_leaf_nodes: int | None = None,
+        categorical_features: Any = "auto",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._set_options(locals())

@@ -1,5 +1,6 @@
 """From the cells of a grid to a `Tree` in the user's units."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from treecore._ext.influence import _grid_grow, _grid_lines
 from treecore._ext.influence._grid_search import SparseGrid
 from treecore.influence._cells import Cells
 from treecore.influence._grid import Grid
+from treecore.influence._tallies import Tally
 from treecore.tree import Tree
 from treecore.tree._limits import UNLIMITED
 from treecore.tree._packed import narrow
@@ -21,25 +23,46 @@ from treecore.tree._packed import narrow
 _BYTES_PER_NODE = 256
 
 
-def link_cells(
+@dataclass(frozen=True)
+class Grown:
+    tree: Tree
+    n_fallbacks: int
+    linked_share: float  # see `find_lines`
+
+
+def find_lines(
     grid: Grid, cells: Cells, weighting: str, n_threads: int, monitor: Monitor
-) -> SparseGrid:
-    """Give the cells their targets and lines."""
-    tally, is_joint = cells.tally, weighting == "joint"
-    targets = tally.targets()
-    members = _grid_lines.find_lines(
+) -> tuple[np.ndarray, float]:
+    """The members of the lines that can add to a gain, and how well the cells are linked.
+
+    That is the share of the rows whose line has another cell, averaged over the varying features.
+    """
+    tally = cells.tally
+    members, n_linked = _grid_lines.find_lines(
         cells.starts,
         cells.bins,
         grid.offsets,
         grid.implicit_bins,
-        targets if is_joint else None,
+        tally.targets() if weighting == "joint" else None,
+        np.ascontiguousarray(tally.n_rows),
         n_threads,
         monitor,
     )
     if monitor.stopped:
         raise InterruptedError
+    n_varying = max(np.count_nonzero(np.diff(grid.offsets) > 1), 1)
+    return members, float(n_linked.sum() / n_varying / tally.n_rows.sum())
+
+
+def link_cells(
+    grid: Grid, cells: Cells, weighting: str, n_threads: int, monitor: Monitor
+) -> tuple[SparseGrid, float]:
+    """Give the cells their targets and lines. The share is that of `find_lines`."""
+    tally, is_joint = cells.tally, weighting == "joint"
+    members, share = find_lines(grid, cells, weighting, n_threads, monitor)
     masses, fill = (None, 0.0) if is_joint else (cells.marginals(grid), tally.overall_target())
-    return SparseGrid(grid, cells, targets, members, tally.n_labels, masses, fill)
+    targets, n_labels = tally.targets(), tally.n_labels
+    return SparseGrid(grid, cells, targets, members, n_labels, masses, fill, tally.entropy), share
 
 
 def grow_tree(
@@ -52,8 +75,7 @@ def grow_tree(
     weight_unit: float,
     n_jobs: Any,
     verbose: bool,
-) -> tuple[Tree, int]:
-    """The tree, and how many of its splits the fallback chose."""
+) -> Grown:
     n_cells, n_bins = len(cells.weights), int(grid.offsets[-1])
     # Joint weighting makes no empty leaf, so it cannot reach a budget of one for each cell.
     is_unlimited = max_leaves >= (n_cells if weighting == "joint" else UNLIMITED)
@@ -70,36 +92,38 @@ def grow_tree(
     most_nodes = int(min(memory_limit() / _BYTES_PER_NODE, UNLIMITED))
 
     def job(monitor: Monitor) -> Any:
-        linked = link_cells(grid, cells, weighting, n_threads, monitor)
-        return _grid_grow.grow(linked, max_depth, budget, most_nodes, n_threads, monitor)
+        linked, share = link_cells(grid, cells, weighting, n_threads, monitor)
+        return share, *_grid_grow.grow(linked, max_depth, budget, most_nodes, n_threads, monitor)
 
     bar = None
     if verbose:
         bar = progress_bar(budget or n_cells, "GridCART", "leaf" if budget else "cell")
-    nodes, sets, cut_bins, leaves, n_fallbacks = run_job(job, work=work, bar=bar)
+    share, nodes, sets, cut_bins, leaves, n_fallbacks = run_job(job, work=work, bar=bar)
     ordered = np.flatnonzero(cut_bins >= 0)
     nodes["threshold"][ordered] = grid.upper_edges(cut_bins[ordered])
-    return _with_values(nodes, sets, len(grid.n_bins), cells, leaves, weight_unit), n_fallbacks
+    tree = with_values(nodes, sets, len(grid.n_bins), cells.tally, leaves, weight_unit)
+    return Grown(tree, n_fallbacks, share)
 
 
-def _with_values(
+def with_values(
     nodes: np.ndarray,
     sets: np.ndarray,
     n_features: int,
-    cells: Cells,
+    tally: Tally,
     leaves: np.ndarray,
     weight_unit: float,
 ) -> Tree:
+    """The tree of these nodes, with the statistics of cells that lie in the given leaves."""
     right = nodes["right"]
-    n_rows = np.bincount(leaves, cells.tally.n_rows, len(nodes)).astype(np.float64, copy=False)
+    n_rows = np.bincount(leaves, tally.n_rows, len(nodes)).astype(np.float64, copy=False)
     skeleton = CheckedTree(nodes, sets, n_features, 1, n_rows, None, None)
     skeleton.sum_leaves(n_rows[:, None])
-    weights, values, impurity = cells.tally.summarise(leaves, skeleton, right)
-    if not n_rows.all():
-        # Only a leaf can be without rows, so its parent has a value to hand down.
+    weights, values, impurity = tally.summarise(leaves, skeleton, right)
+    if not weights.all():
+        # Only a leaf can be without weight, so its parent has a value to hand down.
         parents = np.flatnonzero(right >= 0)
         for children in (parents + 1, right[parents]):
-            is_empty = n_rows[children] == 0
+            is_empty = weights[children] == 0
             values[children[is_empty]] = values[parents[is_empty]]
     with np.errstate(over="ignore", under="ignore"):
         weights = weights * weight_unit

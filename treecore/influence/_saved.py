@@ -1,8 +1,11 @@
 """What a model file can name of this package. A class that is renamed keeps its old name."""
 
 from treecore.influence._grid_cart import GridCARTClassifier, GridCARTRegressor
+from treecore.influence._inf_cart import InfCARTClassifier, InfCARTRegressor
 
 CLASSES: dict[str, type] = {
     "GridCARTClassifier": GridCARTClassifier,
     "GridCARTRegressor": GridCARTRegressor,
+    "InfCARTClassifier": InfCARTClassifier,
+    "InfCARTRegressor": InfCARTRegressor,
 }

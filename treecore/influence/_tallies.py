@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from treecore._core.memory import check_memory
 from treecore._ext._nodes import CheckedTree
@@ -25,15 +25,17 @@ class ClassTally:
     n_rows: np.ndarray
     weights: np.ndarray
     class_weights: Any  # CSR, cells x classes
+    entropy: bool = False
 
     @property
     def n_labels(self) -> int:
-        """Two classes are swept as the numbers 0 and 1, which halves every gain."""
+        """For Gini, two classes are swept as the numbers 0 and 1, which halves every gain."""
         n_classes = int(self.class_weights.shape[1])
-        return n_classes if n_classes > 2 else 1
+        return max(n_classes, 2) if n_classes > 2 or self.entropy else 1
 
     def take(self, cells: np.ndarray) -> Self:
-        return type(self)(self.n_rows[cells], self.weights[cells], self.class_weights[cells])
+        taken = self.n_rows[cells], self.weights[cells], self.class_weights[cells]
+        return type(self)(*taken, self.entropy)
 
     def targets(self) -> np.ndarray:
         """Each cell's majority class."""
@@ -58,6 +60,8 @@ class ClassTally:
         tree.sum_leaves(values)
         weights = np.einsum("ij->i", values)
         values /= np.where(weights > 0, weights, 1)[:, None]
+        if self.entropy:
+            return weights, values, special.entr(values).sum(axis=1) / math.log(2)
         return weights, values, np.einsum("ij,ij->i", values, 1 - values)
 
 
@@ -69,6 +73,7 @@ class NumberTally:
     squares: np.ndarray  # of the deviations from the mean
     exponent: int  # the numbers were multiplied by 2^exponent
     n_labels = 1
+    entropy = False
 
     def take(self, cells: np.ndarray) -> Self:
         arrays = (self.n_rows, self.weights, self.means, self.squares)
@@ -109,12 +114,13 @@ class Targets:
     y: np.ndarray
     n_classes: int
     weights: np.ndarray | None
+    entropy: bool = False
 
     def tally(self, cells: np.ndarray, n_cells: int) -> Tally:
         """Total the rows by their cell."""
         if self.n_classes:
             table, weights = self._class_weights(cells, n_cells)
-            return ClassTally(self._count(cells, weights), weights, table)
+            return ClassTally(self._count(cells, weights), weights, table, self.entropy)
         largest = max(-self.y.min(), self.y.max())
         exponent = min(_TARGET_EXPONENT - math.frexp(largest)[1], 1023)
         moments = _grid_cells.sum_moments(cells, self.y, self.weights, n_cells, 2.0**exponent)

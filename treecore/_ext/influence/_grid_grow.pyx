@@ -18,7 +18,7 @@ from treecore._ext.influence._grid_lines cimport Member
 from treecore._ext.influence._grid_search cimport (
     Box, Layout, Searcher, SparseGrid, close_searcher, find_cut, open_searcher, whole_range,
 )
-from treecore._ext.influence._influence_sweep cimport LEFT, RIGHT, UNDECIDED, Cut, exceeds
+from treecore._ext.influence._influence_state cimport LEFT, RIGHT, UNDECIDED, Cut, exceeds
 from treecore._ext._nodes cimport (
     MASK_CODES, MISSING_LEFT_SHIFT, SET_GOES_RIGHT, SET_IS_LIST, SET_IS_MASK, Node,
 )

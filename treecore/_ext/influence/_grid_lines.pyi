@@ -11,6 +11,7 @@ def find_lines(
     offsets: NDArray[np.int32],
     implicit_bins: NDArray[np.int32],
     targets: NDArray[np.float64] | None,
+    n_rows: NDArray[np.float64],
     n_threads: int,
     monitor: Monitor,
-) -> NDArray[np.void]: ...
+) -> tuple[NDArray[np.void], NDArray[np.float64]]: ...

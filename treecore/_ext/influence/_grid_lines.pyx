@@ -19,6 +19,7 @@ ctypedef struct Cells:
     const int64_t* starts
     const int32_t* bins
     const double* targets  # NULL keeps the lines of one target too
+    const double* n_rows
     const uint64_t* keys
     # The cells that store bin b are by_bin[bin_starts[b]:bin_starts[b + 1]].
     const int64_t* bin_starts
@@ -39,6 +40,7 @@ ctypedef struct Scratch:
     int32_t* table
     int32_t* line_of
     Line* lines
+    double* linked  # the rows whose cell shares its line
 
 
 cdef bint agree_outside(
@@ -59,7 +61,8 @@ cdef bint agree_outside(
     return i == i_stop and j == j_stop
 
 
-cdef inline void join(const Cells* cells, Line* line, int32_t cell) noexcept nogil:
+cdef inline void join(const Cells* cells, Line* line, int32_t cell, double* linked) noexcept nogil:
+    linked[0] += cells.n_rows[cell] + (cells.n_rows[line.first] if line.size == 1 else 0)
     line.size += 1
     line.mixed |= cells.targets == NULL or cells.targets[cell] != cells.targets[line.first]
 
@@ -91,14 +94,16 @@ cdef Py_ssize_t group_stored(
                 if scratch.lines[line].key == key and agree_outside(
                     cells, cell, scratch.lines[line].first, low, high
                 ):
-                    join(cells, scratch.lines + line, cell)
+                    join(cells, scratch.lines + line, cell, scratch.linked)
                     break
                 slot = (slot + 1) & mask
             scratch.line_of[i - base] = line
     return n_lines
 
 
-cdef void join_implicit(const Cells* cells, Line* line, int32_t low, int32_t high) noexcept nogil:
+cdef void join_implicit(
+    const Cells* cells, Line* line, int32_t low, int32_t high, double* linked
+) noexcept nogil:
     """Add the cell that stores just the bins which the line's members share, if there is one."""
     cdef Py_ssize_t slot = line.key & cells.mask
     cdef int64_t length = cells.starts[line.first + 1] - cells.starts[line.first] - 1
@@ -111,7 +116,7 @@ cdef void join_implicit(const Cells* cells, Line* line, int32_t low, int32_t hig
             and agree_outside(cells, cell, line.first, low, high)
         ):
             line.implicit = cell
-            join(cells, line, cell)
+            join(cells, line, cell, linked)
             return
         slot = (slot + 1) & cells.mask
 
@@ -136,7 +141,7 @@ cdef int64_t list_members(
     for i in range(n_lines):
         line = scratch.lines + i
         if implicit_bin >= 0:
-            join_implicit(cells, line, low, high)
+            join_implicit(cells, line, low, high, scratch.linked)
         size = line.size if line.mixed else 0
         line.size = n_members if size else -1
         n_members += size
@@ -191,15 +196,20 @@ def find_lines(
     const int32_t[::1] offsets not None,
     const int32_t[::1] implicit_bins not None,
     const double[::1] targets,
+    const double[::1] n_rows not None,
     int n_threads,
     Monitor monitor not None,
 ):
     """The members of all lines of two cells or more, ordered by feature, line and bin.
 
-    Given ``targets``, lines whose cells all have the same one are left out.
+    Given ``targets``, lines whose cells all have the same one are left out. Also returns, for
+    each feature, how many rows lie on a line of two cells or more, left out or not.
     """
+    # A cache line for each feature.
+    counts = np.zeros((implicit_bins.shape[0], 8))
+    cdef double[:, ::1] linked = counts
     if bins.shape[0] == 0:
-        return np.empty(0, dtype=MEMBER)
+        return np.empty(0, dtype=MEMBER), counts[:, 0]
     cdef Py_ssize_t cell, feature, me, n_features = implicit_bins.shape[0]
     cdef uint64_t[::1] keys = np.zeros(starts.shape[0] - 1, dtype=np.uint64)
     for cell in prange(keys.shape[0], nogil=True, schedule="static", num_threads=n_threads):
@@ -207,13 +217,13 @@ def find_lines(
             keys[cell] = cell_key(&bins[0], starts[cell], starts[cell + 1])
     ends, indexed = index_by_bin(starts, bins, offsets[n_features], &monitor.pulse)
     if monitor.stopped:
-        return np.empty(0, dtype=MEMBER)
+        return np.empty(0, dtype=MEMBER), counts[:, 0]
     cdef const int64_t[::1] bin_starts = ends
     cdef const int32_t[::1] by_bin = indexed
     has_implicit = np.asarray(implicit_bins) >= 0
     cdef int32_t[::1] table = index_by_key(&keys[0], keys.shape[0] if has_implicit.any() else 0)
     cdef Cells cells = Cells(
-        &starts[0], &bins[0], NULL, &keys[0], &bin_starts[0], &by_bin[0], &table[0],
+        &starts[0], &bins[0], NULL, &n_rows[0], &keys[0], &bin_starts[0], &by_bin[0], &table[0],
         table.shape[0] - 1, &monitor.pulse,
     )
     if targets is not None:
@@ -235,7 +245,7 @@ def find_lines(
         if offsets[feature + 1] - offsets[feature] > 1 and not stopped(cells.pulse):
             n_found[feature] = list_members(
                 &cells, offsets[feature], offsets[feature + 1], implicit_bins[feature],
-                Scratch(&tables[me, 0], &line_of[me, 0], <Line*>&lines[me, 0]),
+                Scratch(&tables[me, 0], &line_of[me, 0], <Line*>&lines[me, 0], &linked[feature, 0]),
                 &members[rooms[feature]],
             )
     with nogil:
@@ -244,4 +254,4 @@ def find_lines(
                 &members[n_members], &members[rooms[feature]], n_found[feature] * sizeof(Member)
             )
             n_members += n_found[feature]
-    return result[:n_members]
+    return result[:n_members], counts[:, 0]

@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
 from treecore._ext.influence._grid_lines cimport Member
-from treecore._ext.influence._influence_sweep cimport Sweep
+from treecore._ext.influence._influence_state cimport Sweep
 from treecore._ext._runtime cimport Pulse
 
 
@@ -14,6 +14,7 @@ ctypedef struct Cell:
 ctypedef struct Layout:
     Py_ssize_t n_cells, n_features, n_members, most_bins
     int32_t n_labels
+    bint entropy
     bint is_sparse
     const int64_t* starts
     const int32_t* bins
@@ -46,7 +47,8 @@ ctypedef struct Searcher:
     Sweep sweep
     int32_t exponent  # the gain is sweep.best.gain * 2^exponent
     bint fell_back
-    double* trace  # if not NULL, receives the influence gain of the cut after each ordered bin
+    double* trace  # if not NULL, receives the sweep's trace of each feature
+    bint traces_fallback
 
     # Product weighting: the caller sets the node's range of bins on each feature.
     int32_t* lowest

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
+from treecore._ext._runtime import Monitor
+
 @disjoint_base
 class SparseGrid:
     def __new__(
@@ -15,5 +17,6 @@ class SparseGrid:
         n_labels: int,
         masses: NDArray[np.float64] | None,
         fill: float,
+        entropy: bool,
     ) -> SparseGrid: ...
-    def root_gains(self) -> NDArray[np.float64]: ...
+    def root_gains(self, of_fallback: bool, monitor: Monitor) -> NDArray[np.float64]: ...

@@ -12,10 +12,10 @@ from libc.stdint cimport INT32_MIN
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
-from treecore._ext.influence._influence_sweep cimport (
-    add_item, add_place, begin_feature, begin_search, close_sweep, end_feature, end_line,
-    lowest_bit, open_sweep,
+from treecore._ext.influence._influence_state cimport (
+    add_item, add_place, begin_feature, begin_search, lowest_bit,
 )
+from treecore._ext.influence._influence_sweep cimport close_sweep, end_feature, end_line, open_sweep
 from treecore._ext._runtime cimport Monitor, stopped
 
 cdef enum:
@@ -26,7 +26,8 @@ cdef class SparseGrid:
     """Occupied cells and their lines. Growing a tree on them uses them up."""
 
     def __cinit__(
-        self, grid, cells, targets, members, int32_t n_labels, const double[::1] masses, double fill
+        self, grid, cells, targets, members, int32_t n_labels, const double[::1] masses,
+        double fill, bint entropy,
     ):
         cdef const int64_t[::1] starts = cells.starts
         cdef const int32_t[::1] bins = cells.bins if len(cells.bins) else np.zeros(1, np.int32)
@@ -42,8 +43,8 @@ cdef class SparseGrid:
         cdef int32_t[::1] exponents = np.empty(len(targets), dtype=np.int32)
         self.layout = Layout(
             len(targets), n_bins.shape[0], len(members), grid.n_bins.max() + 1, n_labels,
-            grid.is_sparse, &starts[0], &bins[0], <const Cell*>&pairs[0, 0], &offsets[0],
-            &n_bins[0], &implicit_bins[0], &feature_of_bin[0], &is_category[0],
+            entropy, grid.is_sparse, &starts[0], &bins[0], <const Cell*>&pairs[0, 0],
+            &offsets[0], &n_bins[0], &implicit_bins[0], &feature_of_bin[0], &is_category[0],
             NULL, &roots[0, 0], &exponents[0], fill,
             &order[0], &lines[0], &roots[1, 0],
         )
@@ -55,21 +56,21 @@ cdef class SparseGrid:
             self.layout.masses = &masses[0]
             multiply_masses(&self.layout, &roots[0, 0], &exponents[0])
 
-    def root_gains(self):
-        """The influence gain of cutting the root after each ordered bin, missing values right.
+    def root_gains(self, bint of_fallback, Monitor monitor not None):
+        """The gain of cutting the root after each ordered bin, and at a category's first level.
 
         It is NaN where the search did not need it: there it equals that of the bin before, or 0.
+        The fallback runs only if there are no lines.
         """
         cdef const Layout* grid = &self.layout
         result = np.full(grid.offsets[grid.n_features], np.nan)
         cdef double[::1] gains = result
         cdef Box box = Box(0, grid.n_cells, 0, grid.n_members, False)
-        cdef Monitor monitor = Monitor()
         cdef Searcher searcher
         try:
             if not open_searcher(&searcher, grid, &monitor.pulse):
                 raise MemoryError("There is not enough memory to search the grid.")
-            searcher.trace = &gains[0]
+            searcher.trace, searcher.traces_fallback = &gains[0], of_fallback
             whole_range(&searcher, grid)
             find_cut(&searcher, grid, &box)
             return np.ldexp(result, searcher.exponent)
@@ -161,8 +162,9 @@ cdef inline void begin(Searcher* searcher, const Layout* grid, int32_t feature) 
         &searcher.sweep, feature, grid.n_bins[feature], grid.is_category[feature],
         grid.masses != NULL,
     )
+    searcher.sweep.entropy = grid.entropy
     searcher.sweep.trace = NULL
-    if searcher.trace != NULL and not searcher.fell_back:
+    if searcher.trace != NULL and searcher.fell_back == searcher.traces_fallback:
         searcher.sweep.trace = searcher.trace + grid.offsets[feature]
 
 
@@ -331,8 +333,8 @@ cdef void fall_back(Searcher* searcher, const Layout* grid, const Box* box) noex
     if not mixed:
         return
     searcher.fell_back = True
-    # A gain is a square, so its rounding error is near 1e-32 of the spread where it should be 0.
-    begin_search(sweep, 1e-26 * spread)
+    # A gain that should be 0 is rounded to 1e-16 of the spread, or to 1e-32 if it is a square.
+    begin_search(sweep, (1e-14 if grid.entropy else 1e-26) * spread)
     fill_histogram(searcher, grid, box, anchor)
 
     cdef const int32_t* bins = searcher.occupied

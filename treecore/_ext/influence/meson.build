@@ -5,7 +5,10 @@ extensions += {
     '_grid_grow',
     '_grid_lines',
     '_grid_search',
+    '_influence_moves',
+    '_influence_subsets',
     '_influence_sweep',
+    '_oracle_search',
   ],
 }
 simd_sources += files(

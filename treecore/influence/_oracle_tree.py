@@ -1,0 +1,164 @@
+"""From InfCART's branches to a `Tree`: thresholds in the user's units, and the leaves' values."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from treecore.influence._growth import with_values
+from treecore.influence._marginals import halfway
+from treecore.influence._oracle_growth import LEFT, RIGHT, UNDECIDED, Branch, Explorer
+from treecore.tree import Tree
+
+_LINES_TO_REFINE = 64
+_CUTS_AT_ONCE = 256
+_DRAWS_PER_LINE = 8
+_CELLS_AT_ONCE = 2**16
+_LOW_BITS = np.int64(2**63 - 1)
+
+
+def build_tree(
+    explorer: Explorer, branches: list[Branch], X: np.ndarray, *, refine: bool, n_jobs: Any
+) -> Tree:
+    """Weights are masses times the rows of X, and counts are the rows of X that reach a node."""
+    skeleton = _skeleton(explorer, branches, refine)
+    leaves = np.flatnonzero(skeleton.children_left < 0).astype(np.int32)
+    if explorer.n_lines:
+        answers, groups, weights = _draw_leaves(
+            explorer, [branches[index] for index in skeleton.source_ids[leaves]]
+        )
+    else:
+        answers, weights = explorer.grid_answers, explorer.cell_masses()
+        groups = np.empty(len(answers), dtype=np.int32)
+        for start in range(0, len(answers), _CELLS_AT_ONCE):
+            points = explorer.cells(start, min(start + _CELLS_AT_ONCE, len(answers)))
+            ends = skeleton.apply(points, n_jobs=n_jobs)
+            groups[start : start + len(points)] = np.searchsorted(leaves, ends)
+    tally = explorer.oracle.tally(answers, groups, weights.clip(min=1e-280))
+    n_rows = np.bincount(skeleton.apply(X, n_jobs=n_jobs), minlength=skeleton.node_count)[leaves]
+    packed = skeleton._packed
+    tally = replace(tally, n_rows=n_rows)
+    return with_values(packed.nodes, packed.sets, X.shape[1], tally, leaves, len(X))
+
+
+def _skeleton(explorer: Explorer, branches: list[Branch], refine: bool) -> Tree:
+    marginals = explorer.marginals
+    thresholds = np.full(len(branches), np.inf)
+    missing_left = np.zeros(len(branches), dtype=bool)
+    categories, gaps = {}, {}
+    for index, branch in enumerate(branches):
+        if branch.left < 0:
+            continue
+        first, sides = marginals.offsets[branch.feature], branch.sides[:-1]
+        missing = branch.sides[-1]
+        missing_left[index] = (branch.heavier if missing == UNDECIDED else missing) == LEFT
+        if marginals.is_category[branch.feature]:
+            lighter = np.flatnonzero(sides == 1 - branch.heavier)
+            categories[index] = marginals.values[first + lighter].astype(np.int64)
+        elif (branch.box[first : first + len(sides)] & (sides == RIGHT)).any():
+            gaps[index] = first + np.count_nonzero(sides == LEFT) - 1
+    cuts, last_left = np.array(list(gaps), np.intp), np.array(list(gaps.values()), np.intp)
+    thresholds[cuts] = marginals.edges[last_left]
+    for start in range(0, len(cuts) if refine else 0, _CUTS_AT_ONCE):
+        some = slice(start, start + _CUTS_AT_ONCE)
+        thresholds[cuts[some]] = _refine(
+            explorer, [branches[i] for i in cuts[some]], last_left[some]
+        )
+    left = np.array([branch.left for branch in branches])
+    return Tree(
+        children_left=left,
+        children_right=np.where(left < 0, -1, left + 1),
+        feature=[branch.feature for branch in branches],
+        threshold=thresholds,
+        value=np.zeros(len(branches)),
+        n_features=len(marginals.n_bins),
+        missing_go_to_left=missing_left,
+        categories=categories,
+        categories_go_left=[branch.heavier == RIGHT for branch in branches],
+    )
+
+
+def _refine(explorer: Explorer, branches: list[Branch], last_left: np.ndarray) -> np.ndarray:
+    """Bisect the gap between each cut's two values, for the place where the answers change.
+
+    Any threshold in the gap parts the bins alike, so the tree's shape stays. A trial value counts
+    as left if, summed over lines, its answers are nearer to those at the gap's left end.
+    """
+    marginals, oracle = explorer.marginals, explorer.oracle
+    features = marginals.feature_of_bin[last_left]
+    supports = [marginals.supports[feature] for feature in features]
+    low, high = (_positions(marginals.values[last_left + end], supports) for end in (0, 1))
+    owners = np.repeat(np.flatnonzero(low + 1 < high), _LINES_TO_REFINE)
+    if not len(owners):
+        return marginals.edges[last_left]
+    bases = np.vstack(
+        [
+            marginals.draw(branches[owner].box, _LINES_TO_REFINE, explorer.rng)
+            for owner in owners[::_LINES_TO_REFINE]
+        ]
+    )
+
+    def ask(lines: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        values = _values(positions, supports)
+
+        def make_points(start: int, stop: int) -> np.ndarray:
+            points, own = bases[lines[start:stop]], owners[lines[start:stop]]
+            points[np.arange(stop - start), features[own]] = values[own]
+            return points
+
+        return oracle.ask(len(lines), make_points)
+
+    lines = np.arange(len(owners))
+    at_low, at_high = ask(lines, low), ask(lines, high)
+    lines = lines[(at_low != at_high).any(axis=1)]
+    is_refined = np.bincount(owners[lines], minlength=len(branches)) > 0
+    while len(lines := lines[(low + 1 < high)[owners[lines]]]):
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        answers, ends = ask(lines, middle), (at_low[lines], at_high[lines])
+        if oracle.n_labels:
+            to_low, to_high = ((answers != end)[:, 0].astype(float) for end in ends)
+        else:
+            unit = oracle.magnitude
+            to_low, to_high = (((answers / unit - end / unit) ** 2).sum(axis=1) for end in ends)
+        is_left = np.bincount(owners[lines], to_high - to_low, len(branches)) >= 0
+        low, high = np.where(is_left, middle, low), np.where(is_left, high, middle)
+    refined = halfway(_values(low, supports), _values(high, supports))
+    return np.where(is_refined, refined, marginals.edges[last_left])
+
+
+def _positions(values: np.ndarray, supports: list[Any]) -> np.ndarray:
+    """Integers in the order of the values: a place in the support, or among all floats."""
+    positions = _in_order(values.view(np.int64))
+    for cut, support in enumerate(supports):
+        if support is not None:
+            positions[cut] = np.searchsorted(support, values[cut])
+    return positions
+
+
+def _values(positions: np.ndarray, supports: list[Any]) -> np.ndarray:
+    values = _in_order(positions).view(np.float64)
+    for cut, support in enumerate(supports):
+        if support is not None:
+            values[cut] = support[positions[cut]]
+    return values
+
+
+def _in_order(bits: np.ndarray) -> np.ndarray:
+    """Turn the bits of floats into integers that sort as the floats do, or back."""
+    return np.where(bits < 0, bits ^ _LOW_BITS, bits)
+
+
+def _draw_leaves(
+    explorer: Explorer, leaves: list[Branch]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Answers at fresh points of every leaf, with the leaf and the weight of each."""
+    n_draws = _DRAWS_PER_LINE * explorer.n_lines
+    at_once = max(_CELLS_AT_ONCE // n_draws // len(explorer.influences) * 16, 1)
+    answers = []
+    for start in range(0, len(leaves), at_once):
+        boxes = [leaf.box for leaf in leaves[start : start + at_once]]
+        points = np.vstack([explorer.marginals.draw(box, n_draws, explorer.rng) for box in boxes])
+        answers.append(explorer.oracle.ask(len(points), lambda a, b, points=points: points[a:b]))  # type: ignore[misc]
+    weights = np.array([2**leaf.log_mass / n_draws for leaf in leaves])
+    groups = np.repeat(np.arange(len(leaves), dtype=np.int32), n_draws)
+    return np.vstack(answers), groups, weights[groups]
