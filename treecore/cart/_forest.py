@@ -12,8 +12,53 @@ from treecore.cart._training import Training
 from treecore.tree._model import TreeClassifier, TreeRegressor
 
 
+class ForestClassifier(TreeClassifier, Forest):
+    def _keep_out_of_bag(self, values: np.ndarray) -> None:
+        several = self.n_outputs_ > 1
+        self.oob_decision_function_ = values.transpose(0, 2, 1) if several else values[:, 0]
+
+
+class ForestRegressor(TreeRegressor, Forest):
+    _keeps_bags = True
+    _leaf_samples: LeafSamples
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> np.ndarray:
+        """Quantiles of the training targets that share each row's leaves.
+
+        Each tree has one vote, which the rows that it drew into that leaf share by weight. A
+        quantile is the least target at which the votes reach its level. Intervals are too narrow
+        when leaves are small, so set ``min_samples_leaf`` to about 20.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (rows, features)
+        quantiles : float or list of floats from 0 to 1
+
+        Returns
+        -------
+        ndarray of shape (rows, quantiles), or (rows, outputs, quantiles) with several outputs
+            Without the last axis if ``quantiles`` is one number.
+        """
+        levels = read_levels(quantiles)
+        leaves = self._leaves(self._read_table(X))
+        result = self._leaf_samples.quantiles(self._trees(), leaves, levels, self.n_jobs)
+        return result if self.n_outputs_ > 1 else result[:, 0]
+
+    def _keep_bags(self, bags: list[Bag], training: Training, *, warm: bool) -> None:
+        earlier = self._leaf_samples if warm else None
+        self._leaf_samples = LeafSamples.gather(earlier, training.targets, bags)
+
+    def _keep_out_of_bag(self, values: np.ndarray) -> None:
+        self.oob_prediction_ = self._decide(values)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if not isinstance(self._leaf_samples, LeafSamples):
+            raise ValueError("The forest lacks the targets of its leaves.")
+
+
 @documented
-class RandomForestClassifier(TreeClassifier, Forest):
+class RandomForestClassifier(ForestClassifier):
     """A random forest of classification trees. It predicts their mean class fractions.
 
     Parameters
@@ -82,13 +127,9 @@ class RandomForestClassifier(TreeClassifier, Forest):
     ) -> None:
         self._set_options(locals())
 
-    def _keep_out_of_bag(self, values: np.ndarray) -> None:
-        several = self.n_outputs_ > 1
-        self.oob_decision_function_ = values.transpose(0, 2, 1) if several else values[:, 0]
-
 
 @documented
-class RandomForestRegressor(TreeRegressor, Forest):
+class RandomForestRegressor(ForestRegressor):
     """A random forest of regression trees. It predicts their mean, or quantiles.
 
     Parameters
@@ -125,8 +166,6 @@ class RandomForestRegressor(TreeRegressor, Forest):
     """
 
     _tree_type = CARTRegressor
-    _keeps_bags = True
-    _leaf_samples: LeafSamples
 
     def __init__(
         self,
@@ -154,37 +193,3 @@ class RandomForestRegressor(TreeRegressor, Forest):
         verbose: bool = False,
     ) -> None:
         self._set_options(locals())
-
-    def predict_quantiles(self, X: Any, quantiles: Any) -> np.ndarray:
-        """Quantiles of the training targets that share each row's leaves.
-
-        Each tree has one vote, which the rows that it drew into that leaf share by weight. A
-        quantile is the least target at which the votes reach its level. Intervals are too narrow
-        when leaves are small, so set ``min_samples_leaf`` to about 20.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (rows, features)
-        quantiles : float or list of floats from 0 to 1
-
-        Returns
-        -------
-        ndarray of shape (rows, quantiles), or (rows, outputs, quantiles) with several outputs
-            Without the last axis if ``quantiles`` is one number.
-        """
-        levels = read_levels(quantiles)
-        leaves = self._leaves(self._read_table(X))
-        result = self._leaf_samples.quantiles(self._trees(), leaves, levels, self.n_jobs)
-        return result if self.n_outputs_ > 1 else result[:, 0]
-
-    def _keep_bags(self, bags: list[Bag], training: Training, *, warm: bool) -> None:
-        earlier = self._leaf_samples if warm else None
-        self._leaf_samples = LeafSamples.gather(earlier, training.targets, bags)
-
-    def _keep_out_of_bag(self, values: np.ndarray) -> None:
-        self.oob_prediction_ = self._decide(values)
-
-    def _check_state(self) -> None:
-        super()._check_state()
-        if not isinstance(self._leaf_samples, LeafSamples):
-            raise ValueError("The forest lacks the targets of its leaves.")

@@ -79,7 +79,7 @@ class Forest(MultiOutputMixin, TreeModel):
         balance_each = isinstance(class_weight, str) and class_weight == "balanced_subsample"
         if balance_each:
             class_weight = None if self.bootstrap else "balanced"
-        training = Training(
+        training = self._tree_type._training_type(
             self, matrix, targets, sample_weight, class_weight=class_weight, in_forest=True
         )
         bags = Bags(self, training, balance_each=balance_each)

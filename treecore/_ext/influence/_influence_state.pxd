@@ -1,4 +1,4 @@
-# The state of a sweep, and the steps that callers and all its parts share. See _influence_sweep.pyx.
+# The state of a sweep, and the steps that its callers and parts share. See _influence_sweep.pyx.
 
 from libc.math cimport fmax, log, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
@@ -72,7 +72,7 @@ ctypedef struct Toll:
 ctypedef struct Sweep:
     Cut best
     double noise  # gains up to this count as 0
-    # If not NULL, this receives the gain of the cut after each ordered bin; or, at 0, of the levels.
+    # If not NULL, receives the gain of the cut after each ordered bin; or, at 0, of the levels.
     double* trace
     const Toll* toll  # may be NULL
     bint entropy  # in nats. Amounts are then the weights of classes.

@@ -1,5 +1,8 @@
 extensions += {
   'influence': [
+    '_context_node',
+    '_context_screen',
+    '_context_search',
     '_grid_bins',
     '_grid_cells',
     '_grid_grow',
@@ -12,5 +15,6 @@ extensions += {
   ],
 }
 simd_sources += files(
+  '../simd/context.c',
   '../simd/grid.c',
 )

@@ -1,0 +1,1 @@
+# Other extensions use this one through its .pxd. It has nothing for Python.
