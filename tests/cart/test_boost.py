@@ -22,7 +22,7 @@ def noisy(n_rows=400, n_classes=2, seed=0):
     )
 
 
-@parametrize_with_checks([LogisticBoostClassifier(5)])
+@parametrize_with_checks([LogisticBoostClassifier()])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -121,6 +121,13 @@ def test_a_long_run_on_separable_rows_stays_finite():
     assert model.score(X, y) == 1
 
 
+def test_boosting_ends_once_the_training_rows_are_certain():
+    X, y = noisy(100)
+    model = LogisticBoostClassifier(1000, max_leaf_nodes=12).fit(X, y)
+    wrong = [proba[np.arange(100), 1 - y].mean() for proba in model.staged_predict_proba(X)]
+    assert wrong[-1] <= wrong[-2] < 1e-8 <= wrong[-3]
+
+
 def test_one_class():
     X, _ = noisy(20)
     model = LogisticBoostClassifier().fit(X, ["only"] * 20)
@@ -136,13 +143,6 @@ def test_equal_small_weights_change_nothing(weight):
         LogisticBoostClassifier(5).fit(X, y, one).decision_function(X) for one in (None, weight)
     )
     assert (plain == weighted).all()
-
-
-def test_class_weights_are_sample_weights():
-    X, y = noisy()
-    by_class = LogisticBoostClassifier(5, class_weight={0: 3, 1: 1}).fit(X, y)
-    by_row = LogisticBoostClassifier(5).fit(X, y, np.where(y, 1, 3))
-    assert (by_class.decision_function(X) == by_row.decision_function(X)).all()
 
 
 def test_tables_as_they_are():
@@ -204,7 +204,7 @@ def test_files_pickles_and_imports_predict_alike(tmp_path, n_classes):
 def test_changed_state_is_refused(name, change):
     model = LogisticBoostClassifier(2).fit(*load_wine(return_X_y=True))
     setattr(model, name, change(getattr(model, name)))
-    with pytest.raises(ValueError, match=r"estimator|tree_"):
+    with pytest.raises(ValueError, match=r"estimator|tree_|classes_"):
         pickle.loads(pickle.dumps(model))
 
 

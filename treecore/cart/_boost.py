@@ -28,7 +28,6 @@ _TREE_OPTIONS = (
     "max_leaf_nodes",
     "max_depth",
     "min_samples_leaf",
-    "min_weight_fraction_leaf",
     "max_features",
     "categorical_features",
     "max_bins",
@@ -54,22 +53,18 @@ class LogisticBoostClassifier(TreeClassifier):
     Parameters
     ----------
     n_estimators : int, default=100
-        The most rounds. Boosting stops early if no tree helps, or if one is perfect.
+        The most rounds. Boosting stops early if no tree helps, or if no training loss is left.
     max_leaf_nodes : int or None, default=32
         The leaf with the largest drop in weighted entropy is always split next.
     max_depth : int, optional
     min_samples_leaf : int or float, default=1
         The fewest rows in a leaf. A float is a fraction of all rows.
-    min_weight_fraction_leaf : float, default=0.0
-        The least share of a round's total weight in a leaf.
     learning_rate : float, default=1.0
         Multiplies every α. Up to 1, the training loss never rises.
     smoothing : float, default=0.5
         The weight, in rows, added to both classes of a node. With 0, a pure node scores ±100.
     max_features : int, float, "sqrt", "log2" or None, default=None
         {max_features}
-    class_weight : dict or "balanced", optional
-        Multiplies the sample weights.
     categorical_features : "auto" or list of names, indices or booleans, default="auto"
         Columns to treat as categories, beside those of text or of a category type.
     max_bins : int, optional
@@ -107,7 +102,6 @@ class LogisticBoostClassifier(TreeClassifier):
     n_estimators: int
     learning_rate: float
     smoothing: float
-    class_weight: Any
     random_state: Any
     verbose: bool
     estimators_: list[CARTClassifier]
@@ -124,11 +118,9 @@ class LogisticBoostClassifier(TreeClassifier):
         max_leaf_nodes: int | None = 32,
         max_depth: int | None = None,
         min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
         learning_rate: float = 1.0,
         smoothing: float = 0.5,
         max_features: float | str | None = None,
-        class_weight: Any = None,
         categorical_features: Any = "auto",
         max_bins: int | None = None,
         random_state: Any = None,
@@ -156,7 +148,7 @@ class LogisticBoostClassifier(TreeClassifier):
         matrix = self._learn_table(X)
         targets = self._learn_targets(y, matrix.shape[0])
         learner = self._learner(self.classes_)
-        training = Training(learner, matrix, targets, sample_weight, class_weight=self.class_weight)
+        training = Training(learner, matrix, targets, sample_weight)
         seed = draw_seed(self.random_state) if training.is_random or self.random_state else 0
         rounds = Rounds(training, smoothing, rate)
         n_trees = n_rounds * rounds.width
@@ -178,11 +170,8 @@ class LogisticBoostClassifier(TreeClassifier):
                     bar.update()
             self._keep(steps, score_trees, training.max_features)
 
-        with (
-            progress_bar(n_rounds, type(self).__name__, "round")
-            if verbose
-            else nullcontext() as bar
-        ):
+        label = type(self).__name__
+        with progress_bar(n_rounds, label, "round") if verbose else nullcontext() as bar:
             run_job(boost, work=(training.work(worst=True) + _TREE_OVERHEAD) * n_trees)
         return self
 
@@ -290,6 +279,8 @@ class LogisticBoostClassifier(TreeClassifier):
         return 1
 
     def _trees(self) -> list[Tree]:
+        if len(self.classes_) != self.n_classes_:
+            raise ValueError(f"classes_ must hold {self.n_classes_} labels, as n_classes_ says.")
         lengths = {len(self._score_trees), len(self.estimators_), len(self.estimator_weights_)}
         if len(lengths) > 1 or len(self._score_trees) % self._width:
             raise ValueError(

@@ -24,6 +24,8 @@ _LARGEST_SCORE = 100.0
 _LARGEST_EDGE = 1 - 1e-12
 # Less than this is what rounding leaves of an edge of 0.
 _NO_EDGE = 1e-14
+# The training rows are as good as certain. More rounds would only inflate the scores.
+_NO_LOSS = 1e-8
 # No row may drop out of a tree, or slow it down with subnormal numbers.
 _LARGEST_MARGIN = 300.0
 _LEAST_WEIGHT = 1e-150
@@ -38,6 +40,8 @@ class Step:
     edge: float
     confidence: float
     leverage: float
+    # The mean probability of the wrong side, before this step.
+    residual: float
 
     def tree_of_scores(self) -> Tree:
         """The same tree, with what it adds to the model's score as its values."""
@@ -78,7 +82,7 @@ class Rounds:
     def run(
         self, n_rounds: int, seed: int, n_threads: int, monitor: Monitor
     ) -> Iterator[list[Step]]:
-        """Each round's steps. It ends early when no tree has an edge, or one is perfect."""
+        """Each round's steps. It ends early when no tree has an edge, or no loss is left."""
         training = self._training
         self._grower = training.grower(training.rank(n_threads, monitor), n_threads, reusable=True)
         self._monitor = monitor
@@ -92,7 +96,7 @@ class Rounds:
             stuck = all(step.edge <= _NO_EDGE for step in steps)
             if not stuck or index == 0:
                 yield steps
-            if all(step.edge == _LARGEST_EDGE for step in steps):
+            if all(step.edge == _LARGEST_EDGE or step.residual < _NO_LOSS for step in steps):
                 return
             if stuck and not training.is_random:
                 return
@@ -116,6 +120,7 @@ class Rounds:
         labels[:] = self._codes == code
         margins = (raw - others) * (2 * labels - 1)
         weights = 1 / (1 + np.exp(np.minimum(margins, _LARGEST_MARGIN)))
+        residual = float(np.average(weights, weights=self._given))
         if self._given is not None:
             weights *= self._given
         weights = np.maximum(weights * (self._n_rows / weights.sum()), _LEAST_WEIGHT)
@@ -129,4 +134,4 @@ class Rounds:
         alpha *= self._learning_rate
         rows = self._grower.rows_by_leaf(training.n_rows)
         raw[rows] += np.repeat(alpha * scores[is_leaf], tree._leaf_sizes().astype(np.intp))
-        return Step(tree, scores, edge, confidence, alpha)
+        return Step(tree, scores, edge, confidence, alpha, residual)
