@@ -90,7 +90,7 @@ def test_hover_shows_a_nodes_rule_and_counts(show):
     rule = ["x[0] > 0 or missing", "x[2] ≤ 0", "x[5] ≤ 0"]
     assert page.locator("#rule li").all_inner_texts() == rule
     cells = page.locator("#classes td").all_inner_texts()[3:]
-    assert cells == ["1", "9", "90.0%", "0", "1", "10.0%"]
+    assert cells == ["class 1", "9", "90.0%", "class 0", "1", "10.0%"]
     color_there = """() => {
         const [x, y] = explorer.painter.pixels[3];
         return [...explorer.painter.markers.getImageData(x, y, 1, 1).data];

@@ -165,6 +165,7 @@ def test_a_forest_averages_its_monotonic_trees():
     members = [monotonic_tree(one).predict_proba(X) for one in forest.estimators_]
     np.testing.assert_allclose(model.predict_proba(X), np.mean(members, axis=0))
     assert model.agreement(X) == (model.predict(X) == forest.predict(X)).mean()
+    assert model.score(X, score > 1) == (model.predict(X) == (score > 1)).mean()
     assert model.rules().count("# tree 3") == 1
 
 

@@ -127,6 +127,20 @@ def test_a_rows_rule_is_written_out():
         embedding.to_svg(row=table)
 
 
+@pytest.mark.parametrize(
+    ("start", "step", "rule"),
+    [
+        (1_700_000_000, 1, "1700000009.5 < x[0] ≤ 1700000029.5"),
+        (40.7, 1e-4, "40.70095 < x[0] ≤ 40.70295"),
+        (0, 1 / 3, "3.167 < x[0] ≤ 9.833"),
+    ],
+)
+def test_thresholds_keep_the_digits_that_matter(start, step, rule):
+    i = np.arange(40)
+    model = CARTClassifier().fit(start + step * i[:, None], (i >= 10) & (i < 30))
+    assert rule in svg_texts(embed(model).to_svg())
+
+
 def test_missing_cells_are_mentioned_for_columns_that_had_some():
     texts = svg_texts(embed(MODELS["full"]()).to_svg(n_rules=12))
     assert any("size" in text and text.endswith("or missing") for text in texts)

@@ -7,7 +7,7 @@ import numpy as np
 
 from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
 from treecore.hyperbolic._scale import Scale
-from treecore.hyperbolic._words import count, distinct, number, percent, plain
+from treecore.hyperbolic._words import class_name, count, distinct, number, percent
 
 # Okabe and Ito's colours, which people with the common kinds of colour blindness tell apart.
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#3d3d3d")
@@ -53,7 +53,7 @@ def rings(scale: Scale) -> list[tuple[float, str]]:
         sign = "" if len(scale.groups) > 2 else "±"
         step = _round_below(scale.unit)
         sizes = [step * times for times in (1, 2, 4, 0.5, 3, 6, 10, 20)]
-        return [(size / scale.unit, sign + number(size)) for size in sizes]
+        return [(size / scale.unit, sign + number(size)) for size in sizes if size < math.inf]
     if len(scale.groups) > 2:
         return [(math.log(odds), f"{odds:,}:1") for odds in _ODDS]
     return [(math.log(p / (1 - p)), f"{100 * p:g}%") for p in _PROBABILITIES]
@@ -63,10 +63,10 @@ def ring_meaning(scale: Scale) -> str:
     if scale.measure == "mean":
         return "distance of the prediction from the mean"
     if scale.measure == "increment":
-        lead = ", first class less second" if len(scale.groups) > 2 else ""
+        lead = ", less the runner-up's" if len(scale.groups) > 2 else ""
         return f"the tree's step in the {scale.quantity}{lead} (not a probability)"
     if len(scale.groups) > 2:
-        return "odds of the first class against the second"
+        return "odds of the node's class against the runner-up"
     return "probability of the node's class"
 
 
@@ -76,7 +76,7 @@ def tree_title(model: MonotonicTree | MonotonicEnsemble, index: int) -> tuple[st
         return "", ""
     source, title = model._source, f"Tree {index}"
     if len(source._base) > source.trees[index].n_outputs and model._adds:
-        title += f": {plain(source.classes_[source._offsets[index]])}"
+        title += f": {class_name(source.classes_[source._offsets[index]])}"
     if model._reach is not None:
         return title, f"α = {number(model.leverage[index])}"
     if source._divisor > 1:

@@ -13,6 +13,8 @@ from treecore.hyperbolic import _words
 from treecore.tree import Tree
 from treecore.tree._rules import Cut, Subset, branch, column_text, describe
 
+_FEWEST_DIGITS = 4
+
 
 @dataclass(frozen=True)
 class Merged:
@@ -62,6 +64,7 @@ class Paths:
         # A copy, so that the arrays expanded here do not stay with the model.
         self._tree, self._schema = copy.copy(tree), schema
         self._exact: dict[Merged, str] = {}
+        self._digits: dict[int, int] = {}
 
     def conditions(self, nodes: Iterable[int]) -> Iterator[Conditions]:
         """Of each node in turn. Rising node numbers share their walks, and take linear time."""
@@ -153,10 +156,22 @@ class Paths:
             dates = ["" if one is None else self._bound(merged.column, one) for one in bounds]
             return [date.replace("T", " ") for date in dates]
         given = [one for one in bounds if one is not None]
-        # A cut between whole numbers keeps its half.
-        digits = max(4, *(len(f"{abs(one):.0f}") + 1 for one in given if abs(one) < 1e15), 4)
-        text = _words.distinct(given, digits)
+        if merged.column not in self._digits:
+            self._digits[merged.column] = self._count_digits(merged.column)
+        text = _words.distinct(given, self._digits[merged.column])
         return ["" if one is None else text(one) for one in bounds]
+
+    def _count_digits(self, column: int) -> int:
+        """Enough for a thousandth of the span of the column's cuts, and for a half beyond that."""
+        tree = self._tree
+        is_cut = (tree.feature == column) & (abs(tree.threshold) < 1e300)
+        is_cut[list(tree.categories)] = False
+        cuts = tree.threshold[is_cut]
+        if not cuts.any():
+            return _FEWEST_DIGITS
+        size, span = math.log10(abs(cuts).max()), np.ptp(cuts)
+        for_span = _FEWEST_DIGITS + math.floor(size - math.log10(span)) if span else 6
+        return max(_FEWEST_DIGITS, for_span, math.floor(size) + 2 if size < 15 else 0)
 
     def _brief_levels(self, merged: Merged, most: int) -> str:
         levels = self._schema.levels.get(merged.column)

@@ -25,6 +25,7 @@ from treecore.hyperbolic._scene import (
 BADGE_RADIUS = 5.2
 LEVERAGE_COLOR = "#009e73"
 _RING_FONT = 6.5
+_NEEDED_RINGS = 5
 _EDGE_TINT = 0.5
 # A number tries 24 directions from its node, at each of these gaps.
 _BADGE_GAPS = (4, 8, 13, 19, 26, 35, 46, 60)
@@ -87,10 +88,11 @@ class DiskDrawing:
     def _ring_labels(self) -> Iterator[tuple[float, Text]]:
         """Labels stand in the gap that the layout leaves opposite the root."""
         taken = [0.0]
-        for confidence, label in rings(self._tree._scale):
+        for need, (confidence, label) in enumerate(rings(self._tree._scale)):
             radius = self._radius * float(tempered.radius(confidence, self._t))
             clear = all(abs(radius - other) > _RING_FONT + 2 for other in taken)
-            if clear and radius < self._radius - 0.9:
+            fits_gap = text_width(label, _RING_FONT) < 0.2 * radius + 6
+            if clear and (fits_gap or need < _NEEDED_RINGS) and radius < self._radius - 0.9:
                 taken.append(radius)
                 place = self._center + 1j * (radius - 2)
                 yield radius, Text(place, label, _RING_FONT, MUTED, centered=True, halo=True)
@@ -137,9 +139,13 @@ class DiskDrawing:
             places = centers[node] + (radii[node] + BADGE_RADIUS + gaps) * heading
             near = abs(centers - centers[node]) < 2 * _BADGE_GAPS[-1]
             cover = (radii[near] + BADGE_RADIUS + 1 - abs(places[:, None] - centers[near])).clip(0)
+            # A leader that passes another marker would seem to point at it.
+            leaders = centers[node] + (radii[node] + 1.5) * heading
+            passed = abs(leaders[:, None] - centers[near]) < radii[near] + 1
             from_center = abs(places - self._center)
             cost = (
                 gaps / 4
+                + 4 * passed.sum(axis=1).clip(max=4)
                 + 3 * cover.sum(axis=1)
                 + (abs(places[:, None] - on_edges) < BADGE_RADIUS + 2).sum(axis=1)
                 + 2 * (abs(from_center - self._radius) < BADGE_RADIUS + 1)

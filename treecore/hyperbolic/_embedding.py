@@ -19,8 +19,9 @@ from treecore._core.options import (
     is_int,
 )
 from treecore.hyperbolic._disk import LAYOUTS, Disk, make_disk
+from treecore.hyperbolic._extraction import monotonic_tree
 from treecore.hyperbolic._figure import Request, compose
-from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree, monotonic_tree
+from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
 from treecore.hyperbolic._page import Explorer, make_page
 from treecore.hyperbolic._svg import to_svg
 from treecore.hyperbolic._words import count
@@ -29,7 +30,7 @@ Trees = int | Sequence[int] | None
 FilePath = str | os.PathLike[str]
 
 _GRID_TREES = 6
-_PICTURE_NODES = 5000
+_PICTURE_NODES = 1000
 _PAGE_NODES = 50_000
 _PAGE_TREES = 1000
 _MOST_RULES = 30
@@ -80,7 +81,7 @@ class DiskEmbedding:
         row : table of one row, optional
             Show its path, and its rule.
         legend : bool, default=True
-        max_nodes : int, default=5000
+        max_nodes : int, default=1000
             Beyond this, only the heaviest nodes are laid out and drawn, and the legend says so.
 
         Returns
@@ -155,7 +156,7 @@ class DiskEmbedding:
 
     def _repr_svg_(self) -> str | None:
         """For front ends that run no script."""
-        return self.to_svg(max_nodes=1000)
+        return self.to_svg()
 
     def _request(
         self, trees: Trees, n_rules: int | None, row: Any, legend: bool, max_nodes: int

@@ -33,12 +33,14 @@ from treecore.hyperbolic._words import count, number
 PAGE_WIDTH = 504.0
 _FONT, _LINE = 7.0, 9.0
 _PAD = 3.0
-# Beyond the rim, for markers and numbers.
+# Beyond the rim: for the rules' numbers, or for markers alone.
 _MARGIN = 3 * BADGE_RADIUS + 3
-_GRID_MARGIN = 5.0
+_BARE_MARGIN = 6.0
 _TITLE_HEIGHT = 22.0
 _LEGEND_LINE = 12.0
 _PANEL_WIDTH = 180.0
+_TEXT_LEFT, _HANG = 2 * BADGE_RADIUS + 5, 6.0
+_RULE_GAP, _HEADING_HEIGHT = 6.0, 14.0
 _LEAST_RADIUS = 40.0
 _NARROWEST_WITH_RULES = 400.0
 _DEFAULT_RULES = 6
@@ -86,8 +88,9 @@ def _single(request: Request, palette: Palette, width: float, height: float) -> 
     panel = _PANEL_WIDTH * bool(n_rules or request.answering)
     title = ", ".join(filter(None, _captions.tree_title(request.model, index)))
     top = _LINE * bool(title)
-    radius = max(min(width - panel, height - top) / 2 - _MARGIN, _LEAST_RADIUS)
-    side = 2 * (radius + _MARGIN)
+    margin = _MARGIN if panel else _BARE_MARGIN
+    radius = max(min(width - panel, height - top) / 2 - margin, _LEAST_RADIUS)
+    side = 2 * (radius + margin)
     width = max(width, side + panel)
     left = (width - panel - side) / 2
     center = complex(left + side / 2, top + side / 2)
@@ -103,9 +106,8 @@ def _single(request: Request, palette: Palette, width: float, height: float) -> 
         disk, request.t, request.layout, center, radius, request.max_nodes, marked
     )
     scene = Scene(width, top + side, center, radius, _description(request))
-    scene.shapes += drawing.shapes(
-        palette, _captions.leverage_rings(request.model, index), labelled=True, numbered=True
-    )
+    leverage = _captions.leverage_rings(request.model, index)
+    scene.shapes += drawing.shapes(palette, leverage, labelled=True, numbered=True)
     if title:
         title = clip(title, side, _FONT + 1, bold=True)
         scene.shapes.append(
@@ -129,9 +131,9 @@ def _grid(request: Request, palette: Palette, width: float, height: float) -> tu
     n_columns = n_disks if n_disks < 4 else 2 if n_disks == 4 else 3 if n_disks < 10 else 4
     if height < math.inf:
         n_columns = max(range(1, n_disks + 1), key=side_with)
-    side = max(side_with(n_columns), 2 * (_LEAST_RADIUS + _GRID_MARGIN))
+    side = max(side_with(n_columns), 2 * (_LEAST_RADIUS + _BARE_MARGIN))
     width = max(width, n_columns * side)
-    radius, pitch = side / 2 - _GRID_MARGIN, complex(width / n_columns, side + _TITLE_HEIGHT)
+    radius, pitch = side / 2 - _BARE_MARGIN, complex(width / n_columns, side + _TITLE_HEIGHT)
     first = complex(pitch.real / 2, _TITLE_HEIGHT + side / 2)
     n_rows = math.ceil(n_disks / n_columns)
     scene = Scene(width, n_rows * pitch.imag + _PAD, first, radius, _description(request))
@@ -152,10 +154,6 @@ def _grid(request: Request, palette: Palette, width: float, height: float) -> tu
         scene.shapes.append(Text(base - 1j * _LINE, title, _FONT, centered=True, bold=True))
         scene.shapes.append(Text(base, clip(weight, side, _FONT), _FONT, MUTED, centered=True))
     return scene, _add_legend(scene, request, palette, drawings)
-
-
-_TEXT_LEFT, _HANG = 2 * BADGE_RADIUS + 5, 6.0
-_RULE_GAP, _HEADING_HEIGHT = 6.0, 14.0
 
 
 def _rule_lines(tree: MonotonicTree, paths: Paths, node: int) -> list[tuple[float, str]]:
@@ -292,7 +290,7 @@ def _notes(request: Request, drawings: list[DiskDrawing]) -> list[str]:
         error = np.mean([disk.error for disk in disks])
         notes.append(f"Sarkar layout: nodes fall {error:.1f}% short of their confidence.")
     if isinstance(model, MonotonicEnsemble) and len(disks) < len(model.trees):
-        notes.append(f"{len(disks):,} of {len(model.trees):,} trees.")
+        notes.append(f"Shown are {len(disks):,} of {len(model.trees):,} trees.")
     n_drawn = sum(len(drawing.nodes) for drawing in drawings)
     if n_drawn < (n_nodes := sum(disk.tree.node_count for disk in disks)):
         notes.append(f"The heaviest {n_drawn:,} of {n_nodes:,} nodes.")

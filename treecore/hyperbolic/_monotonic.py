@@ -1,19 +1,20 @@
 """Monotonic trees: a tree's nodes that are more confident than all their ancestors, as a model."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics import r2_score
+from sklearn.metrics import accuracy_score, r2_score
 
 from treecore._core.estimator import expect_array
 from treecore._core.options import bad_option, check_int
 from treecore._core.state import Stored
 from treecore._ext.hyperbolic._monotonic_nodes import extract
 from treecore.hyperbolic._conditions import Paths
-from treecore.hyperbolic._readings import node_values, read_model, with_trees, with_values
+from treecore.hyperbolic._readings import node_values, with_trees, with_values
 from treecore.hyperbolic._scale import Scale
 from treecore.hyperbolic._words import count
 from treecore.tree import Tree, TreeEnsemble
@@ -23,7 +24,7 @@ _SHORT_RULE = 4
 _UNLIKE = 4
 
 
-class _MonotonicModel:
+class _MonotonicModel(ABC):
     """Predicts with the source's own trees, in which each leaf has the value of its anchor."""
 
     _source: TreeEnsemble
@@ -45,6 +46,11 @@ class _MonotonicModel:
         """``predict_proba(X, *, n_jobs=None)``: class probabilities. Only classifiers have it."""
         return self._predictor.predict_proba
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy; in regression, R²."""
+        metric = accuracy_score if self._source._link.classes else r2_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
     def agreement(self, X: Any, *, n_jobs: int | None = None) -> float:
         """The share of rows that get the source's class; in regression, R² against the source."""
         return self._agreement(
@@ -64,8 +70,8 @@ class _MonotonicModel:
     def _predictor(self) -> TreeEnsemble:
         return with_trees(self._source, self._predicting_trees())
 
-    def _predicting_trees(self) -> list[Tree]:
-        raise NotImplementedError
+    @abstractmethod
+    def _predicting_trees(self) -> list[Tree]: ...
 
 
 class MonotonicTree(_MonotonicModel, Stored):
@@ -237,7 +243,9 @@ class MonotonicTree(_MonotonicModel, Stored):
         scale.check(width)
         shape = (tree.node_count, width)
         values = expect_array("A monotonic tree's values", state["values"], np.float64, shape)
-        weights = expect_array("Its weights", state["weights"], np.float64, shape[:1])
+        weights = expect_array(
+            "A monotonic tree's weights", state["weights"], np.float64, shape[:1]
+        )
         amounts = (weights, values) if scale.measure == "posterior" else (weights,)
         finite = np.isfinite(values).all() and np.isfinite(weights).all()
         if not (finite and weights[0] > 0 and all(one.min() >= 0 for one in amounts)):
@@ -324,10 +332,12 @@ class MonotonicEnsemble(_MonotonicModel, Stored):
             for tree, theirs in zip(trees, source.trees, strict=True)
         ):
             raise ValueError("A monotonic ensemble needs a MonotonicTree for each source tree.")
-        leverage = expect_array("Its leverage", state["leverage"], np.float64, (len(trees),))
+        leverage = expect_array(
+            "An ensemble's leverage", state["leverage"], np.float64, (len(trees),)
+        )
         leverage.flags.writeable = False
         if reach is not None:
-            reach = expect_array("Its reach", reach, np.float64, (len(trees),))
+            reach = expect_array("An ensemble's reach", reach, np.float64, (len(trees),))
         model = cls.__new__(cls)
         vars(model).update(
             trees=trees, leverage=leverage, _source=source, _adds=bool(state["adds"]), _reach=reach
@@ -340,53 +350,3 @@ def _check_keys(state: dict[str, Any], keys: set[str]) -> None:
         raise ValueError(f"A monotonic model's state has {sorted(odd)} missing or in excess.")
     if not isinstance(state["source"], TreeEnsemble):
         raise ValueError("A monotonic model's source must be a TreeEnsemble.")
-
-
-def monotonic_tree(
-    model: Any, X: Any = None, y: Any = None, *, smoothing: float = 0.5, output: int | None = None
-) -> MonotonicTree | MonotonicEnsemble:
-    """The model that keeps only the nodes which are more confident than all their ancestors.
-
-    Confidence is the log-odds of a node's first class against its second. In regression it is the
-    distance from the root's mean, in standard deviations. The trees of gradient boosters hold no
-    classes: without X and y, confidence is the size of a node's step.
-
-    Parameters
-    ----------
-    model : any tree model of treecore, or anything that `treecore.import_trees` takes
-    X, y : table and its targets, optional
-        Labelled rows to count at every node, in place of what the model recorded.
-    smoothing : float, default=0.5
-        The weight, in rows, added to every class of a node. With 0, a pure node has infinite
-        confidence, and a single row outranks any mixed node.
-    output : int, optional
-        Which target to take, if the model has several.
-
-    Returns
-    -------
-    MonotonicTree, or MonotonicEnsemble for a forest or a booster
-
-    References
-    ----------
-    Nock, Amid, Nielsen, Soen and Warmuth, "Hyperbolic Embeddings of Supervised Models", NeurIPS
-    2024. Smoothing, many classes, regression and gradient boosters are our additions.
-
-    Examples
-    --------
-    >>> from treecore import CARTClassifier
-    >>> from treecore.hyperbolic import monotonic_tree
-    >>> tree = CARTClassifier().fit([[0], [1], [2], [3], [4]], ["a", "a", "a", "b", "b"])
-    >>> for rule in monotonic_tree(tree).rules():
-    ...     print(rule)
-    always -> 'a', p = 0.5833 (5 rows)
-    x[0] <= 2.5 or is missing -> 'a', p = 0.875 (3 rows)
-    x[0] > 2.5 -> 'b', p = 0.8333 (2 rows)
-    """
-    readings = read_model(model, X, y, smoothing, output)
-    scale = {"scale": vars(readings.scale)}
-    trees = [MonotonicTree._from_state(vars(reading) | scale) for reading in readings.trees]
-    if len(trees) == 1 and not readings.adds:
-        return trees[0]
-    state = vars(readings) | {"trees": trees}
-    del state["scale"]
-    return MonotonicEnsemble._from_state(state)

@@ -6,6 +6,7 @@ parent's, and the script takes the nearest one for each column.
 
 import json
 import math
+import re
 from dataclasses import dataclass
 from html import escape
 from importlib import resources
@@ -53,7 +54,7 @@ class _Table(dict[Any, int]):
 
 
 class _Wording:
-    """Conditions by number. Each is (column, before its name, after it, or missing)."""
+    """Conditions by number: (column, takes missing cells, words before its name, words after)."""
 
     def __init__(self) -> None:
         self.names, self.phrases, self.conditions = _Table(), _Table(), _Table()
@@ -63,7 +64,9 @@ class _Wording:
         if merged not in self._known:
             before, after, missing = paths.brief(merged, _MOST_LEVELS)
             column = self.names[merged.column, paths.name(merged.column)]
-            key = (column, self.phrases[before], self.phrases[after], int(missing))
+            # Sets of levels differ far more often than the levels in them do.
+            pieces = (self.phrases[piece] for piece in re.split("(?<=[{,])|(?=})", after))
+            key = (column, int(missing), self.phrases[before], *pieces)
             self._known[merged] = self.conditions[key]
         return self._known[merged]
 

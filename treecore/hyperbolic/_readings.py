@@ -10,7 +10,7 @@ from treecore._core.options import check_int, check_real
 from treecore._core.targets import read_numbers
 from treecore.cart import LogisticBoostClassifier
 from treecore.hyperbolic._scale import Scale, fractions
-from treecore.hyperbolic._words import plain
+from treecore.hyperbolic._words import class_name
 from treecore.tree import Tree, TreeEnsemble, import_trees
 from treecore.tree._ensemble import make_ensemble
 from treecore.tree._link import Link
@@ -149,7 +149,7 @@ def _posteriors(
     ensemble: TreeEnsemble, booster: LogisticBoostClassifier | None, smoothing: float
 ) -> tuple[list[Reading], Scale]:
     classes, trees = ensemble.classes_, list(ensemble.trees)
-    groups = tuple(map(plain, classes))
+    groups = tuple(map(class_name, classes))
     if ensemble._class_weights is not None:
         counts = list(ensemble._class_weights)
         if not ensemble._link.holds_fractions:
@@ -237,9 +237,9 @@ def _increments(ensemble: TreeEnsemble) -> tuple[list[Reading], Scale]:
     if link.name == "logistic" and link.scale == 1 and len(ensemble._base) == 1:
         quantity = "log-odds"
     if readings[0].values.shape[1] > 1:
-        groups = tuple(map(plain, ensemble.classes_))
+        groups = tuple(map(class_name, ensemble.classes_))
     elif link.classes and len(ensemble._base) == 1:
-        groups = tuple(f"towards {plain(label)}" for label in ensemble.classes_)
+        groups = tuple(f"towards {class_name(label)}" for label in ensemble.classes_)
     else:
         groups = (f"lowers the {quantity}", f"raises the {quantity}")
     # One unit for all trees, so that their disks can be compared. Later steps are smaller, so the

@@ -13,8 +13,8 @@ MEASURES = ("posterior", "mean", "increment")
 class Scale:
     """Turns the values of a tree's nodes, of shape (nodes, width), into confidences and groups.
 
-    "posterior": values are class weights, and confidence is the log-odds of the first class against
-    the second, with ``smoothing`` added to each. "mean" and "increment": values are predictions or
+    "posterior": values are class weights, and confidence is the log-odds of the top class against
+    the next, with ``smoothing`` added to each. "mean" and "increment": values are predictions or
     a booster's steps, and confidence is their distance from the root's, in ``unit``. Steps for
     several classes at once are compared as log-odds are. ``groups`` names what colours stand for.
     """

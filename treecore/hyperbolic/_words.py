@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from treecore._core.options import is_real
+
 
 def plain(label: Any) -> str:
     """A name, level or label as it is, but for escapes in place of what cannot be printed."""
@@ -15,6 +17,11 @@ def plain(label: Any) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def class_name(label: Any) -> str:
+    """A bare number could be taken for a count or a prediction."""
+    return f"class {plain(label)}" if is_real(label) else plain(label)
 
 
 def number(value: float, digits: int = 3) -> str:

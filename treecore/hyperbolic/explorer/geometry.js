@@ -89,10 +89,10 @@ function sarkar(parent, wanted) {
 
 /** The nodes' points, turned so that the root is on top when y runs downwards. */
 function layOut(parent, confidence, t, layout) {
-  const wanted = Float64Array.from(confidence, (value) => untemper(value ?? Infinity, t));
+  const wanted = confidence.map((value) => untemper(value ?? Infinity, t));
   const { distance, angle } = (layout === "cones" ? nestedCones : sarkar)(parent, wanted);
-  return Array.from(distance, (value, v) => {
-    const radius = Math.tanh(value / 2);
+  return parent.map((_, v) => {
+    const radius = Math.tanh(distance[v] / 2);
     return [-radius * Math.sin(angle[v]), -radius * Math.cos(angle[v])];
   });
 }

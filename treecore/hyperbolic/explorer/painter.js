@@ -53,7 +53,7 @@ class Painter {
     const least = clamp((0.14 * this.baseRadius) / Math.sqrt(points.length), 1, 3.2);
     const most = 0.033 * this.baseRadius;
     this.leastWidth = clamp(7 / Math.sqrt(points.length), 0.4, 1);
-    this.radii = Float64Array.from(points, (z, v) => {
+    this.radii = points.map((z, v) => {
       const growth = (view.zoom * view.isometry.magnification(z)) ** 0.3;
       const weighted = most * (v ? Math.sqrt(tree.share[v]) : 0.6);
       return Math.min(least * growth, 4) + weighted * clamp(growth, 0.4, 1.4);

@@ -89,9 +89,9 @@ class Panel {
     const changes = path.reverse().flatMap((v) => tree.changes[v].map((one) => conditions[one]));
     // A later condition on a column has the earlier ones merged in.
     const byColumn = new Map(changes.map((condition) => [condition[0], condition]));
-    return [...byColumn.values()].map(([column, before, after, missing]) => {
+    return [...byColumn.values()].map(([column, missing, before, ...after]) => {
       const name = element("b", names[column]);
-      return element("li", phrases[before], name, phrases[after], " ", missing ? muted("or missing") : "");
+      return element("li", phrases[before], name, ...after.map((piece) => phrases[piece]), " ", missing ? muted("or missing") : "");
     });
   }
 }
