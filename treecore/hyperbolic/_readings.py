@@ -9,7 +9,7 @@ from treecore._core.memory import check_memory
 from treecore._core.options import check_int, check_real
 from treecore._core.targets import read_numbers
 from treecore.cart import LogisticBoostClassifier
-from treecore.hyperbolic._scale import Scale, fractions
+from treecore.hyperbolic._scale import Scale, fractions, row_sums
 from treecore.hyperbolic._words import class_name
 from treecore.tree import Tree, TreeEnsemble, import_trees
 from treecore.tree._ensemble import make_ensemble
@@ -163,7 +163,7 @@ def _posteriors(
     else:
         counts = [_class_weights(tree, smoothing) for tree in trees]
     readings = [
-        Reading(_alone(ensemble, tree, classes), one, one.sum(axis=1))
+        Reading(_alone(ensemble, tree, classes), one, row_sums(one))
         for tree, one in zip(trees, counts, strict=True)
     ]
     return readings, Scale("posterior", groups, smoothing)
@@ -180,8 +180,10 @@ def _class_weights(tree: Tree, smoothing: float) -> np.ndarray:
             f"{_NEEDS_LABELS}, or smoothing=0."
         )
     if n_rows := tree._totals(packed.n_samples)[0]:
-        weights = weights / (weights[0] / n_rows)
-    return fractions(values) * weights[:, None]
+        weights /= weights[0] / n_rows
+    result = fractions(values)
+    result *= weights[:, None]
+    return result
 
 
 def _means(ensemble: TreeEnsemble, X: Any, y: Any) -> tuple[list[Reading], Scale]:

@@ -47,7 +47,7 @@ class Scale:
 
     def estimates(self, values: np.ndarray) -> np.ndarray:
         """What the nodes predict."""
-        return fractions(values + self.smoothing) if self.measure == "posterior" else values
+        return fractions(values, self.smoothing) if self.measure == "posterior" else values
 
     def group(self, values: np.ndarray) -> np.ndarray:
         """The group of each node, given the root first."""
@@ -58,11 +58,19 @@ class Scale:
         return (values - values[0]).argmax(axis=1)
 
 
-def fractions(weights: np.ndarray) -> np.ndarray:
-    """Rows that add up to 1. A row of zeros becomes uniform."""
-    totals = weights.sum(axis=1, keepdims=True)
-    uniform = np.full(weights.shape, 1 / weights.shape[1])
-    return np.divide(weights, totals, out=uniform, where=totals > 0)
+def fractions(weights: np.ndarray, smoothing: float = 0.0) -> np.ndarray:
+    """Rows that add up to 1, in a new array. A row of zeros becomes uniform."""
+    result = weights + smoothing
+    totals = row_sums(result)
+    empty = totals == 0
+    result[empty], totals[empty] = 1, weights.shape[1]
+    result /= totals[:, None]
+    return result
+
+
+def row_sums(values: np.ndarray) -> np.ndarray:
+    """Several times as fast as ``sum`` over so short an axis."""
+    return np.einsum("ij->i", values)
 
 
 def _top_two(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
