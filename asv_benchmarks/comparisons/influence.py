@@ -1,4 +1,4 @@
-"""GridCART beside scikit-learn's tree."""
+"""GridCART and context CART beside scikit-learn's tree."""
 
 import time
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from benchmarks.influence import parity
 from sklearn.tree import DecisionTreeClassifier
 
 from comparisons import Row, best_time
-from treecore.influence import GridCARTClassifier
+from treecore.influence import ContextCARTClassifier, GridCARTClassifier
 
 
 def grid_cart() -> Iterator[Row]:
@@ -30,4 +30,19 @@ def grid_cart() -> Iterator[Row]:
     )
 
 
-COMPARISONS = [grid_cart]
+def context_cart() -> Iterator[Row]:
+    X, y = parity(4000, 50, order=2, noise=0.1)
+    test = parity(10_000, 50, seed=1, order=2, noise=0)
+    ours = ContextCARTClassifier(max_leaf_nodes=4)
+    peer = DecisionTreeClassifier(max_leaf_nodes=4, random_state=0)
+    yield Row(
+        "context CART order 1, XOR, 4000 x 50, 4 leaves",
+        "scikit-learn tree",
+        best_time(lambda: ours.fit(X, y)),
+        best_time(lambda: peer.fit(X, y)),
+        target=1,
+        quality=f"accuracy {ours.score(*test):.3f}, {peer.score(*test):.3f}",
+    )
+
+
+COMPARISONS = [grid_cart, context_cart]

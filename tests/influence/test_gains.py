@@ -60,6 +60,15 @@ def test_a_bad_option_is_named(options):
         split_gains(BITS, XOR, **options)
 
 
+@pytest.mark.parametrize("function", [split_gains, feature_influences])
+def test_a_grid_without_lines_warns(function):
+    X = np.random.default_rng(0).random((200, 40))
+    with pytest.warns(UserWarning, match="ContextCARTRegressor") as caught:
+        assert not function(X, X[:, 0]).any()
+    assert caught[0].filename == __file__
+    assert split_gains(X, X[:, 0], "cart").argmax() == 0
+
+
 def test_the_plot_shows_both_gains_and_keeps_names_as_text():
     names = ["$\\nope$", "dose [mg], t<5", "idle"]
     ax = plot_split_gains(pd.DataFrame(BITS, columns=names), XOR, max_features=2)

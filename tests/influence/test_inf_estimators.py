@@ -61,6 +61,14 @@ def test_a_fitted_model_must_be_frozen_or_given_targets():
     assert model.predict_proba(X_SMALL) == pytest.approx(teacher.predict_proba(X_SMALL), abs=0.1)
 
 
+def test_an_imported_ensemble_is_asked_as_it_is():
+    y = np.where(above_half(X_SMALL), "up", "down")
+    teacher = treecore.CARTClassifier().fit(X_SMALL, y)
+    model = InfCARTClassifier(treecore.import_trees(teacher)).fit(X_SMALL)
+    assert np.array_equal(model.predict(X_SMALL), y)
+    assert np.array_equal(model.tree_.threshold, teacher.tree_.threshold)
+
+
 def test_classes_come_from_the_answers_and_from_y():
     def soft(X):
         return np.column_stack([X[:, 0], 1 - X[:, 0]])
@@ -198,6 +206,7 @@ def test_answers_must_stay_of_one_kind():
         ("mode", ["both"]),
         ("bounds", [(1, 0)]),
         ("refine", ["yes"]),
+        ("leaf_values", ["cells"]),
         ("min_gain", [-1]),
         ("max_leaf_nodes", [1]),
         ("response_method", ["decision_function"]),

@@ -170,6 +170,16 @@ def test_a_frequent_value_takes_one_bin():
     assert np.bincount(model.apply(X))[model.tree_.feature < 0].tolist() == [900, 25, 25, 25, 25]
 
 
+@pytest.mark.parametrize("mode", ["exact", "sampled"])
+def test_leaf_values_can_come_from_the_rows(mode):
+    X = np.repeat([[0, 0], [1, 1]], 9, axis=0)
+    model = InfCARTRegressor(lambda X: X @ [10, 1], mode=mode, max_depth=1, random_state=0)
+    assert model.fit(X).predict([[0, 0], [1, 1]]) == pytest.approx([0.5, 10.5])
+    model.set_params(leaf_values="rows")
+    assert model.fit(X).predict([[0, 0], [1, 1]]) == pytest.approx([0.05, 10.95])
+    assert model.set_params(max_depth=2).fit(X).predict([[1, 0]]) == pytest.approx([10])
+
+
 def test_a_small_tree_is_distilled_into_itself():
     rng = np.random.default_rng(0)
     X, T = rng.random((2000, 12)), rng.random((5000, 12))

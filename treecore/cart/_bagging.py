@@ -4,11 +4,11 @@ import itertools
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
 
+from treecore._core.jobs import Workers
 from treecore._core.options import check_flag, check_int, check_real, is_int
 from treecore._ext._runtime import Monitor
 from treecore._ext.cart._sampling import Bootstrap, derive_seed
@@ -66,7 +66,7 @@ def map_trees(task: Callable[[S], T], items: Iterable[S], n_threads: int) -> Ite
     if n_threads == 1:
         yield from map(task, items)
         return
-    with ThreadPoolExecutor(n_threads, thread_name_prefix="treecore") as pool:
+    with Workers(n_threads) as pool:
         submitted = (pool.submit(task, item) for item in items)
         running = deque(itertools.islice(submitted, 4 * n_threads))
         while running:

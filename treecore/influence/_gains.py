@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,12 @@ from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int
 from treecore._core.schema import Schema
 from treecore._core.threads import count_threads
-from treecore._ext._runtime import Monitor
 from treecore._ext.influence import _grid_lines
 from treecore._ext.influence._grid_search import SparseGrid
 from treecore.influence._cells import Cells
 from treecore.influence._grid import MOST_BINS, Grid
 from treecore.influence._grid_cart import GridCARTClassifier, GridCARTRegressor
-from treecore.influence._growth import find_lines, link_cells
+from treecore.influence._growth import find_lines, link_cells, warn_if_unlinked
 from treecore.influence._tallies import ClassTally, NumberTally, Targets
 
 # Whole numbers with more distinct values are more likely counts or prices than classes.
@@ -76,6 +76,8 @@ def split_gains(
     root = Root.of(
         X, y, n_bins, weighting, bounds, categorical_features, criterion, sample_weight, n_jobs
     )
+    if method == "influence":
+        root.warn_if_unlinked()
     return root.gains(method)
 
 
@@ -117,6 +119,7 @@ def feature_influences(
     root = Root.of(
         X, y, n_bins, weighting, bounds, categorical_features, criterion, sample_weight, n_jobs
     )
+    root.warn_if_unlinked()
     return root.influences()
 
 
@@ -167,18 +170,21 @@ class Root:
         n_bins = check_int("n_bins", n_bins, 2, MOST_BINS, alternatives="'auto'")
         return cls(*rows.on_grid(n_bins, n_jobs), rows.schema, n_bins, weighting, n_jobs)
 
+    def warn_if_unlinked(self) -> None:
+        if len(self.cells.weights) > 1:
+            warn_if_unlinked(self._lines[1], self.cells, len(self.grid.n_bins), self.n_bins)
+
     def gains(self, method: str) -> np.ndarray:
         grid, tally = self.grid, self.cells.tally
         shape = (len(grid.n_bins), self.n_bins)
         check_memory(32 * math.prod(shape), "The table of gains", "Lower n_bins.")
 
-        def job(monitor: Monitor) -> np.ndarray:
-            if method == "cart":
-                return self._without_lines().root_gains(True, monitor)
-            linked, _ = link_cells(grid, self.cells, self.weighting, self._n_threads, monitor)
-            return linked.root_gains(False, monitor)
-
-        traced = run_job(job, work=self._work)
+        is_cart = method == "cart"
+        if is_cart:
+            linked = self._without_lines()
+        else:
+            linked = link_cells(grid, self.cells, self.weighting, self._lines[0])
+        traced = run_job(lambda monitor: linked.root_gains(is_cart, monitor), work=self._work)
         # A feature with no order, or with no second bin, repeats its first entry.
         is_ordered = ~grid.is_category & (grid.n_bins > 1)
         gains = traced[grid.offsets[:-1, None] + np.outer(is_ordered, np.arange(self.n_bins))]
@@ -186,17 +192,12 @@ class Root:
         # A cut below every value, like one above them, can only part them from the missing ones.
         latest = np.where(latest < 0, latest[:, -1:], latest)
         gains = np.nan_to_num(np.take_along_axis(gains, latest, 1)[:, :-1]).clip(min=0)
-        if method == "cart" or self.weighting == "joint":
+        if is_cart or self.weighting == "joint":
             gains /= tally.weights.sum()
         return self._in_user_units(gains)
 
     def influences(self) -> np.ndarray:
-        members, _ = run_job(
-            lambda monitor: find_lines(
-                self.grid, self.cells, self.weighting, self._n_threads, monitor
-            ),
-            work=self._work,
-        )
+        members = self._lines[0]
         is_first = members["bin"] < 0
         bins = np.where(is_first, ~members["bin"], members["bin"])
         lines = np.cumsum(is_first, dtype=np.int32) - 1
@@ -279,9 +280,11 @@ class Root:
     def _work(self) -> float:
         return 50.0 * (len(self.cells.bins) + len(self.cells.weights) + self.n_bins**2)
 
-    @property
-    def _n_threads(self) -> int:
-        return count_threads(self.n_jobs, 50 * len(self.cells.bins))
+    @cached_property
+    def _lines(self) -> tuple[np.ndarray, float]:
+        n_threads = count_threads(self.n_jobs, 50 * len(self.cells.bins))
+        job = partial(find_lines, self.grid, self.cells, self.weighting, n_threads)
+        return run_job(job, work=self._work)
 
 
 def _holds_classes(y: np.ndarray) -> bool:

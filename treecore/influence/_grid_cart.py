@@ -1,7 +1,6 @@
 """The GridCART estimators."""
 
 import math
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -14,15 +13,10 @@ from treecore.cart._options import read_criterion
 from treecore.influence._cells import Cells
 from treecore.influence._grid import MOST_BINS, Grid, measure_columns, read_bounds
 from treecore.influence._grid_rows import GridRows, cross_validate_bins
-from treecore.influence._growth import Grown, grow_tree
+from treecore.influence._growth import Grown, grow_tree, warn_if_unlinked
 from treecore.influence._tallies import Targets
 from treecore.tree._limits import check_limit
 from treecore.tree._model import SingleTree, TreeClassifier, TreeRegressor
-
-# On uniform data of 4000 rows and 2 bins, this share of linked rows falls between 16 and 17
-# features, where the gains begin to be chance. On toy tables the share says nothing.
-_LEAST_LINKED_SHARE = 0.05
-_FEWEST_ROWS_TO_WARN = 100
 
 _SHARED_DOC = """n_bins : "auto", "cv" or int, default="auto"
         The number of equal bins on each numeric or date feature, from 2 to 65536. "auto" is the
@@ -135,10 +129,11 @@ class _GridCART(SingleTree):
             self.n_bins_ = cross_validate_bins(rows, lambda *laid: grow(*laid).tree, self.n_jobs)
         elif is_rule:
             self.n_bins_ = rows.default_bins()
-        grown = grow(*rows.on_grid(self.n_bins_, self.n_jobs))
+        grid, cells = rows.on_grid(self.n_bins_, self.n_jobs)
+        grown = grow(grid, cells)
         self.tree_, self.n_fallback_splits_ = grown.tree, grown.n_fallbacks
-        if len(rows.targets.y) >= _FEWEST_ROWS_TO_WARN and self.tree_.n_leaves > 1:
-            self._warn_if_unlinked(grown.linked_share)
+        if self.tree_.n_leaves > 1:
+            warn_if_unlinked(grown.linked_share, cells, self.n_features_in_, self.n_bins_)
         return self
 
     def _learn_rows(self, X: Any, y: Any, sample_weight: Any) -> GridRows:
@@ -156,17 +151,6 @@ class _GridCART(SingleTree):
         targets = Targets(y, n_classes, weights, entropy)
         spans = measure_columns(matrix, self.n_jobs)
         return GridRows(matrix, targets, unit, self._schema, spans, bounds)
-
-    def _warn_if_unlinked(self, share: float) -> None:
-        if share < _LEAST_LINKED_SHARE:
-            kind = "Classifier" if isinstance(self, TreeClassifier) else "Regressor"
-            warnings.warn(
-                f"Few rows share a line: with {self.n_features_in_} features and {self.n_bins_} "
-                f"bins, {share:.1%} of them differ from another row in a given feature alone, so "
-                f"GridCART can hardly see interactions. Use context CART (ContextCART{kind}), or "
-                "fewer features or bins.",
-                stacklevel=4,
-            )
 
     def _check_state(self) -> None:
         check_int("n_bins_", self.n_bins_, 2)

@@ -1,5 +1,6 @@
 """From the cells of a grid to a `Tree` in the user's units."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +15,17 @@ from treecore._ext.influence import _grid_grow, _grid_lines
 from treecore._ext.influence._grid_search import SparseGrid
 from treecore.influence._cells import Cells
 from treecore.influence._grid import Grid
-from treecore.influence._tallies import Tally
+from treecore.influence._tallies import ClassTally, Tally
 from treecore.tree import Tree
 from treecore.tree._limits import UNLIMITED
 from treecore.tree._packed import narrow
 
 # While it grows and while its statistics are summed.
 _BYTES_PER_NODE = 256
+# On uniform data of 4000 rows and 2 bins, this share of linked rows falls between 16 and 17
+# features, where the gains begin to be chance. On toy tables the share says nothing.
+_LEAST_LINKED_SHARE = 0.05
+_FEWEST_ROWS_TO_WARN = 100
 
 
 @dataclass(frozen=True)
@@ -54,15 +59,24 @@ def find_lines(
     return members, float(n_linked.sum() / n_varying / tally.n_rows.sum())
 
 
-def link_cells(
-    grid: Grid, cells: Cells, weighting: str, n_threads: int, monitor: Monitor
-) -> tuple[SparseGrid, float]:
-    """Give the cells their targets and lines. The share is that of `find_lines`."""
+def warn_if_unlinked(share: float, cells: Cells, n_features: int, n_bins: int) -> None:
+    """For a caller that is one call below the user's."""
+    if share < _LEAST_LINKED_SHARE and cells.tally.n_rows.sum() >= _FEWEST_ROWS_TO_WARN:
+        kind = "Classifier" if isinstance(cells.tally, ClassTally) else "Regressor"
+        warnings.warn(
+            f"Few rows share a line: with {n_features} features and {n_bins} bins, {share:.1%} of "
+            "them differ from another row in a given feature alone, so the grid can hardly show "
+            f"interactions. Use context CART (ContextCART{kind}), or fewer features or bins.",
+            stacklevel=4,
+        )
+
+
+def link_cells(grid: Grid, cells: Cells, weighting: str, members: np.ndarray) -> SparseGrid:
+    """Give the cells their targets and lines."""
     tally, is_joint = cells.tally, weighting == "joint"
-    members, share = find_lines(grid, cells, weighting, n_threads, monitor)
     masses, fill = (None, 0.0) if is_joint else (cells.marginals(grid), tally.overall_target())
     targets, n_labels = tally.targets(), tally.n_labels
-    return SparseGrid(grid, cells, targets, members, n_labels, masses, fill, tally.entropy), share
+    return SparseGrid(grid, cells, targets, members, n_labels, masses, fill, tally.entropy)
 
 
 def grow_tree(
@@ -89,10 +103,13 @@ def grow_tree(
     )
     # At worst the tree is a chain, and every level reads every cell and every bin.
     work = 10.0 * (size + n_bins) * min(max_depth, max_leaves, n_bins)
+    if weighting == "product" and cells.tally.entropy:
+        work *= int(grid.n_bins.max())
     most_nodes = int(min(memory_limit() / _BYTES_PER_NODE, UNLIMITED))
 
     def job(monitor: Monitor) -> Any:
-        linked, share = link_cells(grid, cells, weighting, n_threads, monitor)
+        members, share = find_lines(grid, cells, weighting, n_threads, monitor)
+        linked = link_cells(grid, cells, weighting, members)
         return share, *_grid_grow.grow(linked, max_depth, budget, most_nodes, n_threads, monitor)
 
     bar = None

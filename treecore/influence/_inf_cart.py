@@ -36,14 +36,14 @@ _MOST_CELLS_BY_DEFAULT = 2**18
 
 _SHARED_DOC = """oracle : callable or estimator, optional
         A function of a table like X that answers for all its rows at once, or a model.
-        A ``FrozenEstimator`` is asked as it is. Any other estimator is cloned and fitted on X and
-        y first. None is treecore's random forest.
+        A ``FrozenEstimator``, or a model without ``fit``, is asked as it is. Any other estimator
+        is cloned and fitted on X and y first. None is treecore's random forest.
     n_bins : int, default=8
         How many values stand for each numeric or date feature: the medians of bins with equal
         shares of X. A category has all its levels, and missing is one more value.
     n_lines : int, default=64
-        In sampled mode, the lines drawn along each feature at each node. A leaf's value is the
-        mean answer at eight times as many points.
+        In sampled mode, the lines drawn along each feature at each node. A leaf draws eight
+        times as many points for its value.
     mode : {"auto", "exact", "sampled"}, default="auto"
         "exact" asks every combination of the values once. "auto" does so if there are at most
         262144.
@@ -51,6 +51,9 @@ _SHARED_DOC = """oracle : callable or estimator, optional
         Use bins of equal width between these ends. Their midpoints stand for a column of floats.
     refine : bool, default=True
         Move each threshold, between its two values, to where the oracle's answers change.
+    leaf_values : {"draws", "rows"}, default="draws"
+        A leaf predicts the mean answer under the product of the marginals, or at its rows of X
+        with that mean as one more row. "rows" is more faithful if features depend on each other.
     max_leaf_nodes : int or None, default=64
         The leaf of greatest gain is split first. None grows until every gain is 0, which for a
         smooth oracle means a leaf for each cell of the grid.
@@ -69,8 +72,8 @@ _SHARED_DOC = """oracle : callable or estimator, optional
 _SHARED_ATTRIBUTES = """Attributes
     ----------
     tree_ : Tree
-        Values, impurities and weights are those under the product of the marginals, with a total
-        weight of one for each row of X. ``n_node_samples`` counts the rows of X.
+        Values, impurities and weights follow ``leaf_values``; under "draws" a node weighs its mass
+        times the rows of X. ``n_node_samples`` counts the rows of X.
     influences_ : ndarray of shape (features,)
         The mean Gini impurity or variance of the answers along a line of each feature.
     mode_ : "exact" or "sampled"
@@ -99,6 +102,7 @@ class _InfCART(SingleTree):
     mode: str
     bounds: Any
     refine: bool
+    leaf_values: str
     max_leaf_nodes: int | None
     max_depth: int | None
     min_gain: float
@@ -127,6 +131,7 @@ class _InfCART(SingleTree):
         n_lines = check_int("n_lines", self.n_lines, 1, 2**24)
         check_choice("mode", self.mode, ("auto", "exact", "sampled"))
         refine = check_flag("refine", self.refine)
+        leaf_values = check_choice("leaf_values", self.leaf_values, ("draws", "rows"))
         max_leaves = check_limit("max_leaf_nodes", self.max_leaf_nodes, 2)
         max_depth = check_limit("max_depth", self.max_depth, 1)
         min_gain = check_real("min_gain", self.min_gain, 0)
@@ -151,7 +156,14 @@ class _InfCART(SingleTree):
         with progress_bar(total, "InfCART", "split") if verbose else nullcontext() as bar:
             explorer = Explorer(oracle, marginals, 0 if is_exact else n_lines, rng)
             branches = grow_branches(explorer, max_depth, max_leaves, min_gain, bar)
-        self.tree_ = build_tree(explorer, branches, matrix, refine=refine, n_jobs=self.n_jobs)
+        self.tree_ = build_tree(
+            explorer,
+            branches,
+            matrix,
+            refine=refine,
+            values_from_rows=leaf_values == "rows",
+            n_jobs=self.n_jobs,
+        )
         self.influences_, self.n_queries_, self.n_outputs_ = (
             explorer.influences,
             oracle.n_queries,
@@ -180,14 +192,14 @@ class _InfCART(SingleTree):
         return "exact"
 
     def _find_oracle(self, X: Any, y: Any, n_rows: int, table: QueryTable, seed: int) -> Oracle:
-        given, classifies = self.oracle, is_classifier(self)
+        model, classifies = self.oracle, is_classifier(self)
         response = getattr(self, "response_method", "predict")
         check_choice("response_method", response, ("auto", "predict", "predict_proba"))
-        is_model = hasattr(given, "fit") and hasattr(given, "predict")
-        if isinstance(given, type) or not (given is None or is_model or callable(given)):
-            raise bad_option("oracle", given, "None, a function or an estimator with predict")
-        needs_fit = given is None or (is_model and not isinstance(given, FrozenEstimator))
-        if needs_fit and y is None:
+        is_model = model is None or hasattr(model, "predict")
+        if isinstance(model, type) or not (is_model or callable(model)):
+            raise bad_option("oracle", model, "None, a function or a model with predict")
+        is_estimator = is_model and hasattr(model, "fit") and not isinstance(model, FrozenEstimator)
+        if y is None and (model is None or is_estimator):
             raise ValueError(
                 "This estimator requires y to be passed, but the target y is None. To explain a "
                 "model that is already fitted, pass oracle=sklearn.frozen.FrozenEstimator(model)."
@@ -197,30 +209,29 @@ class _InfCART(SingleTree):
             targets = self._learn_targets(y, n_rows)[0]
             classes = getattr(self, "classes_", None)
             y = targets if classes is None else classes[targets]
-
-        def as_oracle(function: Any) -> Oracle:
-            return Oracle(function, self.n_features_in_, classifies=classifies, classes=classes)
-
-        if given is None:
+        if model is None:
             kind = RandomForestClassifier if classifies else RandomForestRegressor
             options = {"categorical_features": self.categorical_features, "n_jobs": self.n_jobs}
-            forest = kind(random_state=seed, **options).fit(X, y)
-            # It codes the columns as we do, so it can take our points as they are.
-            if response == "predict":
-                return as_oracle(lambda points: forest._decide(forest._average(points)))
-            if len(forest.classes_) == 1:
-                return as_oracle(lambda points: np.repeat(forest.classes_, len(points)))
-            return as_oracle(lambda points: forest._average(points)[:, 0])
-        if is_model:
-            model = clone(given).fit(X, y) if needs_fit else given
-            classes = np.asarray(model.classes_) if hasattr(model, "classes_") else classes
-            if response == "auto":
-                is_soft = hasattr(model, "predict_proba") and (classes is None or len(classes) > 1)
-                response = "predict_proba" if is_soft else "predict"
-            if not hasattr(model, response):
-                raise ValueError(f"response_method is {response!r}, which the oracle lacks.")
-            given = getattr(model, response)
-        return as_oracle(lambda points: given(table.build(points)))
+            model = kind(random_state=seed, **options).fit(X, y)
+        elif is_estimator:
+            model = clone(model).fit(X, y)
+        if is_model and hasattr(model, "classes_"):
+            classes = np.asarray(model.classes_)
+        if classes is not None and len(classes) == 1:
+            response = "predict"
+        elif response == "auto":
+            response = "predict_proba" if hasattr(model, "predict_proba") else "predict"
+        if is_model and not hasattr(model, response):
+            raise ValueError(f"response_method is {response!r}, which the oracle lacks.")
+
+        def answer(points: np.ndarray) -> Any:
+            if self.oracle is not None:
+                return (getattr(model, response) if is_model else model)(table.build(points))
+            # The forest codes the columns as we do, so it takes our points as they are.
+            values = model._average(points)
+            return model._decide(values) if response == "predict" else values[:, 0]
+
+        return Oracle(answer, self.n_features_in_, classifies=classifies, classes=classes)
 
     def _check_state(self) -> None:
         expect_array("influences_", self.influences_, np.float64, (self.n_features_in_,))
@@ -265,6 +276,7 @@ class InfCARTClassifier(TreeClassifier, _InfCART):
         mode: str = "auto",
         bounds: Any = None,
         refine: bool = True,
+        leaf_values: str = "draws",
         max_leaf_nodes: int | None = 64,
         max_depth: int | None = None,
         min_gain: float = 0.0,
@@ -308,6 +320,7 @@ class InfCARTRegressor(TreeRegressor, _InfCART):
         mode: str = "auto",
         bounds: Any = None,
         refine: bool = True,
+        leaf_values: str = "draws",
         max_leaf_nodes: int | None = 64,
         max_depth: int | None = None,
         min_gain: float = 0.0,

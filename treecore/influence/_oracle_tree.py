@@ -1,5 +1,6 @@
 """From InfCART's branches to a `Tree`: thresholds in the user's units, and the leaves' values."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -14,31 +15,46 @@ _LINES_TO_REFINE = 64
 _CUTS_AT_ONCE = 256
 _DRAWS_PER_LINE = 8
 _CELLS_AT_ONCE = 2**16
+_VALUES_AT_ONCE = 2**20
+_LEAST_MASS = 1e-280
 _LOW_BITS = np.int64(2**63 - 1)
 
 
 def build_tree(
-    explorer: Explorer, branches: list[Branch], X: np.ndarray, *, refine: bool, n_jobs: Any
+    explorer: Explorer,
+    branches: list[Branch],
+    X: np.ndarray,
+    *,
+    refine: bool,
+    values_from_rows: bool,
+    n_jobs: Any,
 ) -> Tree:
-    """Weights are masses times the rows of X, and counts are the rows of X that reach a node."""
     skeleton = _skeleton(explorer, branches, refine)
     leaves = np.flatnonzero(skeleton.children_left < 0).astype(np.int32)
+
+    def leaf_of(points: np.ndarray) -> np.ndarray:
+        return np.searchsorted(leaves, skeleton.apply(points, n_jobs=n_jobs)).astype(np.int32)
+
     if explorer.n_lines:
-        answers, groups, weights = _draw_leaves(
-            explorer, [branches[index] for index in skeleton.source_ids[leaves]]
-        )
+        ends = [branches[index] for index in skeleton.source_ids[leaves]]
+        answers, groups, weights = _draw_leaves(explorer, ends)
     else:
         answers, weights = explorer.grid_answers, explorer.cell_masses()
-        groups = np.empty(len(answers), dtype=np.int32)
-        for start in range(0, len(answers), _CELLS_AT_ONCE):
-            points = explorer.cells(start, min(start + _CELLS_AT_ONCE, len(answers)))
-            ends = skeleton.apply(points, n_jobs=n_jobs)
-            groups[start : start + len(points)] = np.searchsorted(leaves, ends)
-    tally = explorer.oracle.tally(answers, groups, weights.clip(min=1e-280))
-    n_rows = np.bincount(skeleton.apply(X, n_jobs=n_jobs), minlength=skeleton.node_count)[leaves]
+        blocks = itertools.pairwise([*range(0, len(answers), _CELLS_AT_ONCE), len(answers)])
+        groups = np.concatenate([leaf_of(explorer.cells(*block)) for block in blocks])
+    weights, unit, own = weights.clip(min=_LEAST_MASS), len(X), leaf_of(X)
+    if values_from_rows:
+        # A leaf's draws weigh as one more row, so a leaf without rows still has a value.
+        weights, unit = (
+            np.append(weights / np.bincount(groups, weights)[groups], np.ones(len(X))),
+            1,
+        )
+        at_rows = explorer.oracle.ask(len(X), lambda start, stop: X[start:stop].astype(np.float64))
+        answers, groups = np.vstack([answers, at_rows]), np.append(groups, own)
+    tally = explorer.oracle.tally(answers, groups, weights)
+    tally = replace(tally, n_rows=np.bincount(own, minlength=len(leaves)))
     packed = skeleton._packed
-    tally = replace(tally, n_rows=n_rows)
-    return with_values(packed.nodes, packed.sets, X.shape[1], tally, leaves, len(X))
+    return with_values(packed.nodes, packed.sets, X.shape[1], tally, leaves, unit)
 
 
 def _skeleton(explorer: Explorer, branches: list[Branch], refine: bool) -> Tree:
@@ -153,12 +169,15 @@ def _draw_leaves(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Answers at fresh points of every leaf, with the leaf and the weight of each."""
     n_draws = _DRAWS_PER_LINE * explorer.n_lines
-    at_once = max(_CELLS_AT_ONCE // n_draws // len(explorer.influences) * 16, 1)
-    answers = []
-    for start in range(0, len(leaves), at_once):
-        boxes = [leaf.box for leaf in leaves[start : start + at_once]]
-        points = np.vstack([explorer.marginals.draw(box, n_draws, explorer.rng) for box in boxes])
-        answers.append(explorer.oracle.ask(len(points), lambda a, b, points=points: points[a:b]))  # type: ignore[misc]
+    at_once = max(_VALUES_AT_ONCE // n_draws // len(explorer.influences), 1)
+
+    def ask(some: list[Branch]) -> np.ndarray:
+        points = np.vstack(
+            [explorer.marginals.draw(one.box, n_draws, explorer.rng) for one in some]
+        )
+        return explorer.oracle.ask(len(points), lambda start, stop: points[start:stop])
+
+    answers = [ask(leaves[start : start + at_once]) for start in range(0, len(leaves), at_once)]
     weights = np.array([2**leaf.log_mass / n_draws for leaf in leaves])
     groups = np.repeat(np.arange(len(leaves), dtype=np.int32), n_draws)
     return np.vstack(answers), groups, weights[groups]

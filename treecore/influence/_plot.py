@@ -37,6 +37,7 @@ def plot_split_gains(
     max_features = check_int("max_features", max_features, 1)
     pyplot = import_extra("matplotlib.pyplot", "plot") if ax is None else None
     root = Root.of(X, y, **options)
+    root.warn_if_unlinked()
     cart, influence = (root.gains(method).max(axis=1) for method in ("cart", "influence"))
     shown = np.argsort(-np.maximum(cart, influence), kind="stable")[:max_features]
     if pyplot is not None:

@@ -105,7 +105,7 @@ cdef void code_feature(Node* node, Scratch* scratch, Py_ssize_t f) noexcept nogi
     cdef const uint64_t* words = NULL
     cdef uint32_t* places = scratch.places
     cdef Py_ssize_t i, n = node.n, n_present = n
-    if rows != NULL:
+    if rows != NULL and not feature.categorical:
         rows += node.summary.start
         for i in range(n):
             places[i] = place_of[rows[i]]
