@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 
 from treecore.influence._growth import with_values
-from treecore.influence._marginals import halfway
 from treecore.influence._oracle_growth import LEFT, RIGHT, UNDECIDED, Branch, Explorer
+from treecore.influence._oracle_thresholds import refine_cuts
 from treecore.tree import Tree
 
-_LINES_TO_REFINE = 64
 _CUTS_AT_ONCE = 256
 _DRAWS_PER_LINE = 8
 _CELLS_AT_ONCE = 2**16
 _VALUES_AT_ONCE = 2**20
 _LEAST_MASS = 1e-280
-_LOW_BITS = np.int64(2**63 - 1)
 
 
 def build_tree(
@@ -77,7 +75,7 @@ def _skeleton(explorer: Explorer, branches: list[Branch], refine: bool) -> Tree:
     thresholds[cuts] = marginals.edges[last_left]
     for start in range(0, len(cuts) if refine else 0, _CUTS_AT_ONCE):
         some = slice(start, start + _CUTS_AT_ONCE)
-        thresholds[cuts[some]] = _refine(
+        thresholds[cuts[some]] = refine_cuts(
             explorer, [branches[i] for i in cuts[some]], last_left[some]
         )
     left = np.array([branch.left for branch in branches])
@@ -92,76 +90,6 @@ def _skeleton(explorer: Explorer, branches: list[Branch], refine: bool) -> Tree:
         categories=categories,
         categories_go_left=[branch.heavier == RIGHT for branch in branches],
     )
-
-
-def _refine(explorer: Explorer, branches: list[Branch], last_left: np.ndarray) -> np.ndarray:
-    """Bisect the gap between each cut's two values, for the place where the answers change.
-
-    Any threshold in the gap parts the bins alike, so the tree's shape stays. A trial value counts
-    as left if, summed over lines, its answers are nearer to those at the gap's left end.
-    """
-    marginals, oracle = explorer.marginals, explorer.oracle
-    features = marginals.feature_of_bin[last_left]
-    supports = [marginals.supports[feature] for feature in features]
-    low, high = (_positions(marginals.values[last_left + end], supports) for end in (0, 1))
-    owners = np.repeat(np.flatnonzero(low + 1 < high), _LINES_TO_REFINE)
-    if not len(owners):
-        return marginals.edges[last_left]
-    bases = np.vstack(
-        [
-            marginals.draw(branches[owner].box, _LINES_TO_REFINE, explorer.rng)
-            for owner in owners[::_LINES_TO_REFINE]
-        ]
-    )
-
-    def ask(lines: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        values = _values(positions, supports)
-
-        def make_points(start: int, stop: int) -> np.ndarray:
-            points, own = bases[lines[start:stop]], owners[lines[start:stop]]
-            points[np.arange(stop - start), features[own]] = values[own]
-            return points
-
-        return oracle.ask(len(lines), make_points)
-
-    lines = np.arange(len(owners))
-    at_low, at_high = ask(lines, low), ask(lines, high)
-    lines = lines[(at_low != at_high).any(axis=1)]
-    is_refined = np.bincount(owners[lines], minlength=len(branches)) > 0
-    while len(lines := lines[(low + 1 < high)[owners[lines]]]):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        answers, ends = ask(lines, middle), (at_low[lines], at_high[lines])
-        if oracle.n_labels:
-            to_low, to_high = ((answers != end)[:, 0].astype(float) for end in ends)
-        else:
-            unit = oracle.magnitude
-            to_low, to_high = (((answers / unit - end / unit) ** 2).sum(axis=1) for end in ends)
-        is_left = np.bincount(owners[lines], to_high - to_low, len(branches)) >= 0
-        low, high = np.where(is_left, middle, low), np.where(is_left, high, middle)
-    refined = halfway(_values(low, supports), _values(high, supports))
-    return np.where(is_refined, refined, marginals.edges[last_left])
-
-
-def _positions(values: np.ndarray, supports: list[Any]) -> np.ndarray:
-    """Integers in the order of the values: a place in the support, or among all floats."""
-    positions = _in_order(values.view(np.int64))
-    for cut, support in enumerate(supports):
-        if support is not None:
-            positions[cut] = np.searchsorted(support, values[cut])
-    return positions
-
-
-def _values(positions: np.ndarray, supports: list[Any]) -> np.ndarray:
-    values = _in_order(positions).view(np.float64)
-    for cut, support in enumerate(supports):
-        if support is not None:
-            values[cut] = support[positions[cut]]
-    return values
-
-
-def _in_order(bits: np.ndarray) -> np.ndarray:
-    """Turn the bits of floats into integers that sort as the floats do, or back."""
-    return np.where(bits < 0, bits ^ _LOW_BITS, bits)
 
 
 def _draw_leaves(
