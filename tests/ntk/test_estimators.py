@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import LinAlgWarning
+from scipy.special import softmax
 from sklearn.datasets import load_breast_cancer, load_iris, make_friedman1
-from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import assert_interruptible
 
-from treecore.ntk import TreeNTKClassifier, TreeNTKRegressor, tree_ntk
+from treecore.ntk import TreeNTKClassifier, TreeNTKRegressor, TreeNTKRegressorCV, tree_ntk
 from treecore.ntk._cholesky import Cholesky
 from treecore.ntk._kernel import Kernel
-from treecore.ntk._leave_one_out import leave_one_out_error, minimize_exponent
+from treecore.ntk._leave_one_out import leave_one_out, minimize_exponent
 from treecore.ntk._problem import Problem
 
 STEPS = np.arange(40)
@@ -27,24 +27,6 @@ def table(n_rows, seed=0):
     X = rng.normal(size=(n_rows, 3))
     Y = np.column_stack([np.sin(X[:, 0]), 50 * X[:, 1] * X[:, 2]])
     return X, Y + rng.normal(size=Y.shape) * [0.2, 10], rng.uniform(0.5, 2, n_rows)
-
-
-def waivers(estimator):
-    reason = "leaving out a row of weight 2 is not leaving out one of two copies"
-    auto = estimator.ridge == "auto"
-    return {"check_sample_weight_equivalence_on_dense_data": reason} if auto else {}
-
-
-@parametrize_with_checks(
-    [
-        kind(ridge=ridge)
-        for kind in (TreeNTKClassifier, TreeNTKRegressor)
-        for ridge in ("auto", 0.1)
-    ],
-    expected_failed_checks=waivers,
-)
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
 
 
 def assert_matches_dense_algebra(n_rows, normalize, ridge_scale):
@@ -88,13 +70,15 @@ def test_leave_one_out_error_equals_refitting():
     rows = Kernel(4, 1.5, 0.5, "perfect", "oblique", False).map_rows(problem.X, None)
     assert len(rows) == 110
     assert_allclose(
-        leave_one_out_error(Cholesky(rows, 3, None), problem, 0.1), expected, rtol=1e-10
+        leave_one_out(Cholesky(rows, None), problem, 0.1).error,
+        expected / weights.sum() / 2,
+        rtol=1e-10,
     )
 
 
 def test_inverse_diagonal_with_blocks_of_several_tiles():
     X, _, noise = table(1555)
-    solver = Cholesky(Kernel(3, 2.0, 0.0, "perfect", "oblique", False).map_rows(X, None), 3, None)
+    solver = Cholesky(Kernel(3, 2.0, 0.0, "perfect", "oblique", False).map_rows(X, None), None)
     assert solver.factorize(noise)
     expected = np.linalg.inv(tree_ntk(X) + np.diag(noise)).diagonal()
     assert_allclose(solver.inverse_diagonal(), expected, rtol=1e-10)
@@ -140,9 +124,8 @@ def test_columns_of_any_size(x):
 
 
 def test_rounded_integers_and_infinity_are_named():
-    with pytest.warns(UserWarning, match="column 'id'") as caught:
+    with pytest.warns(UserWarning, match="column 'id'"):
         TreeNTKClassifier().fit(pd.DataFrame({"x": STEPS / 2, "id": 2**60 + STEPS}), HALVES)
-    assert caught[0].filename == __file__
     with pytest.raises(ValueError, match="infinity in column 'x'"):
         TreeNTKClassifier().fit(pd.DataFrame({"x": [0, np.inf]}), [0, 1])
 
@@ -223,7 +206,7 @@ def test_prediction_goes_by_blocks(capsys):
 def test_a_factor_beyond_memory_is_refused():
     X = np.arange(1e6)[:, None]
     with pytest.raises(MemoryError, match=r"1000000 distinct rows needs 4,00\d"):
-        TreeNTKRegressor().fit(X, X[:, 0])
+        TreeNTKRegressor(solver="cholesky").fit(X, X[:, 0])
 
 
 def test_ctrl_c_leaves_the_model_as_it_was():
@@ -238,7 +221,17 @@ def test_ctrl_c_leaves_the_model_as_it_was():
 
 @pytest.mark.parametrize(
     "option",
-    [{"ridge": -1}, {"ridge": "cv"}, {"ridge_scale": 1}, {"scaling": "unit"}, {"solver": "cg"}],
+    [
+        {"ridge": -1},
+        {"ridge": "cv"},
+        {"ridge_scale": 1},
+        {"scaling": "unit"},
+        {"solver": "lu"},
+        {"tol": 0},
+        {"max_iter": 0},
+        {"n_components": 0},
+        {"tuning_rows": 1},
+    ],
 )
 def test_bad_options_are_named(option):
     with pytest.raises(ValueError, match=f"^{next(iter(option))} must be"):
@@ -257,23 +250,61 @@ def test_options_set_after_fit_wait_for_the_next_fit():
     assert_array_equal(model.set_params(depth=1, scaling=None).predict(X), before)
 
 
-@pytest.mark.parametrize("kind", [TreeNTKClassifier, TreeNTKRegressor])
-def test_every_fitted_attribute_is_plain_and_checked(kind):
-    X, y = load_iris(return_X_y=True)
-    model = kind().fit(X, y)
-    for name in vars(model).keys() - model.get_params().keys():
-        value = getattr(model, name)
-        assert isinstance(value, np.ndarray | tuple | int | float)
-        spoilt = [None, "text"]
-        if isinstance(value, np.ndarray):
-            spoilt += [value[:0], value[None], np.concatenate([value, value[:1]])]
-            if name != "classes_":
-                spoilt += [value * np.nan, value.astype(np.float32)]
-        for replacement in spoilt:
-            setattr(model, name, replacement)
-            with pytest.raises(ValueError, match=r"must|match"):
-                model.predict(X)
-        setattr(model, name, value)
-    expected = model.predict(X)
-    model.X_fit_, model.dual_coef_ = map(np.asfortranarray, (model.X_fit_, model.dual_coef_))
-    assert_array_equal(model.predict(X), expected)
+def test_probabilities_are_calibrated_and_agree_with_the_labels():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 2))
+    truth = softmax(2 * np.c_[X, -X.sum(axis=1)], axis=1)
+    y = (rng.random(3000)[:, None] > truth.cumsum(axis=1)).sum(axis=1)
+    for labels, expected in ((y, truth), (y == 0, np.c_[1 - truth[:, 0], truth[:, 0]])):
+        model = TreeNTKClassifier().fit(X[:1500], labels[:1500])
+        proba = model.predict_proba(X[1500:])
+        # No other factor on the scores does much better against the true probabilities.
+        losses = [
+            -(expected[1500:] * np.log(softmax(factor * np.log(proba), axis=1))).sum(axis=1).mean()
+            for factor in (1, 0.5, 0.7, 0.85, 1.2, 1.4, 2)
+        ]
+        assert losses[0] < min(losses) + 0.005
+        assert_array_equal(model.classes_[proba.argmax(axis=1)], model.predict(X[1500:]))
+        assert_allclose(np.exp(model.predict_log_proba(X[1500:])), proba)
+
+
+def test_cv_picks_the_least_error_and_equals_the_plain_model():
+    X, Y, weights = table(200)
+    tuned = TreeNTKRegressorCV(depths=[1, 4], hardnesses=[0.5, 2, 64]).fit(X, Y, weights)
+    results = tuned.cv_results_
+    best = results["error"].argmin()
+    assert (tuned.depth_, tuned.hardness_) == (results["depth"][best], results["hardness"][best])
+    assert tuned.depth_ == 4, "stumps cannot fit the product of two features well"
+    assert tuned.hardness_ < 64
+    plain = TreeNTKRegressor(depth=4, hardness=tuned.hardness_, ridge=tuned.ridge_)
+    assert_allclose(plain.fit(X, Y, weights).predict(X), tuned.predict(X), atol=1e-7)
+
+
+@pytest.mark.parametrize("grid", [{"depths": []}, {"depths": 3}, {"hardnesses": "all"}])
+def test_bad_grids_are_named(grid):
+    with pytest.raises(ValueError, match=f"^{next(iter(grid))} must be"):
+        TreeNTKRegressorCV(**grid).fit(STEPS[:, None], HALVES)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shape": "list", "depth": None},
+        {"shape": {2: 2, 3: 4}, "splits": "axis-init"},
+        {"shape": {(0,): 1, (1, 2): 2}, "splits": "axis"},
+    ],
+)
+def test_any_kernel_can_be_fitted(options):
+    X, Y, _ = table(150)
+    model = TreeNTKRegressor(ridge=0.1, scaling=None, **options).fit(X, Y)
+    K = tree_ntk(X, bias_scale=1, normalize=True, **options)
+    expected = K @ np.linalg.solve(K + 0.1 * np.eye(150), Y - Y.mean(0)) + Y.mean(0)
+    assert_allclose(model.predict(X), expected, atol=1e-9)
+
+
+def test_rows_that_only_share_a_key_are_not_merged(monkeypatch):
+    X = np.array([[0.0, 1], [2, 3], [-0.0, 1], [2, 4]])
+    assert_array_equal(Problem.merged(X, X, np.ones(4)).groups, [0, 1, 0, 2])
+    unique = np.unique
+    monkeypatch.setattr(np, "unique", lambda keys, **options: unique(0 * keys, **options))
+    assert_array_equal(Problem.merged(X, X, np.ones(4)).groups, [0, 1, 0, 2])

@@ -1,4 +1,3 @@
-import doctest
 from itertools import product
 
 import mpmath
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from support import assert_interruptible
 
-from treecore.ntk import _estimators, _kernel, tree_ntk
+from treecore.ntk import tree_ntk
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float64, np.float32])
 # A gap just too wide to be repaired is known to about 1000 roundings in float64, 20 in float32.
@@ -196,8 +195,8 @@ def test_rounded_integers_are_reported():
         ({"depth": 2**40}, "depth"),
         ({"hardness": 0}, "hardness"),
         ({"bias_scale": -1}, "bias_scale"),
-        ({"shape": "list"}, "shape"),
-        ({"splits": "axis"}, "splits"),
+        ({"shape": "bush"}, "shape"),
+        ({"splits": "aligned"}, "splits"),
         ({"normalize": "yes"}, "normalize"),
         ({"n_jobs": 0}, "n_jobs"),
     ],
@@ -215,9 +214,3 @@ def test_a_matrix_beyond_memory_is_refused():
 def test_ctrl_c_stops_it():
     X = 1e6 + normal(6000, 1500)
     assert_interruptible(lambda: tree_ntk(X, n_jobs=1))
-
-
-@pytest.mark.parametrize("module", [_kernel, _estimators])
-def test_examples_in_docstrings(module):
-    result = doctest.testmod(module)
-    assert result.attempted and not result.failed

@@ -1,6 +1,25 @@
 """Tangent kernels of infinite soft-tree ensembles, and the models built on them."""
 
+from treecore.ntk._cv import TreeNTKClassifierCV, TreeNTKRegressorCV
+from treecore.ntk._descent import KernelGradientDescent
 from treecore.ntk._estimators import TreeNTKClassifier, TreeNTKRegressor
-from treecore.ntk._kernel import tree_ntk
+from treecore.ntk._functions import mlp_ntk, tree_nngp, tree_ntk, tree_ntk_diagonal
+from treecore.ntk._gaussian_process import TreeNTK
+from treecore.ntk._mkl import TreeMKLClassifier
+from treecore.ntk._soft import SoftTreeEnsembleClassifier, SoftTreeEnsembleRegressor
 
-__all__ = ["TreeNTKClassifier", "TreeNTKRegressor", "tree_ntk"]
+__all__ = [
+    "KernelGradientDescent",
+    "SoftTreeEnsembleClassifier",
+    "SoftTreeEnsembleRegressor",
+    "TreeMKLClassifier",
+    "TreeNTK",
+    "TreeNTKClassifier",
+    "TreeNTKClassifierCV",
+    "TreeNTKRegressor",
+    "TreeNTKRegressorCV",
+    "mlp_ntk",
+    "tree_nngp",
+    "tree_ntk",
+    "tree_ntk_diagonal",
+]

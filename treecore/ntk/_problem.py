@@ -9,6 +9,10 @@ from typing import Self
 
 import numpy as np
 
+from treecore.ntk._blas import blocks
+
+_BLOCK_CELLS = 2**16
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -25,14 +29,9 @@ class Problem:
     @classmethod
     def merged(cls, X: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Self:
         """Groups are numbered in order of appearance. Weights must be positive."""
-        numbers: dict[bytes, int] = {}
-        # Adding zero turns -0.0 into 0.0.
-        groups = np.fromiter(
-            (numbers.setdefault(row.tobytes(), len(numbers)) for row in X + 0.0), np.intp, len(X)
-        )
-        if len(numbers) == len(X):
+        first, groups = group_rows(X)
+        if len(first) == len(X):
             return cls(X, weights, targets, groups, weights, targets)
-        first = np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
         group_weights = np.bincount(groups, weights)
         shares = weights / group_weights[groups]
         # Averaging differences keeps the mean of equal targets exact.
@@ -66,3 +65,26 @@ class Problem:
     def has_conflicts(self) -> bool:
         """Whether equal rows have different targets."""
         return bool((self.targets != self.group_targets[self.groups]).any())
+
+
+def group_rows(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each group of equal rows, and each row's group."""
+    parts = blocks(len(X), max(_BLOCK_CELLS // X.shape[1], 1))
+    salts = np.random.RandomState(0).randint(2**63, size=X.shape[1], dtype=np.uint64) * 2 + 1
+    keys = np.empty(len(X), np.uint64)
+    for rows in parts:
+        # Adding zero turns -0.0 into 0.0.
+        bits = (X[rows] + 0.0).view(np.uint64)
+        for _ in range(2):
+            bits ^= bits >> 32
+            bits *= salts
+        keys[rows] = bits.sum(axis=1)
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    leaders = first[inverse]
+    # A row that only shares its key leads a group of its own.
+    for rows in parts:
+        copies = rows.start + np.flatnonzero(leaders[rows] != np.arange(rows.start, rows.stop))
+        strays = copies[(X[copies] != X[leaders[copies]]).any(axis=1)]
+        leaders[strays] = strays
+    leads = leaders == np.arange(len(X))
+    return np.flatnonzero(leads), (np.cumsum(leads) - 1)[leaders]

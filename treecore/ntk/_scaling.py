@@ -16,18 +16,6 @@ def weighted_moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarra
     return middle + reach * mean, reach * np.sqrt(np.einsum("i,ij,ij->j", shares, units, units))
 
 
-def standard_scaling(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The offsets and divisors that give columns equal variance, and rows a mean square of 1.
-
-    A constant column has no unit to measure a new value in, so it is divided by infinity.
-    """
-    mean, deviation = weighted_moments(X, weights)
-    varies = deviation > 0
-    with np.errstate(over="ignore"):
-        divisor = np.minimum(deviation * np.sqrt(varies.sum()), np.finfo(np.float64).max)
-    return mean, np.where(varies, divisor, np.inf)
-
-
 def apply_scaling(X: np.ndarray, offset: np.ndarray, divisor: np.ndarray) -> np.ndarray:
     """A new float64 matrix. What overflows here is refused by the kernel."""
     with np.errstate(over="ignore", invalid="ignore"):

@@ -58,9 +58,7 @@ cdef class Factor:
     cdef unsigned char[::1] storage
 
     def __init__(self, MappedRows rows not None):
-        rows.check_partner(rows)
-        if rows.itemsize != sizeof(double):
-            raise ValueError("The rows must be float64.")
+        rows.check_plain()
         cdef Py_ssize_t order = rows.rows.count
         cdef int side = block_side(order)
         self.rows = rows
@@ -82,7 +80,7 @@ cdef class Factor:
             raise ValueError("noise does not match the rows.")
         cdef Triangle* L = &self.L
         cdef Pulse* pulse = &monitor.pulse
-        cdef unsigned char[:, ::1] scratch = new_tiles(n_threads)
+        cdef unsigned char[:, ::1] scratch = self.rows.new_scratch(n_threads)
         cdef Py_ssize_t i, j, k, task
         cdef bint definite = False
 
@@ -135,7 +133,7 @@ cdef class Factor:
         cdef Triangle* L = &self.L
         cdef Py_ssize_t band, n_bands = count_blocks(queries.rows.count, TILE)
         cdef double[:, ::1] scratch = np.empty((n_threads, L.order * TILE))
-        cdef unsigned char[:, ::1] tiles = new_tiles(n_threads)
+        cdef unsigned char[:, ::1] tiles = self.rows.new_scratch(n_threads)
         cdef double* columns
         cdef int width
         result = np.zeros(queries.rows.count)
@@ -153,15 +151,11 @@ cdef class Factor:
         return result
 
 
-cdef new_tiles(int n_threads):
-    return np.empty((n_threads, TILE * TILE * sizeof(double) + 64), np.uint8)
-
-
 cdef void fill_block(
     const Triangle* L, Py_ssize_t i, Py_ssize_t j, MappedRows rows, void* scratch, Pulse* pulse
 ) noexcept nogil:
     """Tiles are row-major, so this writes block (j, i) of the kernel, which is the transpose."""
-    cdef Target target = Target(NULL, NULL, L.side)
+    cdef Target target = Target(NULL, NULL, L.side, 0)
     cdef Py_ssize_t down, across
     for across in range(count_blocks(extent(L, j), TILE)):
         for down in range(count_blocks(extent(L, i), TILE)):
@@ -169,7 +163,7 @@ cdef void fill_block(
                 return
             target.out = block(L, i, j) + (across * L.side + down) * TILE
             rows.functions.tile(
-                &rows.spec,
+                &rows.plan.spec,
                 &rows.rows, j * L.side + across * TILE,
                 &rows.rows, i * L.side + down * TILE,
                 scratch, &target,
@@ -185,11 +179,13 @@ cdef void fill_columns(
     void* scratch,
     Pulse* pulse,
 ) noexcept nogil:
-    cdef Target target = Target(NULL, NULL, width)
+    cdef Target target = Target(NULL, NULL, width, 0)
     cdef Py_ssize_t row = 0
     while row < rows.rows.count and not stopped(pulse):
         target.out = out + row * width
-        rows.functions.tile(&rows.spec, &rows.rows, row, &queries.rows, first, scratch, &target)
+        rows.functions.tile(
+            &rows.plan.spec, &rows.rows, row, &queries.rows, first, scratch, &target
+        )
         row += TILE
 
 

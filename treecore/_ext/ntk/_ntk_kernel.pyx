@@ -1,33 +1,104 @@
-"""The tangent kernel of perfect trees, tile by tile. simd/ntk.h has the mathematics."""
+"""Kernel matrices, tile by tile. simd/ntk.h has the mathematics and the layouts."""
 
 import numpy as np
 
 from cython cimport floating
 from cython.parallel cimport prange, threadid
-from scipy.linalg.cython_blas cimport dgemm, dgemv
 
-from treecore._ext._runtime cimport Monitor, Pulse, advance, simd_level, stopped
+from treecore._ext._runtime cimport Monitor, Pulse, simd_level, stopped
+
+UNITS = ("oblique", "axis", "axis-init", "erf", "relu")
+COMBINATIONS = ("random", "paths", "subsets")
+DERIVATIVES = (None, "hardness", "bias_scale")
+
+SHAPE = np.dtype([("lead", "i8"), ("first", "i8"), ("count", "i8"), ("scale", "f8")])
+TERM = np.dtype([("step", "i8"), ("mass", "f8")])
+NODE = np.dtype([("level", "i8"), ("axis", "i8"), ("mass", "f8")])
+AXIS = np.dtype([("feature", "i8"), ("probability", "f8")])
+
+
+cdef class Plan:
+    """One kernel on rows of ``n_features``, as the tables that tiles are computed from."""
+
+    def __init__(
+        self,
+        *,
+        Py_ssize_t n_features,
+        str unit,
+        double hardness,
+        double bias_scale,
+        bint normalize,
+        int depth=1,
+        str combine="random",
+        derivative=None,
+        share_weights=(1, 1, 1),
+        shapes=((1, 0, 0, 1),),
+        terms=(),
+        nodes=(),
+        axes=(),
+    ):
+        shapes, terms, nodes, axes = [
+            np.array(table if isinstance(table, np.ndarray) else list(table), dtype)
+            for table, dtype in zip((shapes, terms, nodes, axes), (SHAPE, TERM, NODE, AXIS))
+        ]
+        if not (
+            min(depth, len(shapes), shapes["lead"].min()) >= 1
+            and within(shapes["first"], len(terms) + 1)
+            and (shapes["count"] <= len(terms) - shapes["first"]).all()
+            and within(nodes["axis"], len(axes))
+            and within(nodes["level"], len(nodes))
+            and within(axes["feature"], n_features)
+        ):
+            raise ValueError("The kernel's tables do not agree with each other.")
+        cdef Spec* spec = &self.spec
+        spec.unit, spec.combine = UNITS.index(unit), COMBINATIONS.index(combine)
+        spec.derivative, spec.normalize = DERIVATIVES.index(derivative), normalize
+        spec.depth, spec.hardness, spec.bias_scale = depth, hardness, bias_scale
+        spec.leaf_weight, spec.node_weight, spec.diagonal_node_weight = share_weights
+        spec.n_shapes, spec.n_nodes, spec.n_axes = len(shapes), len(nodes), len(axes)
+        self.tables = []
+        spec.shapes, spec.terms = <const Shape*>self.keep(shapes), <const Term*>self.keep(terms)
+        spec.nodes, spec.axes = <const Node*>self.keep(nodes), <const Axis*>self.keep(axes)
+
+        layers = depth if spec.unit in (TC_NTK_ERF, TC_NTK_RELU) else 0
+        subsets = depth if spec.combine == TC_NTK_SUBSETS else 0
+        n_slots = len(axes) + max(subsets, nodes["level"].max(initial=0) + 1) + 1
+        self.n_features = n_features
+        self.n_tables = 2 * len(shapes) + TC_NTK_LAYER_FIELDS * layers
+        self.scratch_bytes = 8 * TILE * TILE * len(shapes) + TC_NTK_SLOT_BYTES * n_slots + 64
+        # Roughly the nanoseconds that an entry takes on one thread.
+        self.entry_work = (
+            n_features / 40 + len(shapes) + layers + len(axes)
+            + (len(terms) + len(nodes) + len(axes) * subsets) / 5
+        )
+
+    cdef const void* keep(self, table) except? NULL:
+        cdef const unsigned char[::1] raw = table.view(np.uint8)
+        self.tables.append(table)
+        return &raw[0] if len(table) else NULL
+
+    def row_bytes(self, Py_ssize_t itemsize):
+        """The memory that one mapped row takes, at most."""
+        width = 0 if self.spec.unit == TC_NTK_AXIS else self.n_features + 1
+        return itemsize * (2 * width + 1 + TC_NTK_AXIS_FIELDS * self.spec.n_axes + self.n_tables)
+
+
+cdef bint within(indices, Py_ssize_t end) except -1:
+    return ((indices >= 0) & (indices < end)).all()
 
 
 cdef class MappedRows:
     """Rows in the form that tiles are made from. Unusable unless ``in_range``."""
 
-    def __init__(
-        self,
-        X,
-        int depth,
-        double hardness,
-        double bias_scale,
-        bint normalize,
-        int n_threads,
-        Monitor monitor not None,
-    ):
+    def __init__(self, X, Plan plan not None, int n_threads, Monitor monitor not None):
         cdef const float[:, ::1] singles
         cdef const double[:, ::1] doubles
-        self.spec = Spec(hardness, bias_scale, depth, normalize)
+        self.plan = plan
         self.rows.count, self.rows.n_features = X.shape
         self.itemsize = X.itemsize
-        if X.dtype == np.float32:
+        if not X.size or X.shape[1] != plan.n_features:
+            raise ValueError("X does not match the kernel.")
+        if X.dtype == np.float32 and not plan.spec.derivative:
             singles = X
             self.functions = tc_ntk32_for(simd_level())
             map_rows(self, &singles[0, 0], n_threads, &monitor.pulse)
@@ -39,35 +110,52 @@ cdef class MappedRows:
     def __len__(self):
         return self.rows.count
 
+    @property
+    def diagonal(self):
+        return self.diagonals[0]
+
     cdef int check_partner(self, MappedRows other) except -1:
         if not (self.in_range and other.in_range):
             raise ValueError("The rows were not mapped.")
-        if self.functions != other.functions or self.rows.n_features != other.rows.n_features:
-            raise ValueError("The rows differ in their type, SIMD level or number of features.")
+        if self.functions != other.functions or self.plan is not other.plan:
+            raise ValueError("The rows differ in their type, SIMD level or kernel.")
         return 0
+
+    cdef int check_plain(self) except -1:
+        if not self.in_range or self.itemsize != sizeof(double) or self.plan.spec.n_shapes != 1:
+            raise ValueError("The rows must be mapped in float64, for one shape.")
+        return 0
+
+    cdef new_scratch(self, int n_threads):
+        return np.empty((n_threads, self.plan.scratch_bytes), np.uint8)
 
 
 cdef int map_rows(MappedRows mapped, const void* X, int n_threads, Pulse* pulse) except -1:
     cdef Rows* rows = &mapped.rows
+    cdef const Spec* spec = &mapped.plan.spec
     cdef Py_ssize_t panel, n_failed = 0
     cdef Py_ssize_t n_panels = count_blocks(rows.count, mapped.functions.panel_rows)
-    cdef Py_ssize_t column_bytes = n_panels * mapped.functions.panel_rows * mapped.itemsize
-    cdef Py_ssize_t panel_bytes = column_bytes * (rows.n_features + 1)
+    rows.padded = n_panels * mapped.functions.panel_rows
+    cdef Py_ssize_t column_bytes = rows.padded * mapped.itemsize
+    cdef Py_ssize_t width = 0 if spec.unit == TC_NTK_AXIS else rows.n_features + 1
 
     # Pages of zeros cost nothing until they are written, and most data never writes `low`.
-    mapped.storage = np.zeros(2 * panel_bytes + 3 * column_bytes + 64, np.uint8)
-    mapped.diagonal = np.empty(rows.count)
+    mapped.storage = np.zeros(rows.padded * mapped.plan.row_bytes(mapped.itemsize) + 64, np.uint8)
+    mapped.diagonals = np.empty((spec.n_shapes, rows.count))
     cdef unsigned char[::1] storage = mapped.storage
-    cdef double[::1] diagonal = mapped.diagonal
-    rows.diagonal = &diagonal[0]
+    cdef unsigned char[:, ::1] scratch = mapped.new_scratch(n_threads)
+    cdef double[:, ::1] diagonals = mapped.diagonals
+    rows.diagonal = &diagonals[0, 0]
     rows.high = align(&storage[0])
-    rows.slack = <char*>rows.high + panel_bytes
-    rows.base_scale = <char*>rows.slack + column_bytes
-    rows.factor_scale = <char*>rows.base_scale + column_bytes
-    rows.low = <char*>rows.factor_scale + column_bytes
+    rows.slack = <char*>rows.high + width * column_bytes
+    rows.axes = <char*>rows.slack + column_bytes
+    rows.scales = <char*>rows.axes + TC_NTK_AXIS_FIELDS * spec.n_axes * column_bytes
+    rows.low = <char*>rows.scales + mapped.plan.n_tables * column_bytes
 
     for panel in prange(n_panels, nogil=True, num_threads=n_threads, schedule="static"):
-        if stopped(pulse) or not mapped.functions.map_panel(&mapped.spec, X, rows, panel):
+        if stopped(pulse) or not mapped.functions.map_panel(
+            spec, X, rows, panel, align(&scratch[threadid(), 0])
+        ):
             n_failed += 1
     mapped.in_range = n_failed == 0
     return 0
@@ -76,23 +164,22 @@ cdef int map_rows(MappedRows mapped, const void* X, int n_threads, Pulse* pulse)
 def fill(
     MappedRows left not None,
     MappedRows right not None,
-    floating[:, ::1] out not None,
+    floating[:, :, ::1] out not None,
     int n_threads,
     Monitor monitor not None,
 ):
-    """Write the kernel matrix. If ``left is right``, one triangle is computed and mirrored."""
+    """Write a matrix for each shape. If ``left is right``, one triangle is mirrored."""
     left.check_partner(right)
     cdef Py_ssize_t n_rows = left.rows.count, n_columns = right.rows.count
-    if (out.shape[0], out.shape[1], sizeof(floating)) != (n_rows, n_columns, left.itemsize):
+    wanted = (left.plan.spec.n_shapes, n_rows, n_columns, left.itemsize)
+    if (out.shape[0], out.shape[1], out.shape[2], sizeof(floating)) != wanted:
         raise ValueError("out does not match the rows.")
     cdef bint symmetric = left is right
     cdef Py_ssize_t n_bands = count_blocks(n_rows, TILE)
     # A thread keeps a band of rows to itself where it can: two would fault on the same new pages.
     cdef Py_ssize_t n_spans = count_blocks(4 * n_threads, n_bands)
     cdef Py_ssize_t span = TILE * count_blocks(n_columns, TILE * n_spans)
-    cdef unsigned char[:, ::1] scratch = np.empty(
-        (n_threads, TILE * TILE * sizeof(floating) + 64), np.uint8
-    )
+    cdef unsigned char[:, ::1] scratch = left.new_scratch(n_threads)
     cdef Py_ssize_t task, row, start, end
 
     for task in prange(n_bands * n_spans, nogil=True, num_threads=n_threads, schedule="dynamic"):
@@ -100,7 +187,8 @@ def fill(
         start = task % n_spans * span
         end = min(start + span, row + 1 if symmetric else n_columns)
         fill_band(
-            left, right, row, start, end, &out[0, 0], align(&scratch[threadid(), 0]), &monitor.pulse
+            left, right, row, start, end,
+            &out[0, 0, 0], align(&scratch[threadid(), 0]), &monitor.pulse,
         )
 
 
@@ -116,71 +204,11 @@ cdef void fill_band(
 ) noexcept nogil:
     cdef Target target
     target.stride = right.rows.count
+    target.layer_stride = left.rows.count * right.rows.count
     while column < end and not stopped(pulse):
         target.out = out + row * target.stride + column
         target.mirror = NULL
         if left is right and column < row:
             target.mirror = out + column * target.stride + row
-        left.functions.tile(&left.spec, &left.rows, row, &right.rows, column, scratch, &target)
+        left.functions.tile(&left.plan.spec, &left.rows, row, &right.rows, column, scratch, &target)
         column += TILE
-
-
-def multiply(
-    MappedRows left not None,
-    MappedRows right not None,
-    const double[:, ::1] vectors not None,
-    int n_threads,
-    Monitor monitor not None,
-):
-    """``K(left, right) @ vectors``, holding one tile a thread. Progress counts rows."""
-    left.check_partner(right)
-    if left.itemsize != sizeof(double) or vectors.shape[0] != right.rows.count:
-        raise ValueError("vectors does not match the rows.")
-    result = np.zeros((left.rows.count, vectors.shape[1]))
-    cdef double[:, ::1] out = result
-    cdef unsigned char[:, ::1] scratch = np.empty(
-        (n_threads, TILE * TILE * sizeof(double) + 64), np.uint8
-    )
-    cdef Py_ssize_t band, n_bands = count_blocks(left.rows.count, TILE)
-
-    for band in prange(n_bands, nogil=True, num_threads=n_threads, schedule="dynamic"):
-        multiply_band(
-            left,
-            right,
-            band * TILE,
-            <double*>&vectors[0, 0],
-            vectors.shape[1],
-            &out[band * TILE, 0],
-            <double*>align(&scratch[threadid(), 0]),
-            &monitor.pulse,
-        )
-    return result
-
-
-cdef void multiply_band(
-    MappedRows left,
-    MappedRows right,
-    Py_ssize_t row,
-    double* vectors,
-    int n_vectors,
-    double* out,
-    double* tile,
-    Pulse* pulse,
-) noexcept nogil:
-    cdef int n_rows = min(<Py_ssize_t>TILE, left.rows.count - row)
-    cdef int n_columns, stride = TILE, unit = 1
-    cdef double one = 1
-    cdef Py_ssize_t column = 0
-    while column < right.rows.count and not stopped(pulse):
-        n_columns = min(<Py_ssize_t>TILE, right.rows.count - column)
-        left.functions.tile(&left.spec, &left.rows, row, &right.rows, column, tile, NULL)
-        if n_vectors == 1:
-            dgemv("T", &n_columns, &n_rows, &one, tile, &stride, vectors, &unit, &one, out, &unit)
-        else:
-            dgemm(
-                "N", "N", &n_vectors, &n_rows, &n_columns,
-                &one, vectors, &n_vectors, tile, &stride, &one, out, &n_vectors,
-            )
-        vectors += n_columns * n_vectors
-        column += TILE
-    advance(pulse, n_rows)

@@ -16,4 +16,4 @@ static const float ARC_SERIES[] = {
 #include "ntk_map.h"
 #include "ntk_tile.h"
 
-TC_DEFINE(tc_ntk32) = {PANEL, map_panel, tile};
+TC_DEFINE(tc_ntk32) = {PANEL, map_panel, tile, NULL};

@@ -21,4 +21,4 @@ static const double ARC_SERIES[] = {
 #include "ntk_map.h"
 #include "ntk_tile.h"
 
-TC_DEFINE(tc_ntk64) = {PANEL, map_panel, tile};
+TC_DEFINE(tc_ntk64) = {PANEL, map_panel, tile, add_forms};

@@ -1,46 +1,17 @@
-/* One tile: the cosines by a register-blocked product, then the kernel while they are in cache.
- *
- * With gap = 1 - |cosine| and sine = sqrt(gap (2 - gap)), one split contributes
- *
- *     base = acos(-cosine) / pi        slope = cosine / (pi sine)
- *
- * (twice the T and U of the literature), and a perfect tree's kernel is
- * base^(depth - 1) (base + depth slope). A group is one row against one panel of columns.
- */
-#include "ntk_vector.h"
+/* One tile: the cosines by a register-blocked product, then the kernel while they are in cache. */
+#include "ntk_perceptron.h"
+#include "ntk_product.h"
+#include "ntk_shape.h"
 
 enum {
-    TILE = TC_NTK_TILE,
     /* Coordinates in one pass of the product: that much of a panel stays in the first cache. */
     CHUNK = 128,
     /* The mirror image of a larger matrix lands on memory that has left the caches. */
     CACHED_BYTES = 1 << 25,
     LINE = 64 / REAL_BYTES,
-    TERMS = sizeof ARC_SERIES / sizeof(real),
 };
 
 _Static_assert(TILE % PANEL == 0 && PANEL % STRIP == 0, "strips fill panels, panels fill tiles");
-
-TC_INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
-
-/* Where a row's first coordinate lies in `high` and `low`. The next is PANEL further on. */
-TC_INLINE ptrdiff_t offset_of(const tc_ntk_rows *rows, size_t row)
-{
-    return (row - row % PANEL) * (rows->n_features + 1) + row % PANEL;
-}
-
-TC_INLINE void multiply_strip(const real *x, const real *y, ptrdiff_t length, int add, real *out)
-{
-    vec sums[STRIP][GROUP];
-    EACH(i, STRIP) EACH(g, GROUP) sums[i][g] = splat(0);
-    for (ptrdiff_t k = 0; k < length; k++, x += PANEL, y += PANEL) {
-        vec columns[GROUP];
-        EACH(g, GROUP) columns[g] = load(y + g * LANES);
-        EACH(i, STRIP) EACH(g, GROUP) sums[i][g] += splat(x[i]) * columns[g];
-    }
-    if (add) EACH(i, STRIP) EACH(g, GROUP) sums[i][g] += load(out + i * TILE + g * LANES);
-    EACH(i, STRIP) EACH(g, GROUP) store(out + i * TILE + g * LANES, sums[i][g]);
-}
 
 static void multiply(const real *x, int n_rows, const real *y, int n_columns, ptrdiff_t width,
                      real *cosines)
@@ -48,98 +19,54 @@ static void multiply(const real *x, int n_rows, const real *y, int n_columns, pt
     const ptrdiff_t passes = (width + CHUNK - 1) / CHUNK, step = (width + passes - 1) / passes;
     for (ptrdiff_t k = 0; k < width; k += step)
         for (int j = 0; j < n_columns; j += PANEL)
-            for (int i = 0; i < n_rows; i += STRIP)
-                multiply_strip(x + (i - i % PANEL) * width + k * PANEL + i % PANEL,
-                               y + j * width + k * PANEL, least(step, width - k), k > 0,
-                               cosines + i * TILE + j);
+            for (int i = 0; i < n_rows; i += STRIP) {
+                const strided strip = {x + (i - i % PANEL) * width + k * PANEL + i % PANEL, 1, PANEL};
+                multiply_strip(strip, STRIP, y + j * width + k * PANEL, PANEL, GROUP,
+                               least(step, width - k), k > 0, cosines + i * TILE + j, TILE);
+            }
 }
 
-TC_INLINE int any_gap_below(const vec *gap, real limit)
-{
-    int found = 0;
-    EACH(g, GROUP) found |= any_below(gap[g], limit);
-    return found;
-}
+/* Each of these turns one row of a tile from inner products into kernel values, in place. */
+typedef void finisher(const tc_ntk_spec *spec, const tc_ntk_rows *left, ptrdiff_t row,
+                      const tc_ntk_rows *right, ptrdiff_t column, int n_columns, real *line,
+                      real *slots);
 
-/* For nearly parallel or opposite rows 1 - |cosine| cancels. Replace such gaps by a sum of
- * positive terms, (|u_x - sign(cosine) u_y|^2 + slack_x + slack_y) / 2. If `tiny`, the difference
- * itself cancels, and what rounding took from u is added back. */
-TC_INLINE void repair(const tc_ntk_rows *left, ptrdiff_t row, const tc_ntk_rows *right,
-                      ptrdiff_t column, const vec *cosine, vec *gap, const int tiny)
-{
-    const ptrdiff_t x_at = offset_of(left, row), y_at = column * (right->n_features + 1);
-    const real *x = (const real *)left->high + x_at, *x_low = (const real *)left->low + x_at;
-    const real *y = (const real *)right->high + y_at, *y_low = (const real *)right->low + y_at;
-    vec sign[GROUP], sum[GROUP];
-    EACH(g, GROUP) {
-        sign[g] = if_below(cosine[g], 0, splat(-1), splat(1));
-        sum[g] = ((const real *)left->slack)[row] +
-                 load((const real *)right->slack + column + g * LANES);
+/* A copy of the spec cannot alias the stores, so it stays in registers. */
+#define TREE_FINISHER(name, axis, single_power, derive)                                          \
+    static void name(const tc_ntk_spec *shared_spec, const tc_ntk_rows *left, ptrdiff_t row,     \
+                     const tc_ntk_rows *right, ptrdiff_t column, int n_columns, real *line,      \
+                     real *slots)                                                                \
+    {                                                                                            \
+        const tc_ntk_spec spec = *shared_spec;                                                   \
+        for (int j = 0; j < n_columns; j += PANEL) {                                             \
+            dual split[GROUP];                                                                   \
+            if (axis)                                                                            \
+                combine_axes(&spec, axes_of(&spec, left, row), axes_of(&spec, right, column + j), \
+                             line + j, slots, split, derive);                                    \
+            else                                                                                 \
+                oblique_split(&spec, left, row, right, column + j, line + j, split, derive);     \
+            write_shapes(&spec, left, row, right, column + j, split, line + j, single_power,     \
+                         derive);                                                                \
+        }                                                                                        \
     }
-    for (ptrdiff_t k = 0; k <= left->n_features * PANEL; k += PANEL)
-        EACH(g, GROUP) {
-            vec difference = x[k] - sign[g] * load(y + k + g * LANES);
-            if (tiny) difference += x_low[k] - sign[g] * load(y_low + k + g * LANES);
-            sum[g] += difference * difference;
-        }
-    EACH(g, GROUP) gap[g] = if_below(gap[g], tiny ? TINY_GAP : NEAR_GAP, sum[g] / 2, gap[g]);
-}
 
-TC_INLINE void one_split(const vec *cosine, const vec *gap, vec *base, vec *slope_times_pi)
-{
-    vec square[GROUP], even[GROUP], odd[GROUP];
-    EACH(g, GROUP) {
-        square[g] = gap[g] * gap[g];
-        even[g] = splat(ARC_SERIES[TERMS - 2]);
-        odd[g] = splat(ARC_SERIES[TERMS - 1]);
-    }
-    EACH(step, TERMS / 2 - 1) EACH(g, GROUP) {
-        even[g] = even[g] * square[g] + ARC_SERIES[TERMS - 4 - 2 * step];
-        odd[g] = odd[g] * square[g] + ARC_SERIES[TERMS - 3 - 2 * step];
-    }
-    EACH(g, GROUP) {
-        vec sine_squared = gap[g] * (2 - gap[g]), cosecant = inverse_root(sine_squared);
-        vec arc = (sine_squared * cosecant) * (odd[g] * gap[g] + even[g]);
-        base[g] = if_below(cosine[g], 0, arc, 1 - arc);
-        slope_times_pi[g] = cosine[g] * cosecant;
-    }
-}
+TREE_FINISHER(finish_perfect, 0, 1, 0)
+TREE_FINISHER(finish_oblique, 0, 0, 0)
+TREE_FINISHER(finish_axes, 1, 0, 0)
+#if REAL_BYTES == 8
+TREE_FINISHER(derive_oblique, 0, 0, 1)
+TREE_FINISHER(derive_axes, 1, 0, 1)
+#endif
 
-/* value *= base^exponent, by squaring. */
-TC_INLINE void multiply_by_power(vec *value, vec *base, unsigned exponent)
+static finisher *choose_finisher(const tc_ntk_spec *spec)
 {
-    for (;;) {
-        if (exponent & 1) EACH(g, GROUP) value[g] *= base[g];
-        if (!(exponent >>= 1)) return;
-        EACH(g, GROUP) base[g] *= base[g];
-    }
-}
-
-/* Turn one group of cosines into kernel values, in place. */
-TC_INLINE void finish_group(const tc_ntk_spec *spec, const tc_ntk_rows *left, ptrdiff_t row,
-                            const tc_ntk_rows *right, ptrdiff_t column, real *entries)
-{
-    vec cosine[GROUP], gap[GROUP], base[GROUP], slope_times_pi[GROUP], value[GROUP];
-    EACH(g, GROUP) {
-        cosine[g] = load(entries + g * LANES);
-        gap[g] = 1 - magnitude(cosine[g]);
-    }
-    if (any_gap_below(gap, NEAR_GAP)) {
-        repair(left, row, right, column, cosine, gap, 0);
-        if (any_gap_below(gap, TINY_GAP)) repair(left, row, right, column, cosine, gap, 1);
-    }
-    one_split(cosine, gap, base, slope_times_pi);
-    EACH(g, GROUP) value[g] = base[g] + (real)(spec->depth / PI) * slope_times_pi[g];
-    /* The scaled base is at most 1, and 1 on the diagonal, so no depth underflows what matters. */
-    if (spec->normalize)
-        EACH(g, GROUP) {
-            base[g] *= ((const real *)left->base_scale)[row] *
-                       load((const real *)right->base_scale + column + g * LANES);
-            value[g] *= ((const real *)left->factor_scale)[row] *
-                        load((const real *)right->factor_scale + column + g * LANES);
-        }
-    multiply_by_power(value, base, spec->depth - 1);
-    EACH(g, GROUP) store(entries + g * LANES, value[g]);
+    if (spec->unit == TC_NTK_ERF) return finish_erf;
+    if (spec->unit == TC_NTK_RELU) return finish_relu;
+#if REAL_BYTES == 8
+    if (spec->derivative) return spec->unit == TC_NTK_OBLIQUE ? derive_oblique : derive_axes;
+#endif
+    if (spec->unit != TC_NTK_OBLIQUE) return finish_axes;
+    return spec->n_shapes == 1 && spec->shapes->count == 0 ? finish_perfect : finish_oblique;
 }
 
 static void write_mirror(const real *entries, int n_rows, int n_columns, real *mirror,
@@ -168,30 +95,59 @@ static void write_mirror(const real *entries, int n_rows, int n_columns, real *m
     if (streamed) finish_streams();
 }
 
-static void tile(const tc_ntk_spec *shared_spec, const tc_ntk_rows *left, ptrdiff_t row,
+static void tile(const tc_ntk_spec *spec, const tc_ntk_rows *left, ptrdiff_t row,
                  const tc_ntk_rows *right, ptrdiff_t column, void *scratch,
                  const tc_ntk_target *target)
 {
-    /* A copy cannot alias the stores, so it stays in registers. */
-    const tc_ntk_spec spec = *shared_spec;
     const int n_rows = (int)least(TILE, left->count - row);
     const int n_columns = (int)least(TILE, right->count - column);
+    const int exact_diagonal = spec->normalize && !spec->derivative && left == right && row == column;
+    finisher *const finish = choose_finisher(spec);
     real *entries = scratch;
 
-    multiply((const real *)left->high + offset_of(left, row), n_rows,
-             (const real *)right->high + offset_of(right, column), n_columns,
-             left->n_features + 1, entries);
+    if (spec->unit != TC_NTK_AXIS)
+        multiply((const real *)left->high + offset_of(left, row), n_rows,
+                 (const real *)right->high + offset_of(right, column), n_columns,
+                 left->n_features + 1, entries);
     for (int i = 0; i < n_rows; i++) {
         real *line = entries + i * TILE;
         real *out = target ? (real *)target->out + i * target->stride : NULL;
         if (out && i + 2 < n_rows)
-            for (int j = 0; j < n_columns; j += LINE)
-                prefetch_for_writing(out + 2 * target->stride + j);
-        for (int j = 0; j < n_columns; j += PANEL)
-            finish_group(&spec, left, row + i, right, column + j, line + j);
-        if (spec.normalize && left == right && row == column) line[i] = 1;
-        if (out) memcpy(out, line, n_columns * sizeof(real));
+            for (ptrdiff_t k = 0; k < spec->n_shapes; k++)
+                for (int j = 0; j < n_columns; j += LINE)
+                    prefetch_for_writing(out + k * target->layer_stride + 2 * target->stride + j);
+        finish(spec, left, row + i, right, column, n_columns, line, slots_of(spec, scratch));
+        for (ptrdiff_t k = 0; k < spec->n_shapes; k++, line += TILE * TILE) {
+            if (exact_diagonal) line[i] = (real)left->diagonal[k * left->count + row + i];
+            if (out) memcpy(out + k * target->layer_stride, line, n_columns * sizeof(real));
+        }
     }
     if (target && target->mirror)
-        write_mirror(entries, n_rows, n_columns, target->mirror, target->stride);
+        for (ptrdiff_t k = 0; k < spec->n_shapes; k++)
+            write_mirror(entries + k * TILE * TILE, n_rows, n_columns,
+                         (real *)target->mirror + k * target->layer_stride, target->stride);
 }
+
+#if REAL_BYTES == 8
+static void add_forms(const tc_ntk_spec *shared_spec, const tc_ntk_rows *rows, ptrdiff_t row,
+                      ptrdiff_t column, double weight, const double *vector, void *scratch,
+                      double *sums)
+{
+    const tc_ntk_spec spec = *shared_spec;
+    const ptrdiff_t end = least(column + TILE, rows->count);
+    real *slots = slots_of(&spec, scratch), *dots = scratch;
+    for (; column < end; column += PANEL) {
+        vec weights[GROUP];
+        EACH(g, GROUP) weights[g] = weight * load(vector + column + g * LANES);
+        if (spec.unit == TC_NTK_AXIS_INIT) multiply_row(rows, row, column, dots);
+        start_paths(&spec, axes_of(&spec, rows, row), axes_of(&spec, rows, column), dots, slots, 0);
+        for (ptrdiff_t n = 0; n < spec.n_nodes; n++) {
+            dual path[GROUP];
+            vec sum = load(sums + n * LINE);
+            extend_path(&spec, spec.nodes[n], slots, path, 0);
+            EACH(g, GROUP) sum += weights[g] * (path[g].leaves + path[g].nodes);
+            store(sums + n * LINE, sum);
+        }
+    }
+}
+#endif

@@ -120,6 +120,16 @@ TC_INLINE vec magnitude(vec x)
 #endif
 }
 
+/* For x that is not negative. */
+TC_INLINE vec with_sign_of(vec x, vec sign)
+{
+#ifdef VECTOR_BYTES
+    return (vec)((bits)x | ((bits)sign & TYPED(INT64_MIN, INT32_MIN)));
+#else
+    return TYPED(copysign, copysignf)(x, sign);
+#endif
+}
+
 /* 1 / sqrt(x) for normal, positive x. */
 TC_INLINE vec inverse_root(vec x)
 {

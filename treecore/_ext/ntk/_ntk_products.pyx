@@ -1,0 +1,163 @@
+"""Products with a kernel matrix that is never stored: a thread holds one tile at a time.
+
+The caller holds BLAS to one thread. Results mean nothing once the monitor is stopped.
+"""
+
+import numpy as np
+
+from cython.parallel cimport prange, threadid
+from libc.string cimport memset
+from scipy.linalg.cython_blas cimport dgemm, dgemv
+
+from treecore._ext.ntk._ntk_kernel cimport TILE, MappedRows, align, count_blocks
+from treecore._ext._runtime cimport Monitor, Pulse, advance, stopped
+
+
+cdef enum:
+    # Bands of rows in a symmetric product: enough pairs of them for many threads.
+    MOST_BANDS = 128
+    # Tasks of `quadratic_forms`, each with its own sums.
+    FORM_TASKS = 32
+    # The doubles in a cache line.
+    LINE = 8
+
+
+ctypedef struct Product:
+    double* vectors
+    double* out
+    int n_vectors
+    Pulse* pulse
+
+
+def multiply(
+    MappedRows left not None,
+    MappedRows right not None,
+    const double[:, ::1] vectors not None,
+    int n_threads,
+    Monitor monitor not None,
+):
+    """``K(left, right) @ vectors``. If ``left is right``, each tile serves its mirror image too."""
+    left.check_partner(right)
+    left.check_plain()
+    if vectors.shape[0] != right.rows.count or vectors.shape[1] == 0:
+        raise ValueError("vectors does not match the rows.")
+    result = np.zeros((left.rows.count, vectors.shape[1]))
+    cdef double[:, ::1] out = result
+    cdef unsigned char[:, ::1] scratch = left.new_scratch(n_threads)
+    cdef Product job = Product(<double*>&vectors[0, 0], &out[0, 0], out.shape[1], &monitor.pulse)
+    cdef Py_ssize_t band, other, turn, side = TILE
+    if left is right:
+        side *= count_blocks(left.rows.count, TILE * MOST_BANDS)
+    cdef Py_ssize_t n_bands = count_blocks(left.rows.count, side)
+
+    if left is not right:
+        for band in prange(n_bands, nogil=True, num_threads=n_threads, schedule="dynamic"):
+            add_block(
+                left, right, band * side, side, 0, right.rows.count,
+                &job, align(&scratch[threadid(), 0]),
+            )
+        return result
+    # In a turn, bands are paired so that their numbers have one sum. No two pairs share a band, so
+    # none waits for another, and every band gets its terms in a fixed order.
+    with nogil:
+        for turn in range(n_bands):
+            for band in prange(n_bands, num_threads=n_threads, schedule="dynamic"):
+                other = (turn + n_bands - band) % n_bands
+                if other <= band:
+                    add_block(
+                        left, right, band * side, side, other * side, side,
+                        &job, align(&scratch[threadid(), 0]),
+                    )
+    return result
+
+
+cdef void add_block(
+    MappedRows left,
+    MappedRows right,
+    Py_ssize_t top,
+    Py_ssize_t height,
+    Py_ssize_t start,
+    Py_ssize_t width,
+    const Product* job,
+    void* tile,
+) noexcept nogil:
+    cdef Py_ssize_t row = top, column, end = min(start + width, right.rows.count)
+    cdef int n_rows, n_columns
+    while row < min(top + height, left.rows.count):
+        n_rows = min(<Py_ssize_t>TILE, left.rows.count - row)
+        column = start
+        while column < end and (left is not right or column <= row) and not stopped(job.pulse):
+            n_columns = min(<Py_ssize_t>TILE, end - column)
+            left.functions.tile(&left.plan.spec, &left.rows, row, &right.rows, column, tile, NULL)
+            add_tile(<double*>tile, n_rows, n_columns, False, column, row, job)
+            if left is right and column < row:
+                add_tile(<double*>tile, n_rows, n_columns, True, row, column, job)
+            column += TILE
+        row += TILE
+
+
+cdef void add_tile(
+    double* tile,
+    int n_rows,
+    int n_columns,
+    bint mirrored,
+    Py_ssize_t source,
+    Py_ssize_t target,
+    const Product* job,
+) noexcept nogil:
+    cdef int stride = TILE, unit = 1, n_vectors = job.n_vectors
+    cdef int n_in = n_rows if mirrored else n_columns, n_out = n_columns if mirrored else n_rows
+    cdef double one = 1
+    cdef double* vectors = job.vectors + source * n_vectors
+    cdef double* out = job.out + target * n_vectors
+    cdef char* flags = "NTN"
+    if n_vectors == 1:
+        dgemv(
+            flags + 1 + mirrored, &n_columns, &n_rows,
+            &one, tile, &stride, vectors, &unit, &one, out, &unit,
+        )
+    else:
+        dgemm(
+            flags, flags + mirrored, &n_vectors, &n_out, &n_in,
+            &one, vectors, &n_vectors, tile, &stride, &one, out, &n_vectors,
+        )
+
+
+def quadratic_forms(
+    MappedRows rows not None, const double[::1] vector not None, int n_threads,
+    Monitor monitor not None,
+):
+    """``vector @ K @ vector`` for the oblivious tree on the path to each node of the plan.
+
+    Progress counts rows.
+    """
+    rows.check_plain()
+    cdef Py_ssize_t task, turn, row, column, n, lane
+    cdef Py_ssize_t n_nodes = rows.plan.spec.n_nodes, count = rows.rows.count
+    if vector.shape[0] != count or n_nodes == 0:
+        raise ValueError("vector does not match the rows, or the kernel has no paths.")
+    cdef double[::1] padded = np.concatenate([vector, np.zeros(TILE)])
+    cdef unsigned char[:, ::1] scratch = rows.new_scratch(n_threads)
+    cdef double[:, ::1] lanes = np.empty((n_threads, n_nodes * LINE))
+    result = np.zeros((FORM_TASKS, n_nodes))
+    cdef double[:, ::1] out = result
+    cdef double* sums
+
+    for task in prange(FORM_TASKS, nogil=True, num_threads=n_threads, schedule="dynamic"):
+        sums = &lanes[threadid(), 0]
+        memset(sums, 0, n_nodes * LINE * sizeof(double))
+        for turn in range(count_blocks(count - task, FORM_TASKS)):
+            row = task + turn * FORM_TASKS
+            # Tiles left of the diagonal stand for their mirror images too.
+            for column in range(row // TILE + 1):
+                if not stopped(&monitor.pulse):
+                    rows.functions.add_forms(
+                        &rows.plan.spec, &rows.rows, row, column * TILE,
+                        vector[row] * (1 if column == row // TILE else 2),
+                        &padded[0], align(&scratch[threadid(), 0]), sums,
+                    )
+            advance(&monitor.pulse, 1)
+        for n in range(n_nodes):
+            for lane in range(LINE):
+                out[task, n] += sums[n * LINE + lane]
+    return result.sum(axis=0)

@@ -1,0 +1,23 @@
+#include "soft.h"
+
+#define REAL_BYTES 8
+#define REAL_BITS 64
+
+/* erfc(z) exp(z^2) / (2 t) in powers of 2 t - 1, where t = PIVOT / (PIVOT + z): mpmath's chebyfit
+ * with 22 terms for z in [0, 18.5], whose error is 6e-19. Beyond that the tail is below TINY. */
+#define PIVOT 4.0
+#define LAST_ARGUMENT 18.5
+static const double TAIL_SERIES[] = {
+    0.13699945762506138,     0.12206859113511023,     0.09665108778315465,
+    0.06760672891415566,     0.04135644848474916,     0.021751367154943337,
+    0.009547689363771443,    0.003296256668359297,    0.0007640069548640454,
+    3.5119851010932324e-05,  -5.6881564004105585e-05, -2.2101568728333763e-05,
+    -4.545240534293393e-07,  2.357539298888043e-06,   5.872554742630457e-07,
+    -1.780487793607322e-07,  -1.0671836320468221e-07, 9.891609175141293e-09,
+    1.6545131527125645e-08,  -9.628879366352471e-10,  -2.3040064250290707e-09,
+    5.241287847953764e-10,
+};
+
+#include "soft_passes.h"
+
+TC_DEFINE(tc_soft64) = {LANES, forward, backward, update};

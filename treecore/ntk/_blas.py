@@ -1,0 +1,107 @@
+"""Dense algebra on all threads whose bytes do not depend on their number.
+
+BLAS runs on one thread, over fixed tiles. Each tile is short work, so Ctrl-C is soon heard.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy.linalg import cholesky
+from scipy.linalg.lapack import dtrtri
+
+from treecore._core.jobs import run_job
+from treecore._core.threads import count_threads, one_blas_thread
+from treecore._ext._runtime import Monitor
+
+T = TypeVar("T")
+
+FLOPS_PER_NANOSECOND = 40
+_SIDE = 512
+_LONGEST_SUM = 16_384
+# Starting Python threads costs more than waking OpenMP's.
+_POOL_COST = 10
+
+
+def run_blas_job(
+    job: Callable[[int, Monitor], T], work: float, n_jobs: int | None, bar: Any = None
+) -> T:
+    """`run_job` for ``job(n_threads, monitor)``, whose threads each call BLAS."""
+    n_threads = count_threads(n_jobs, work)
+
+    def limited(monitor: Monitor) -> T:
+        with one_blas_thread():
+            return job(n_threads, monitor)
+
+    return run_job(limited, work=work, bar=bar)
+
+
+def blocks(total: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def matmul(
+    A: np.ndarray,
+    B: np.ndarray,
+    n_jobs: int | None,
+    *,
+    add_to: np.ndarray | None = None,
+    lower: bool = False,
+) -> np.ndarray:
+    """``A @ B``, which may be added to an array. If ``lower``, only its lower triangle is right."""
+    out = np.zeros((len(A), B.shape[1]), A.dtype) if add_to is None else add_to
+    tiles = [
+        (rows, columns)
+        for rows in blocks(len(A), _SIDE)
+        for columns in blocks(B.shape[1], _SIDE)
+        if not lower or columns.start <= rows.start
+    ]
+    # A product with few columns is bound by reading A.
+    work = A.size * (B.shape[1] + 10) * 2 / FLOPS_PER_NANOSECOND
+    n_threads = min(count_threads(n_jobs, work / _POOL_COST), len(tiles))
+
+    def add_tile(tile: tuple[slice, slice]) -> None:
+        for inner in blocks(len(B), _LONGEST_SUM):
+            out[tile] += A[tile[0], inner] @ B[inner, tile[1]]
+
+    with one_blas_thread():
+        if n_threads <= 1:
+            for tile in tiles:
+                add_tile(tile)
+            return out
+        with ThreadPoolExecutor(n_threads, thread_name_prefix="treecore") as pool:
+            try:
+                list(pool.map(add_tile, tiles))
+            finally:
+                pool.shutdown(cancel_futures=True)
+    return out
+
+
+def mirrored(lower: np.ndarray) -> np.ndarray:
+    """Copy the lower triangle onto the upper, in place."""
+    for rows in blocks(len(lower), _SIDE):
+        lower[: rows.start, rows] = lower[rows, : rows.start].T
+        lower[rows, rows] = np.tril(lower[rows, rows]) + np.tril(lower[rows, rows], -1).T
+    return lower
+
+
+def inverse_root(A: np.ndarray, n_jobs: int | None, *, is_factor: bool = False) -> np.ndarray:
+    """The inverse of A's lower Cholesky factor, or of A if it ``is_factor``, by halves.
+
+    Only the lower triangle is read. LinAlgError says that A is not positive definite.
+    """
+    if len(A) <= _SIDE:
+        with one_blas_thread():
+            factor = np.tril(A) if is_factor else cholesky(A, lower=True, check_finite=False)
+            return np.ascontiguousarray(dtrtri(factor, lower=True)[0])
+    half = len(A) // 2
+    inverse = np.zeros(A.shape)
+    top = inverse[:half, :half] = inverse_root(A[:half, :half], n_jobs, is_factor=is_factor)
+    below, rest = A[half:, :half], A[half:, half:]
+    if not is_factor:
+        below = matmul(below, top.T, n_jobs)
+        rest = matmul(-below, below.T, n_jobs, add_to=rest.copy(), lower=True)
+    bottom = inverse[half:, half:] = inverse_root(rest, n_jobs, is_factor=is_factor)
+    matmul(-bottom, matmul(below, top, n_jobs), n_jobs, add_to=inverse[half:, :half])
+    return inverse

@@ -1,0 +1,113 @@
+"""Exact solves without the kernel matrix, by preconditioned conjugate gradients.
+
+The preconditioner is a low-rank factor plus a diagonal, inverted by the Woodbury identity. Its
+diagonal is the noise plus what the factor misses, which is treecore's choice: hard splits give a
+kernel that is far from low rank, and the missed part then acts as more noise.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from treecore._ext.ntk._ntk_kernel import MappedRows
+from treecore.ntk._blas import blocks, inverse_root, matmul
+from treecore.ntk._kernel import kernel_matrix, kernel_product, map_rows
+from treecore.ntk._low_rank import pivoted_cholesky
+from treecore.ntk._model import progress
+
+# By default the factor has an eighth as many columns as rows, and at most so many bytes.
+_FACTOR_BYTES = 7e8
+# Below this share of the kernel's diagonal, Woodbury's subtraction would leave no digits.
+_LEAST_DIAGONAL = 1e-9
+_QUERIES_AT_ONCE = 96
+
+
+class Iterated(NamedTuple):
+    """``residual`` is the largest ``|targets - A @ solution| / |targets|`` of a column."""
+
+    solution: np.ndarray
+    n_iter: int
+    residual: float
+
+
+class ConjugateGradients:
+    """Solves with A = K + diag(noise)."""
+
+    def __init__(
+        self,
+        X: np.ndarray,
+        rows: MappedRows,
+        noise: np.ndarray,
+        rank: int | None,
+        seed: int,
+        n_jobs: int | None,
+        verbose: bool,
+    ) -> None:
+        self._rows, self._noise, self._n_jobs, self._verbose = rows, noise[:, None], n_jobs, verbose
+        if rank is None:
+            rank = max(min(len(X) // 8, int(_FACTOR_BYTES / 8 / len(X))), 100)
+        floor = _LEAST_DIAGONAL * np.maximum(rows.diagonal, 1e-100 * rows.diagonal.max())
+        importance = 1 / (noise + floor.mean())
+        factor, _, missed = pivoted_cholesky(X, rows, importance, rank, seed, n_jobs, verbose)
+        self._scale = 1 / np.sqrt(np.maximum(noise + missed.mean(), floor))[:, None]
+        factor *= self._scale
+        inner = matmul(factor.T, factor, n_jobs, add_to=np.eye(factor.shape[1]), lower=True)
+        self._factor, self._inner_root = factor, inverse_root(inner, n_jobs)
+
+    def _multiply(self, vectors: np.ndarray) -> np.ndarray:
+        return kernel_product(self._rows, self._rows, vectors, self._n_jobs) + self._noise * vectors
+
+    def _precondition(self, vectors: np.ndarray) -> np.ndarray:
+        scaled = explained = self._scale * vectors
+        for matrix in (self._factor.T, self._inner_root, self._inner_root.T, self._factor):
+            explained = matmul(matrix, explained, self._n_jobs)
+        return self._scale * (scaled - explained)
+
+    def solve(self, targets: np.ndarray, tol: float, max_iter: int) -> Iterated:
+        """Columns iterate side by side, so that they share each pass over the kernel."""
+        lengths = np.sqrt(_dots(targets, targets))
+        lengths[lengths == 0] = 1
+        solution, residuals = np.zeros(targets.shape), targets / lengths
+        n_iter, worst = 0, 1.0
+        with progress(self._verbose, max_iter, "Conjugate gradients", "step") as advance:
+            while worst > tol and n_iter < max_iter:
+                before, direction, energy = worst, np.zeros(targets.shape), np.ones(len(lengths))
+                while (active := _dots(residuals, residuals) > tol**2).any() and n_iter < max_iter:
+                    improved = self._precondition(residuals)
+                    last, energy = energy, _dots(residuals, improved)
+                    direction = improved + _ratio(energy, last, active) * direction
+                    image = self._multiply(direction)
+                    step = _ratio(energy, _dots(direction, image), active)
+                    n_iter += 1
+                    advance(1)
+                    if not step.any():
+                        break
+                    solution += step * direction
+                    residuals -= step * image
+                # The running residuals drift from the true ones. Start again from these if need be.
+                residuals = targets / lengths - self._multiply(solution)
+                worst = float(np.sqrt(_dots(residuals, residuals).max()))
+                if not worst < before / 2:
+                    break
+        return Iterated(solution * lengths, n_iter, worst)
+
+    def posterior_variance(self, X: np.ndarray, tol: float, max_iter: int) -> Iterated:
+        """K(x, x) − k A⁻¹ k for each row x, where k is its kernel with the fitted rows."""
+        variance, worst = np.empty(len(X)), 0.0
+        for block in blocks(len(X), _QUERIES_AT_ONCE):
+            queries = map_rows(self._rows.plan, X[block], self._n_jobs)
+            columns = kernel_matrix(self._rows, queries, self._n_jobs)
+            solved, _, residual = self.solve(columns, tol, max_iter)
+            # The error of this form is quadratic in the residual, and never lowers the variance.
+            variance[block] = queries.diagonal - _dots(solved, 2 * columns - self._multiply(solved))
+            worst = max(worst, residual)
+        return Iterated(np.maximum(variance, 0), 0, worst)
+
+
+def _dots(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", A, B)
+
+
+def _ratio(above: np.ndarray, below: np.ndarray, active: np.ndarray) -> np.ndarray:
+    """0 for a column that has converged, or whose curvature rounding has made negative."""
+    return np.divide(above, below, out=np.zeros(len(above)), where=active & (below > 0))

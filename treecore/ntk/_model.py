@@ -1,0 +1,208 @@
+"""What the estimators on raw tables share: reading rows, and checking fitted arrays."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
+
+from treecore._core.columns import record_columns
+from treecore._core.estimator import Estimator, expect_array
+from treecore._core.jobs import progress_bar
+from treecore._core.memory import check_memory
+from treecore._core.options import bad_option, check_flag, check_int
+from treecore._core.table import Matrix, learn_table, read_table
+from treecore._core.targets import read_weights
+from treecore._core.threads import count_threads
+from treecore.ntk._blas import blocks
+from treecore.ntk._encoder import Encoder
+from treecore.ntk._kernel import Kernel, kernel_product
+from treecore.ntk._shapes import paths
+
+# Prediction encodes and maps this many cells at a time, but enough rows for every thread.
+_BLOCK_CELLS = 2**19
+_LEAST_BLOCK_ROWS = 384
+
+
+@contextmanager
+def progress(verbose: bool, total: int, label: str, unit: str) -> Iterator[Callable[[int], Any]]:
+    """A function that counts work done, on a bar if ``verbose``."""
+    if not verbose:
+        yield lambda amount: None
+        return
+    with progress_bar(total, label, unit) as bar:
+        yield bar.update
+
+
+def is_auto(option: object) -> bool:
+    return isinstance(option, str) and option == "auto"
+
+
+def finite_array(
+    owner: Any, name: str, shape: tuple[int | None, ...], dtype: Any = np.float64
+) -> np.ndarray:
+    array = expect_array(name, getattr(owner, name, None), dtype, shape)
+    if not (array.size and np.isfinite(array).all()):
+        raise ValueError(f"{name} must hold finite numbers, and at least one.")
+    return array
+
+
+def count_classes(owner: Any) -> int:
+    classes = getattr(owner, "classes_", None)
+    if not (isinstance(classes, np.ndarray) and classes.ndim == 1 and classes.size):
+        raise ValueError("classes_ must be an array of labels, with one dimension.")
+    return len(classes)
+
+
+def count_scores(n_classes: int) -> int:
+    """One or two classes have one score, that of the second."""
+    return n_classes if n_classes > 2 else 1
+
+
+def class_members(codes: np.ndarray, n_classes: int) -> np.ndarray:
+    """For each code, whether it is the class of each score."""
+    check_memory(
+        5 * 8 * len(codes) * count_scores(n_classes),
+        f"Fitting {n_classes} classes on {len(codes)} rows",
+        "If y is a quantity, use a regressor.",
+    )
+    return codes[:, None] == (np.arange(n_classes) if n_classes > 2 else 1)
+
+
+def best_classes(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The labels of scores on the last axis. A tie goes to the first class."""
+    if len(classes) > 2:
+        return classes[scores.argmax(axis=-1)]
+    return classes[(scores[..., 0] > 0) * (len(classes) - 1)]
+
+
+def class_logits(scores: np.ndarray) -> np.ndarray:
+    """Scores on the last axis, with a 0 for the first class if there is only one."""
+    return scores if scores.shape[-1] > 1 else np.concatenate([0 * scores, scores], axis=-1)
+
+
+class TableModel(Estimator):
+    """An estimator that sees a table through an `Encoder`, and has a tree kernel's options."""
+
+    categorical_features: Any
+    scaling: str | None
+    n_jobs: int | None
+    verbose: bool
+    _encoder: Encoder
+    _kernel: Kernel
+    # Every level costs a feature in each entry of the kernel. Lighter ones count as unseen.
+    _most_levels = 1000
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _learn_rows(
+        self,
+        X: Any,
+        read_targets: Callable[[int], Any],
+        sample_weight: Any,
+        kernel: Kernel,
+        *,
+        keep_encoder: bool = False,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+        """The encoded rows of positive weight, their targets and weights, and the weights' unit."""
+        check_flag("verbose", self.verbose)
+        count_threads(self.n_jobs)
+        if not (self.scaling is None or is_auto(self.scaling)):
+            raise bad_option("scaling", self.scaling, "'auto' or None")
+        kernel.warn_of_origin(stacklevel=5)
+        if keep_encoder:
+            matrix, schema = self._read_rows(X), self._encoder.schema
+        else:
+            matrix, schema = learn_table(X, self.categorical_features)
+            record_columns(self, schema.names, schema.n_columns)
+        n_rows = matrix.shape[0]
+        y, weights = read_targets(n_rows), read_weights(sample_weight, n_rows)
+        if sparse.issparse(matrix):
+            check_memory(16 * n_rows * schema.n_columns, "Making X dense", "Use fewer features.")
+            matrix = matrix.toarray()
+        heaviest = 1.0 if weights is None else float(weights.max())
+        weights = np.ones(n_rows) if weights is None else weights / heaviest
+        if not (kept := weights > 0).all():
+            matrix, y, weights = matrix[kept], y[kept], weights[kept]
+
+        # An oblique split adds up all features, and an axis-aligned one sees a single feature.
+        scaling = self.scaling and ("rows" if kernel.splits == "oblique" else "columns")
+        if not keep_encoder:
+            self._encoder = Encoder.learn(matrix, schema, weights, scaling, self._most_levels)
+        if kernel.fixes_features:
+            self._check_fixed_features(kernel)
+        return self._encoder.transform(matrix), y, weights, heaviest
+
+    def _check_fixed_features(self, kernel: Kernel) -> None:
+        encoder, schema = self._encoder, self._encoder.schema
+        for column, _ in paths(kernel.shape)["axes"]:
+            if column >= schema.n_columns:
+                raise ValueError(
+                    f"shape splits on feature {column}, and X has only {schema.n_columns}."
+                )
+            if np.count_nonzero(encoder.code[encoder.source == column] >= 0) > 1:
+                raise ValueError(
+                    f"shape splits on {schema.describe(column)}, whose levels are not one axis. "
+                    "Encode that column as numbers, or use splits='oblique'."
+                )
+
+    def _read_rows(self, X: Any) -> Matrix:
+        check_is_fitted(self)
+        self._check_state()
+        return read_table(X, self._encoder.schema, type(self).__name__)
+
+    def _by_blocks(
+        self, X: Matrix, function: Callable[[np.ndarray], np.ndarray], label: str
+    ) -> np.ndarray:
+        """A function of the encoded rows, which are made a bounded number at a time."""
+        size = max(_BLOCK_CELLS // (self._encoder.n_features + 8), _LEAST_BLOCK_ROWS)
+        out = None
+        with progress(self.verbose and X.shape[0] > size, X.shape[0], label, "row") as advance:
+            for rows in blocks(X.shape[0], size):
+                part = function(self._encoder.transform(X[rows]))
+                out = np.empty((X.shape[0], *part.shape[1:])) if out is None else out
+                out[rows] = part
+                advance(len(part))
+        return np.asarray(out)
+
+    def _check_state(self) -> None:
+        n_columns = check_int("n_features_in_", getattr(self, "n_features_in_", None), 1)
+        if hasattr(self, "feature_names_in_"):
+            expect_array("feature_names_in_", self.feature_names_in_, object, (n_columns,))
+        encoder = getattr(self, "_encoder", None)
+        if not (isinstance(encoder, Encoder) and encoder.schema.n_columns == n_columns):
+            raise ValueError("_encoder must be an encoder that matches n_features_in_.")
+        if not isinstance(kernel := getattr(self, "_kernel", None), Kernel):
+            raise bad_option("_kernel", kernel, "a checked kernel")
+
+
+class KernelModel(TableModel):
+    """Scores are ``K(x, X_fit_) @ dual_coef_ + intercept_``."""
+
+    X_fit_: np.ndarray
+    dual_coef_: np.ndarray
+    intercept_: np.ndarray
+
+    def _fitted_rows(self) -> Any:
+        X_fit = np.require(self.X_fit_, requirements=["C", "A"])
+        return self._kernel.map_rows(X_fit, self.n_jobs, "X_fit_")
+
+    def _scores(self, X: Matrix) -> np.ndarray:
+        fitted = self._fitted_rows()
+
+        def score(rows: np.ndarray) -> np.ndarray:
+            queries = self._kernel.map_rows(rows, self.n_jobs)
+            return kernel_product(queries, fitted, self.dual_coef_, self.n_jobs) + self.intercept_
+
+        return self._by_blocks(X, score, "Predicting")
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        n_rows = len(finite_array(self, "X_fit_", (None, self._encoder.n_features)))
+        n_scores = finite_array(self, "dual_coef_", (n_rows, None)).shape[1]
+        finite_array(self, "intercept_", (n_scores,))

@@ -1,0 +1,100 @@
+"""Kernel ridge within the span of a few centres, in one pass over the rows.
+
+With W the inverse Cholesky factor of the centres' kernel matrix, a row has the features W k(x), and
+the fit is ridge regression on those. Only their Gram matrix is kept, so memory does not grow with
+the rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from treecore._ext.ntk._ntk_kernel import MappedRows
+from treecore.ntk._blas import blocks, inverse_root, matmul, mirrored
+from treecore.ntk._kernel import Kernel, kernel_matrix, map_rows
+from treecore.ntk._low_rank import pivoted_cholesky
+from treecore.ntk._model import progress
+from treecore.ntk._problem import Problem
+
+N_CENTRES = 2000
+# Centres are the pivots of a sample that is so many times larger.
+_CANDIDATES = 3
+_BLOCK_ROWS = 4096
+# The Gram matrix of raw kernel columns is a third of the work, but its rounding errors are then
+# multiplied by W twice. It is used while they stay below this share of the penalty.
+_TOLERATED = 1e-4
+
+
+class Nystrom(NamedTuple):
+    """``variance_factors`` are A and B in the posterior variance K(x, x) − |A k|² + |B k|²."""
+
+    centres: np.ndarray
+    coefficients: np.ndarray
+    amplitude_squared: np.ndarray
+    variance_factors: np.ndarray
+
+
+def fit_nystrom(
+    kernel: Kernel,
+    problem: Problem,
+    penalty: float,
+    n_centres: int,
+    seed: int,
+    n_jobs: int | None,
+    verbose: bool,
+) -> Nystrom:
+    X, weights, targets = problem.X, problem.group_weights, problem.group_targets
+    sample = np.sort(np.random.default_rng(seed).permutation(len(X))[: _CANDIDATES * n_centres])
+    candidates = kernel.map_rows(X[sample], n_jobs)
+    factor, pivots, missed = pivoted_cholesky(
+        X[sample], candidates, weights[sample], n_centres, seed, n_jobs, verbose
+    )
+    whitener = inverse_root(factor[pivots], n_jobs, is_factor=True)
+    del factor
+    centres = kernel.map_rows(X[sample[pivots]], n_jobs)
+
+    trace = len(X) * float(np.mean(weights[sample] * candidates.diagonal))
+    penalty = max(penalty, 1e-14 * trace)
+    rounding = np.finfo(float).eps * trace * (whitener**2 * centres.diagonal).sum()
+    whiten_first = rounding > _TOLERATED * penalty
+
+    gram, moments = np.zeros(whitener.shape), np.zeros((len(pivots), targets.shape[1]))
+    with progress(verbose, len(X), "Nyström", "row") as advance:
+        for block in blocks(len(X), _BLOCK_ROWS):
+            roots = np.sqrt(weights[block])[:, None]
+            features = kernel_matrix(kernel.map_rows(X[block], n_jobs), centres, n_jobs)
+            if (roots != 1).any():
+                features *= roots
+            if whiten_first:
+                features = matmul(features, whitener.T, n_jobs)
+            matmul(features.T, features, n_jobs, add_to=gram, lower=True)
+            matmul(features.T, roots * targets[block], n_jobs, add_to=moments)
+            advance(len(roots))
+    if not whiten_first:
+        gram = matmul(matmul(whitener, mirrored(gram), n_jobs), whitener.T, n_jobs, lower=True)
+        moments = matmul(whitener, moments, n_jobs)
+
+    gram[np.diag_indices(len(gram))] += penalty
+    root = inverse_root(gram, n_jobs)
+    explained, whitened_root = matmul(root, moments, n_jobs), matmul(root, whitener, n_jobs)
+    left = np.einsum("i,ij,ij->j", weights, targets, targets) - (explained**2).sum(axis=0)
+    # What the centres miss of the kernel is noise to this fit, beside the penalty.
+    noise = penalty + float(np.mean(weights[sample] * missed))
+    return Nystrom(
+        X[sample[pivots]],
+        matmul(whitened_root.T, explained, n_jobs),
+        left / (len(X) * noise),
+        np.stack([whitener, np.sqrt(penalty) * whitened_root]),
+    )
+
+
+def nystrom_variance(
+    X: np.ndarray, centres: MappedRows, factors: np.ndarray, n_jobs: int | None
+) -> np.ndarray:
+    variance = np.empty(len(X))
+    for block in blocks(len(X), _BLOCK_ROWS):
+        queries = map_rows(centres.plan, X[block], n_jobs)
+        columns = kernel_matrix(queries, centres, n_jobs)
+        known, uncertain = ((matmul(columns, one.T, n_jobs) ** 2).sum(axis=1) for one in factors)
+        variance[block] = np.maximum(queries.diagonal - known, 0) + uncertain
+    return variance
