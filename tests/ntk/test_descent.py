@@ -119,7 +119,7 @@ def test_the_largest_stable_rate_is_sharp(momentum):
 
 def test_equal_rows_end_at_their_mean():
     model = KernelGradientDescent(KERNEL).fit([[0], [0], [1]], [0, 1, 2])
-    with pytest.warns(LinAlgWarning, match="singular") as caught:
+    with pytest.warns(LinAlgWarning, match="equal rows") as caught:
         mean, deviation = model.predict([[0], [1]], [1e3, 1e30, np.inf], return_std=True)
     assert caught[0].filename == __file__
     assert_allclose(mean, [[0.5, 2]] * 3)

@@ -23,15 +23,18 @@ CLASSIFIERS = [
     ntk.TreeMKLClassifier(max_order=2),
     ntk.SoftTreeEnsembleClassifier(**SOFT),
 ]
-OTHERS = [
-    ntk.TreeNTKRegressor(),
+VARIANTS = [
     ntk.TreeNTKRegressor(solver="cg", ridge=0.1, tol=1e-12),
     ntk.TreeNTKRegressor(solver="nystrom", ridge=0.1),
     ntk.TreeNTKClassifier(ridge=0.1),
+    ntk.SoftTreeEnsembleRegressor(optimizer="gd", splits="axis", **SOFT),
+]
+OTHERS = [
+    *VARIANTS,
+    ntk.TreeNTKRegressor(),
     ntk.TreeNTKClassifierCV(**GRID),
     ntk.TreeNTKRegressorCV(**GRID),
-    ntk.SoftTreeEnsembleRegressor(**SOFT),
-    ntk.SoftTreeEnsembleRegressor(optimizer="gd", splits="axis", **SOFT),
+    ntk.SoftTreeEnsembleRegressor(dtype="float32", **SOFT),
     ntk.KernelGradientDescent(ridge=1e-3),
 ]
 HALVES = np.repeat([0, 1], 20)
@@ -48,7 +51,8 @@ def waivers(estimator):
     return {f"check_sample_weight_equivalence_on_{x}_data": reason for x in ("dense", "sparse")}
 
 
-@parametrize_with_checks(CLASSIFIERS + OTHERS, expected_failed_checks=waivers, xfail_strict=False)
+# tests/contract checks every estimator with its default options.
+@parametrize_with_checks(VARIANTS, expected_failed_checks=waivers, xfail_strict=False)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -245,7 +245,7 @@ def test_an_ensemble_beyond_memory_is_refused():
         ({"batch_size": 0}, "batch_size"),
         ({"early_stopping": True, "validation_fraction": 0.9}, "leaves none"),
         ({"optimizer": "gd", "learning_rate": 1e6}, "diverged"),
-        ({"hardness": 1e30}, "float64"),
+        ({"hardness": 1e30, "dtype": "float32"}, "float64"),
     ],
 )
 def test_bad_options_are_named(options, message):

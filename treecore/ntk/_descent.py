@@ -17,9 +17,10 @@ from treecore._core.options import bad_option, check_flag, check_int, check_real
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import count_threads, one_blas_thread
 from treecore.ntk._blas import blocks, matmul
-from treecore.ntk._dynamics import Descent, diverged, logistic_loss, resolution
+from treecore.ntk._dynamics import Descent, diverged, logistic_loss
 from treecore.ntk._gaussian_process import TreeNTK
-from treecore.ntk._model import class_members, finite_array, is_auto
+from treecore.ntk._model import class_members, finite_array, is_auto, progress
+from treecore.ntk._problem import Problem
 
 _BLOCK_ENTRIES = 2**21
 _DIAGONAL_ROWS = 256
@@ -54,7 +55,7 @@ class KernelGradientDescent(RegressorMixin, Estimator):
     n_jobs : int, default=None
         The threads for matrix products. The kernel has its own.
     verbose : bool, default=False
-        Show a progress bar while integrating.
+        Show progress bars.
 
     Attributes
     ----------
@@ -66,7 +67,7 @@ class KernelGradientDescent(RegressorMixin, Estimator):
         Of the training rows' kernel matrix, largest first, with a vector in each column.
     X_fit_, y_fit_ : ndarray
         Labels are held as 0 or 1 for each logit.
-    kernel_, classes_, n_features_in_, feature_names_in_
+    kernel_, classes_, target_ndim_, n_features_in_, feature_names_in_
         ``classes_`` only for logistic loss.
 
     Examples
@@ -128,8 +129,12 @@ class KernelGradientDescent(RegressorMixin, Estimator):
         )
 
         self.X_fit_ = np.empty((len(X), 0)) if _is(self.kernel_, "precomputed") else X.copy()
-        values, self.eigenvectors_ = _decompose(self._against_training(X))
-        self.eigenvalues_ = values
+        with progress(self.verbose, 2, "Kernel and eigenvectors", "step") as advance:
+            K = self._against_training(X)
+            advance(1)
+            values, self.eigenvectors_ = _decompose(K)
+            advance(1)
+        self.eigenvalues_, self.target_ndim_ = values, self.y_fit_.ndim
         self.max_learning_rate_ = float(
             2 * (1 + momentum) * len(X) / (curvature * values[0] + ridge)
         )
@@ -266,7 +271,7 @@ class KernelGradientDescent(RegressorMixin, Estimator):
         if _is(self._options[0], "squared"):
             targets = matmul(vectors.T, self.y_fit_.reshape(start.shape) - start, n_jobs)
             if times.max() == np.inf and not descent.ridge:
-                self._warn_if_unreachable(targets)
+                self._warn_of_conflicts(self.y_fit_.reshape(start.shape))
             gains = np.stack([descent.gains(self.eigenvalues_, time) for time in times], axis=1)
             if not np.isfinite(gains).all():
                 raise diverged()
@@ -288,12 +293,11 @@ class KernelGradientDescent(RegressorMixin, Estimator):
             )
         return np.concatenate(parts)[places]
 
-    def _warn_if_unreachable(self, targets: np.ndarray) -> None:
-        hidden = targets[self.eigenvalues_ <= resolution(self.eigenvalues_)]
-        if np.abs(hidden).max(initial=0) > 1e-6 * np.abs(targets).max():
+    def _warn_of_conflicts(self, targets: np.ndarray) -> None:
+        weights = np.ones(len(targets))
+        if self.X_fit_.size and Problem.merged(self.X_fit_, targets, weights).has_conflicts():
             warnings.warn(
-                "The kernel matrix is singular, as with equal rows, so training ends at the "
-                "least-squares fit and not at y.",
+                "X has equal rows with different targets, so training ends at their mean.",
                 LinAlgWarning,
                 stacklevel=4,
             )
@@ -348,7 +352,8 @@ class KernelGradientDescent(RegressorMixin, Estimator):
         self._checked_options()
         n_rows = len(finite_array(self, "eigenvalues_", (None,)))
         finite_array(self, "eigenvectors_", (n_rows, n_rows))
-        finite_array(self, "y_fit_", (n_rows, None) if np.ndim(self.y_fit_) > 1 else (n_rows,))
+        ndim = check_int("target_ndim_", getattr(self, "target_ndim_", None), 1, 2)
+        finite_array(self, "y_fit_", (n_rows, None)[:ndim])
         width = 0 if _is(self.kernel_, "precomputed") else n_features
         expect_array("X_fit_", self.X_fit_, np.float64, (n_rows, width))
         for name in ("learning_rate_", "max_learning_rate_"):

@@ -193,6 +193,8 @@ class TreeNTKClassifier(ClassifierMixin, TreeNTKRidge):
     ----------
     classes_ : ndarray
         The sorted labels of the rows with a positive weight, over all outputs.
+    n_outputs_ : int
+        The columns of y.
     dual_coef_ : ndarray of shape (n_kept, n_scores)
     intercept_ : ndarray of shape (n_scores,)
         With a column for each score that `decision_function` gives a row.
@@ -222,6 +224,7 @@ class TreeNTKClassifier(ClassifierMixin, TreeNTKRidge):
             X, lambda n_rows: read_y(y, n_rows, several_outputs=True), sample_weight
         )
         self.classes_, codes = encode_labels(training.y.ravel())
+        self.n_outputs_ = training.y.size // len(training.y)
         targets = np.where(class_members(codes, len(self.classes_)), 1.0, -1.0)
         fit = self._fit_targets(training, targets.reshape(len(training.X), -1), same_units=True)
         scores, labels = (
@@ -275,7 +278,8 @@ class TreeNTKClassifier(ClassifierMixin, TreeNTKRidge):
     def _check_state(self) -> None:
         super()._check_state()
         check_real("sharpness_", getattr(self, "sharpness_", None), 0, above=True)
-        if self.dual_coef_.shape[1] % count_scores(count_classes(self)):
+        n_outputs = check_int("n_outputs_", getattr(self, "n_outputs_", None), 1)
+        if self.dual_coef_.shape[1] != n_outputs * count_scores(count_classes(self)):
             raise ValueError(
                 f"The {len(self.classes_)} labels of classes_ do not match the "
                 f"{self.dual_coef_.shape[1]} columns of dual_coef_."

@@ -56,7 +56,7 @@ class TreeMKLClassifier(ClassifierMixin, KernelModel):
         EasyMKL's λ, above 0 and below 1.
     C : float, default=1.0
         The support vector machine's penalty on a margin error.
-    tol : float, default=1e-9
+    tol : float, default=1e-11
         How far a margin may miss its optimality condition.
     scaling, categorical_features, n_jobs, verbose
         As in `TreeNTKRegressor`.
@@ -108,7 +108,7 @@ class TreeMKLClassifier(ClassifierMixin, KernelModel):
         splits: str = "axis",
         regularization: float = 0.1,
         C: float = 1.0,
-        tol: float = 1e-9,
+        tol: float = 1e-11,
         scaling: str | None = "auto",
         categorical_features: Any = "auto",
         n_jobs: int | None = None,
@@ -124,7 +124,7 @@ class TreeMKLClassifier(ClassifierMixin, KernelModel):
         check_real("regularization", self.regularization, 1e-12, 1 - 1e-12)
         check_real("C", self.C, 0, above=True)
         check_real("tol", self.tol, 0, 1, above=True)
-        rows, labels, weights, heaviest = self._learn_rows(
+        rows, labels, weights, heaviest, _ = self._learn_rows(
             X, lambda n_rows: read_y(y, n_rows), sample_weight, self._kernel_of("subsets")
         )
         self.classes_, codes = encode_labels(labels)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -24,6 +24,16 @@ from treecore.ntk._shapes import paths
 # Prediction encodes and maps this many cells at a time, but enough rows for every thread.
 _BLOCK_CELLS = 2**19
 _LEAST_BLOCK_ROWS = 384
+
+
+class Training(NamedTuple):
+    """Encoded rows of positive weight. ``weights * heaviest`` are the caller's."""
+
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    heaviest: float
+    given_dtype: str
 
 
 @contextmanager
@@ -108,8 +118,7 @@ class TableModel(Estimator):
         kernel: Kernel,
         *,
         keep_encoder: bool = False,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """The encoded rows of positive weight, their targets and weights, and the weights' unit."""
+    ) -> Training:
         check_flag("verbose", self.verbose)
         count_threads(self.n_jobs)
         if not (self.scaling is None or is_auto(self.scaling)):
@@ -136,7 +145,7 @@ class TableModel(Estimator):
             self._encoder = Encoder.learn(matrix, schema, weights, scaling, self._most_levels)
         if kernel.fixes_features:
             self._check_fixed_features(kernel)
-        return self._encoder.transform(matrix), y, weights, heaviest
+        return Training(self._encoder.transform(matrix), y, weights, heaviest, matrix.dtype.name)
 
     def _check_fixed_features(self, kernel: Kernel) -> None:
         encoder, schema = self._encoder, self._encoder.schema

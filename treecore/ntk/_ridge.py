@@ -16,7 +16,7 @@ from treecore.ntk._cholesky import Cholesky, check_fits
 from treecore.ntk._conjugate import ConjugateGradients
 from treecore.ntk._kernel import Kernel
 from treecore.ntk._leave_one_out import FIRST, Trial, best_trial, leave_one_out
-from treecore.ntk._model import KernelModel, is_auto, progress
+from treecore.ntk._model import KernelModel, Training, is_auto, progress
 from treecore.ntk._nystrom import N_CENTRES, fit_nystrom
 from treecore.ntk._problem import Problem
 from treecore.ntk._scaling import apply_scaling, weighted_moments
@@ -30,15 +30,6 @@ _JITTERS = (1e-10, 1e-8, 1e-6)
 # A warning in `_fit_targets` lies under it, `fit` and `atomic`.
 _CALLER_OF_FIT = 4
 _BLOCK_ROWS = 2**15
-
-
-class Training(NamedTuple):
-    """Encoded rows of positive weight. ``weights * heaviest`` are the caller's."""
-
-    X: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray
-    heaviest: float
 
 
 class Candidate(NamedTuple):
@@ -141,7 +132,7 @@ class TreeNTKRidge(KernelModel):
         check_int("tuning_rows", self.tuning_rows, 2)
         self._iteration_limits()
         self._rank()
-        return Training(*self._learn_rows(X, read_y, sample_weight, self._kernels()[0]))
+        return self._learn_rows(X, read_y, sample_weight, self._kernels()[0])
 
     def _fit_targets(self, training: Training, targets: np.ndarray, *, same_units: bool) -> Fit:
         """Fit targets of shape (rows, outputs).

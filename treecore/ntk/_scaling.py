@@ -21,4 +21,7 @@ def apply_scaling(X: np.ndarray, offset: np.ndarray, divisor: np.ndarray) -> np.
     with np.errstate(over="ignore", invalid="ignore"):
         scaled = np.subtract(X, offset, dtype=np.float64, order="C")
         scaled /= divisor
+        if np.abs(offset).max() > 1e290:
+            # The difference may have overflowed, and that of halves cannot.
+            scaled = np.ascontiguousarray((X / np.float64(2) - offset / 2) / divisor * 2)
     return scaled

@@ -59,7 +59,7 @@ class SoftTreeEnsembleRegressor(RegressorMixin, SoftTreeEnsemble):
     categorical_features, n_jobs, verbose
         As in `TreeNTKRegressor`.
     dtype : {"auto", "float32", "float64"}, default="auto"
-        The arithmetic, after scaling in float64. "auto" is float32 for Adam, else float64.
+        The arithmetic, after scaling in float64. "auto" follows X. float32 is twice as fast.
     random_state : int, generator or None, default=None
         Draws the start, the rows held out and the batches.
 

@@ -145,7 +145,7 @@ class SoftTreeEnsemble(TableModel):
         paired = check_choice("init", self.init, ("normal", "paired")) == "paired"
         if paired and n_trees % 2:
             raise ValueError(f"init='paired' needs an even n_trees, got {n_trees}.")
-        adam = check_choice("optimizer", self.optimizer, _RATES) == "adam"
+        check_choice("optimizer", self.optimizer, _RATES)
         dtype = check_choice("dtype", self.dtype, ("auto", "float32", "float64"))
         if warm := self._is_warm():
             self._check_state()
@@ -154,11 +154,12 @@ class SoftTreeEnsemble(TableModel):
                 same_shape and (kernel.splits, n_trees) == (self._kernel.splits, self._origin[0])
             ):
                 raise ValueError("warm_start needs the n_trees, shape and splits of the last fit.")
-        else:
-            dtype = dtype if dtype != "auto" else "float32" if adam else "float64"
-            self._origin = (n_trees, draw_seed(self.random_state), paired, dtype)
+        training = self._learn_rows(X, read_y, sample_weight, kernel, keep_encoder=warm)
         self._kernel = kernel
-        return self._learn_rows(X, read_y, sample_weight, kernel, keep_encoder=warm)[:3]
+        if not warm:
+            dtype = training.given_dtype if dtype == "auto" else dtype
+            self._origin = (n_trees, draw_seed(self.random_state), paired, dtype)
+        return training[:3]
 
     def _schedule(self, n_rows: int) -> Schedule:
         adam = self.optimizer == "adam"
@@ -232,7 +233,9 @@ class SoftTreeEnsemble(TableModel):
                     elif epoch - best_epoch >= plan.patience:
                         break
         if not (np.isfinite(losses).all() and np.isfinite(best).all()):
-            raise ValueError("Training diverged. Lower learning_rate, or use scaling='auto'.")
+            raise ValueError(
+                "Training diverged. Lower learning_rate, hardness or bias_scale, or scale X."
+            )
         self.weights_, self.biases_, self.leaves_, self.split_features_ = unpack(best, start)
         self.loss_curve_, self.validation_curve_ = np.array(losses), np.array(checks)
         self.n_iter_ = len(losses)

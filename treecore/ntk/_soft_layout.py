@@ -154,10 +154,11 @@ def unpack(packed: np.ndarray, like: Parameters) -> Parameters:
 
 def with_bias(X: np.ndarray, kernel: Kernel, dtype: Any) -> np.ndarray:
     """Rows as the compiled passes take them, with room to sum their products with the weights."""
-    if max(X.max(), -X.min(), kernel.bias_scale, kernel.hardness) > np.finfo(dtype).max ** 0.5:
+    largest = max(float(X.max()), -float(X.min()), kernel.bias_scale, kernel.hardness)
+    if largest > float(np.finfo(dtype).max) ** 0.5:
         raise ValueError(
-            f"X, hardness or bias_scale is too large for soft trees in {np.dtype(dtype)}. Scale it "
-            "down, or use dtype='float64'."
+            f"A row, hardness or bias_scale is too large for soft trees in {np.dtype(dtype)}. "
+            "Scale it down, or use dtype='float64'."
         )
     rows = np.empty((len(X), X.shape[1] + 1), dtype)
     rows[:, :-1], rows[:, -1] = X, kernel.bias_scale
