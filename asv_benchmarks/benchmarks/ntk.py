@@ -1,8 +1,19 @@
-"""The tangent kernel, and kernel ridge on it."""
+"""The tangent kernels, the models on them, and finite soft trees."""
+
+from functools import partial
 
 import numpy as np
 
-from treecore.ntk import TreeNTKClassifier, tree_ntk
+from treecore.ntk import (
+    KernelGradientDescent,
+    SoftTreeEnsembleClassifier,
+    TreeMKLClassifier,
+    TreeNTK,
+    TreeNTKClassifier,
+    TreeNTKClassifierCV,
+    mlp_ntk,
+    tree_ntk,
+)
 
 from .datasets import synthetic
 
@@ -50,3 +61,93 @@ class Classifier:
 
     def track_accuracy(self, *_):
         return self.model.score(self.X_test, self.y_test)
+
+
+class Shapes:
+    params = ("rule", "list", "axis", "axis-init", "subsets", "depths", "gradient", "erf", "relu")
+    param_names = ("kernel",)
+
+    def setup(self, kernel):
+        X = np.random.default_rng(0).normal(size=(2000, 16)) / 4
+        tree = partial(tree_ntk, X, bias_scale=0.5)
+        self.call = {
+            "rule": partial(tree, shape="rule"),
+            "list": partial(tree, shape="list", depth=10),
+            "axis": partial(tree, splits="axis"),
+            "axis-init": partial(tree, splits="axis-init"),
+            "subsets": partial(tree, splits="axis", shape="subsets"),
+            "depths": partial(tree, depth=range(1, 11)),
+            "gradient": partial(TreeNTK(bias_scale=0.5), X, eval_gradient=True),
+            "erf": partial(mlp_ntk, X),
+            "relu": partial(mlp_ntk, X, activation="relu"),
+        }[kernel]
+
+    def time_matrix(self, _):
+        self.call()
+
+    def peakmem_matrix(self, _):
+        self.call()
+
+
+class Models:
+    params = ("cg", "nystrom", "cv", "mkl", "soft trees")
+    param_names = ("model",)
+    timeout = 300
+
+    def setup(self, name):
+        self.model, n_rows = {
+            "cg": (TreeNTKClassifier(solver="cg"), 15_000),
+            "nystrom": (TreeNTKClassifier(solver="nystrom"), 50_000),
+            "cv": (TreeNTKClassifierCV(), 1000),
+            "mkl": (TreeMKLClassifier(max_order=2), 1500),
+            "soft trees": (SoftTreeEnsembleClassifier(depth=5, n_epochs=5, random_state=0), 50_000),
+        }[name]
+        X, y, self.X_test, self.y_test = synthetic()
+        self.X, self.y = X[:n_rows], y[:n_rows]
+
+    def time_fit(self, _):
+        self.model.fit(self.X, self.y)
+
+    def peakmem_fit(self, _):
+        self.model.fit(self.X, self.y)
+
+    def track_accuracy(self, _):
+        return self.model.fit(self.X, self.y).score(self.X_test[:10_000], self.y_test[:10_000])
+
+
+class Dynamics:
+    params = ("squared", "logistic")
+    param_names = ("loss",)
+
+    def setup(self, loss):
+        X, y, X_test, self.y_test = (part[:1000] for part in synthetic())
+        self.X, self.X_test, self.y = X / X.std() / 5, X_test / X.std() / 5, 2 * y - 1
+        self.model = KernelGradientDescent(TreeNTK(bias_scale=0.5), loss=loss)
+
+    def curves(self):
+        return self.model.fit(self.X, self.y).predict(self.X_test, np.geomspace(1, 1000, 20))
+
+    def time_curves(self, _):
+        self.curves()
+
+    def peakmem_curves(self, _):
+        self.curves()
+
+    def track_accuracy(self, _):
+        return float(np.mean((self.curves()[-1] > 0) == self.y_test))
+
+
+class EmpiricalKernel:
+    def setup(self):
+        self.X = np.random.default_rng(0).normal(size=(1000, 16)) / 4
+        self.model = SoftTreeEnsembleClassifier(n_trees=1024, scaling=None, random_state=0)
+
+    def time_matrix(self):
+        self.model.empirical_ntk(self.X)
+
+    def peakmem_matrix(self):
+        self.model.empirical_ntk(self.X)
+
+    def track_distance_to_the_limit(self):
+        K = tree_ntk(self.X, bias_scale=1)
+        return float(np.linalg.norm(self.model.empirical_ntk(self.X) - K) / np.linalg.norm(K))

@@ -1,12 +1,19 @@
-"""`tree_ntk` beside its formula in NumPy and JAX, the bare product, and itself on one thread."""
+"""The kernel beside NumPy and JAX, its solvers beside scikit-learn, soft trees beside PyTorch."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from benchmarks.datasets import synthetic, table
+from sklearn.datasets import make_classification
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import RidgeClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from comparisons import THREADS, Row, best_time
-from treecore.ntk import tree_ntk
+from comparisons import THREADS, Row, best_time, extra_bytes
+from treecore.ntk import SoftTreeEnsembleClassifier, TreeNTKClassifier, TreeNTKRegressor, tree_ntk
 
 DEPTH, HARDNESS = 5, 2.0
 SYMMETRIC = "tree_ntk(X), 6000 x 32, depth 5"
@@ -69,4 +76,96 @@ def one_thread() -> Iterator[Row]:
         yield Row(work, "one thread", best_time(two), best_time(one), 1.6, quality)
 
 
-COMPARISONS = [numpy_formula, jax_formula, bare_product, one_thread]
+def memory_row(work, model, X, y, limit, quality) -> Row:
+    start = time.perf_counter()
+    peak = extra_bytes(lambda: model.fit(X, y))
+    done = f"{model.solver_}, {time.perf_counter() - start:.0f} s, {quality()}"
+    return Row(work, "the limit", peak / 1e9, limit, 1, done, "GB")
+
+
+def exact_ridge() -> Iterator[Row]:
+    X, y = table("casp")
+    model = TreeNTKRegressor(n_jobs=THREADS)
+
+    def quality():
+        return f"residual {model.residual_:.1e} after {model.n_iter_} steps"
+
+    yield memory_row("exact kernel ridge, all of casp", model, X, y, 1.5, quality)
+
+
+def million_rows() -> Iterator[Row]:
+    X, y = make_classification(1_020_000, 28, n_informative=14, flip_y=0.05, random_state=0)
+    X, n = X.astype(np.float32), 1_000_000
+    model = TreeNTKClassifier(n_jobs=THREADS)
+
+    def quality():
+        return f"accuracy {model.score(X[n:], y[n:]):.4f}"
+
+    yield memory_row("kernel ridge, 1e6 x 28, 2000 centres", model, X[:n], y[:n], 2, quality)
+
+
+def nystrom() -> Iterator[Row]:
+    X, y, X_test, y_test = synthetic()
+    # Both sides compute in float64. Ours also chooses its ridge and calibrates.
+    X, y = X[:100_000].astype(np.float64), y[:100_000]
+    models = [
+        TreeNTKClassifier(n_jobs=THREADS),
+        make_pipeline(
+            StandardScaler(), Nystroem(n_components=2000, random_state=0), RidgeClassifier(0.1)
+        ),
+    ]
+    times = [best_time(partial(model.fit, X, y)) for model in models]
+    quality = "accuracy " + ", ".join(f"{model.score(X_test, y_test):.4f}" for model in models)
+    yield Row("kernel ridge, 1e5 x 28, 2000 centres", "Nystroem + Ridge", *times, 2, quality)
+
+
+def torch_epoch(start, X, y, batch_size):
+    """One epoch of Adam from the parameters of ``start``. Returns its mean loss."""
+    import torch
+
+    torch.set_num_threads(THREADS)
+    n_trees, _, n_features = start.weights_.shape
+    # With trees on the last axis, every operation of a level is on contiguous runs.
+    arrays = (start.weights_.T.reshape(n_features, -1), start.biases_.T, start.leaves_[..., 0].T)
+    weights, biases, leaves = (torch.tensor(a.copy(), requires_grad=True) for a in arrays)
+    optimizer = torch.optim.Adam([weights, biases, leaves], lr=0.05, fused=True)
+    X, y, total = torch.from_numpy(X), torch.from_numpy(y).float(), 0.0
+    for batch in torch.randperm(len(X)).split(batch_size):
+        inputs = torch.addmm(biases.view(-1), X[batch], weights).view(len(batch), -1, n_trees)
+        gates = (0.5 + 0.5 * torch.erf(HARDNESS * inputs)).split([2**d for d in range(DEPTH)], 1)
+        values = leaves[None]
+        for gate in reversed(gates):
+            first, second = values.unflatten(1, (-1, 2)).unbind(2)
+            values = torch.lerp(second, first, gate)
+        logits = values.sum(dim=(1, 2)) / n_trees**0.5
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, y[batch])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        total += loss.item() * len(batch)
+    return total / len(X)
+
+
+def soft_trees() -> Iterator[Row]:
+    X, y = (part[:50_000] for part in synthetic()[:2])
+    X = StandardScaler().fit_transform(X) / np.float32(28**0.5)
+    options = {"depth": DEPTH, "scaling": None, "early_stopping": False, "random_state": 0}
+    start = SoftTreeEnsembleClassifier(n_epochs=0, **options).fit(X, y)
+    for size in (64, 256):
+        model = SoftTreeEnsembleClassifier(n_epochs=1, batch_size=size, n_jobs=THREADS, **options)
+        mine, peer = partial(model.fit, X, y), partial(torch_epoch, start, X, y, size)
+        quality = f"loss {mine().loss_curve_[0]:.3f}, {peer():.3f}"
+        work = f"soft trees, 100 of depth 5, an epoch of 50000 x 28, batch {size}"
+        yield Row(work, "PyTorch", best_time(mine, budget=1), best_time(peer), 3, quality)
+
+
+COMPARISONS = [
+    numpy_formula,
+    jax_formula,
+    bare_product,
+    one_thread,
+    exact_ridge,
+    million_rows,
+    nystrom,
+    soft_trees,
+]
