@@ -15,10 +15,20 @@ from treecore._core.versions import show_versions
 from treecore.cart import (
     CARTClassifier,
     CARTRegressor,
+    LogisticBoostClassifier,
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from treecore.influence import GridCARTClassifier, GridCARTRegressor
+from treecore.influence import (
+    ContextCARTClassifier,
+    ContextCARTRegressor,
+    ContextForestClassifier,
+    ContextForestRegressor,
+    GridCARTClassifier,
+    GridCARTRegressor,
+    InfCARTClassifier,
+    InfCARTRegressor,
+)
 from treecore.io import load, save
 from treecore.ntk import TreeNTKClassifier, TreeNTKRegressor
 from treecore.tree import Tree, TreeEnsemble, export_text, import_trees
@@ -27,8 +37,15 @@ from treecore.woods import RestrictedBoltzmannForest
 __all__ = [
     "CARTClassifier",
     "CARTRegressor",
+    "ContextCARTClassifier",
+    "ContextCARTRegressor",
+    "ContextForestClassifier",
+    "ContextForestRegressor",
     "GridCARTClassifier",
     "GridCARTRegressor",
+    "InfCARTClassifier",
+    "InfCARTRegressor",
+    "LogisticBoostClassifier",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "RestrictedBoltzmannForest",

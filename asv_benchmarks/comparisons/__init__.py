@@ -40,7 +40,7 @@ def _resident(field: str) -> int:
 
 
 def extra_bytes(call: Callable[[], object]) -> int:
-    """How far the call raises the process's resident memory at its peak. It needs Linux and glibc."""
+    """How far the call raises the process's resident memory at its peak. Linux and glibc only."""
     # Freed memory that the allocator still holds would be reused without being counted.
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak

@@ -21,6 +21,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import treecore
+from treecore.hyperbolic import embed
 from treecore.ntk import tree_ntk
 
 OURS, THEIRS = "#0072B2", "#999999"
@@ -106,10 +107,16 @@ def tangent_kernel(ax):
     ax.legend(frameon=False)
 
 
+def disk(ax):
+    tree = treecore.CARTClassifier(criterion="entropy").fit(*load_digits(return_X_y=True))
+    embed(tree).plot(ax, legend=False)
+    ax.set_title("A tree of digits in the Poincaré disk: further out is surer")
+
+
 treecore.show_versions()
-stops = [exact_trees, interactions, boltzmann_forest, tangent_kernel]
-figure, axes = plt.subplots(2, 2, figsize=(9, 8), layout="constrained")
-for stop, ax in zip(stops, axes.flat, strict=True):
-    stop(ax)
-figure.savefig("tour.png", dpi=110)
+layout = [[exact_trees, interactions, disk, disk], [boltzmann_forest, tangent_kernel, disk, disk]]
+figure, axes = plt.subplot_mosaic(layout, figsize=(15, 7.5), layout="constrained")
+for stop in (exact_trees, interactions, boltzmann_forest, tangent_kernel, disk):
+    stop(axes[stop])
+figure.savefig("tour.png", dpi=100)
 print("\nSaved tour.png")
