@@ -109,7 +109,7 @@ def tangent_kernel(ax):
 
 def disk(ax):
     tree = treecore.CARTClassifier(criterion="entropy").fit(*load_digits(return_X_y=True))
-    embed(tree).plot(ax, legend=False)
+    embed(tree).plot(ax, n_rules=0, legend=False)
     ax.set_title("A tree of digits in the Poincaré disk: further out is surer")
 
 

@@ -55,7 +55,9 @@ def forever(call):
 def test_ctrl_c_stops_a_fit_and_keeps_the_last_model(kind):
     model, X, _ = fitted(kind)
     before = outputs(model, X)
-    many, y = problem(model, 200_000 if "solver" not in model.get_params() else 8000, 20)
+    n_rows = 8000 if kind.__name__.startswith(("TreeNTK", "TreeMKL")) else 200_000
+    # One eigendecomposition cannot be stopped.
+    many, y = problem(model, 500 if "kernel" in model.get_params() else n_rows, 20)
     assert_interruptible(lambda: forever(lambda: model.fit(many, y)))
     if model.n_features_in_ == 3:
         np.testing.assert_equal(outputs(model, X), before)
