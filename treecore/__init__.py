@@ -30,7 +30,16 @@ from treecore.influence import (
     InfCARTRegressor,
 )
 from treecore.io import load, save
-from treecore.ntk import TreeNTKClassifier, TreeNTKRegressor
+from treecore.ntk import (
+    KernelGradientDescent,
+    SoftTreeEnsembleClassifier,
+    SoftTreeEnsembleRegressor,
+    TreeMKLClassifier,
+    TreeNTKClassifier,
+    TreeNTKClassifierCV,
+    TreeNTKRegressor,
+    TreeNTKRegressorCV,
+)
 from treecore.tree import Tree, TreeEnsemble, export_text, import_trees
 from treecore.woods import RestrictedBoltzmannForest
 
@@ -45,14 +54,20 @@ __all__ = [
     "GridCARTRegressor",
     "InfCARTClassifier",
     "InfCARTRegressor",
+    "KernelGradientDescent",
     "LogisticBoostClassifier",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "RestrictedBoltzmannForest",
+    "SoftTreeEnsembleClassifier",
+    "SoftTreeEnsembleRegressor",
     "Tree",
     "TreeEnsemble",
+    "TreeMKLClassifier",
     "TreeNTKClassifier",
+    "TreeNTKClassifierCV",
     "TreeNTKRegressor",
+    "TreeNTKRegressorCV",
     "__version__",
     "export_text",
     "import_trees",

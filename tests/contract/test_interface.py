@@ -22,7 +22,6 @@ def waived(model):
         "leaving out a row of weight 2 is not leaving out one of two copies": (
             options.get("ridge") == "auto" or type(model).__name__.endswith("CV")
         ),
-        "minibatches hold rows, whatever they weigh": "batch_size" in options,
         "contexts are cut by rows, whatever they weigh": "order" in options,
     }
     checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
