@@ -14,8 +14,8 @@ from treecore._ext.cart._ranks import RankedTable
 from treecore._ext.influence._context_search import ContextSearch
 from treecore.cart._training import Training
 
-# For each row and output: the sweep's items, steps and places, and the node's own arrays.
-_BYTES_PER_ROW = 220
+# For each row and output: the sweep's items and steps, and the node's own arrays.
+_BYTES_PER_ROW = 200
 # For each class: the tables of eight pairs, if the context is a category of very many levels.
 _BYTES_PER_CHANNEL = 256 * 72 * 8
 

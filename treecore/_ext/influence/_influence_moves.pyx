@@ -34,7 +34,7 @@ cdef void sort_by_place(Sweep* sweep) noexcept nogil:
         list_used(sweep)
     for p in range(sweep.n_places):
         place = sweep.places + p
-        place.start = filled
+        place.bin, place.start = sweep.listed[p], filled
         filled += sweep.counts[place.bin]
         place.stop = filled
         sweep.counts[place.bin] = place.start

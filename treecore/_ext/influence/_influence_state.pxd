@@ -91,6 +91,7 @@ ctypedef struct Sweep:
     Line* lines
     Slot* slots
     Place* places
+    int32_t* listed  # the bins of the places, which are all that ordered bins need of them
     Rank* ranks
     Py_ssize_t n_items, line_start, n_lines, n_slots, n_places
 
@@ -151,6 +152,7 @@ cdef inline void add_place(Sweep* sweep, int32_t bin, double mass, double square
     That sum covers all lines, so those with items in one bin only need not be added.
     """
     sweep.places[sweep.n_places] = Place(bin, False, 0, 0, mass, square, 0, 0, 0)
+    sweep.listed[sweep.n_places] = bin
     sweep.n_places += 1
 
 
@@ -252,13 +254,13 @@ cdef inline void mark_used(Sweep* sweep, int32_t bin) noexcept nogil:
 
 
 cdef inline void list_used(Sweep* sweep) noexcept nogil:
-    """Make a place of every marked bin, in order, and clear the marks."""
+    """List the marked bins in order, and clear the marks."""
     cdef Py_ssize_t i
     cdef uint64_t word
     for i in range((sweep.n_bins >> 6) + 1):
         word = sweep.used_bins[i]
         sweep.used_bins[i] = 0
         while word:
-            sweep.places[sweep.n_places].bin = 64 * i + lowest_bit(word)
+            sweep.listed[sweep.n_places] = 64 * i + lowest_bit(word)
             sweep.n_places += 1
             word &= word - 1

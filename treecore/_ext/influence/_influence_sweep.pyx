@@ -46,6 +46,7 @@ cdef bint open_sweep(
     sweep.lines = <Line*>calloc(most_items, sizeof(Line))
     sweep.slots = <Slot*>calloc(most_items, sizeof(Slot))
     sweep.places = <Place*>calloc(most_bins, sizeof(Place))
+    sweep.listed = <int32_t*>calloc(most_bins, sizeof(int32_t))
     sweep.ranks = <Rank*>calloc(most_bins, sizeof(Rank))
     sweep.used_bins = <uint64_t*>calloc(most_bins // 64 + 1, sizeof(uint64_t))
     sweep.steps = <double*>calloc(N_STEPS * most_bins, sizeof(double))
@@ -56,8 +57,8 @@ cdef bint open_sweep(
     sweep.best.sides = <uint8_t*>calloc(most_bins, sizeof(uint8_t))
     return (
         sweep.items and sweep.by_place and sweep.lines and sweep.slots and sweep.places
-        and sweep.ranks and sweep.used_bins and sweep.steps and sweep.crossings and sweep.counts
-        and sweep.slot_of_label and sweep.best.levels and sweep.best.sides != NULL
+        and sweep.listed and sweep.ranks and sweep.used_bins and sweep.steps and sweep.crossings
+        and sweep.counts and sweep.slot_of_label and sweep.best.levels and sweep.best.sides != NULL
     )
 
 
@@ -67,6 +68,7 @@ cdef void close_sweep(Sweep* sweep) noexcept nogil:
     free(sweep.lines)
     free(sweep.slots)
     free(sweep.places)
+    free(sweep.listed)
     free(sweep.ranks)
     free(sweep.used_bins)
     free(sweep.steps)
@@ -96,7 +98,7 @@ cdef void end_feature(Sweep* sweep) noexcept nogil:
         elif sweep.n_places > 1:
             move_in_order(sweep)
     if sweep.trace != NULL and sweep.n_places and not (sweep.is_category or sweep.has_missing):
-        sweep.trace[sweep.places[sweep.n_places - 1].bin] = 0
+        sweep.trace[sweep.listed[sweep.n_places - 1]] = 0
 
 
 cdef inline void walk_line(
@@ -187,7 +189,7 @@ cdef void sum_steps(Sweep* sweep) noexcept nogil:
     if toll != NULL and sweep.has_missing:
         missing = toll.sizes[sweep.n_bins]
     for i in range(sweep.n_places):
-        bin = sweep.places[i].bin
+        bin = sweep.listed[i]
         steps = sweep.steps + N_STEPS * bin
         right += steps[0] + steps[STEP_RIGHT]
         left += steps[0] + steps[STEP_LEFT]
