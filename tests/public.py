@@ -9,7 +9,14 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import get_tags
 
 _MODULES = ["", ".cart", ".hyperbolic", ".influence", ".ntk", ".woods"]
-_SMALL = {"n_estimators": 3, "n_trees": 3, "n_epochs": 2, "fine_tune_epochs": 2, "random_state": 0}
+_SMALL = {
+    "n_estimators": 3,
+    "n_trees": 3,
+    "n_epochs": 2,
+    "fine_tune_epochs": 2,
+    "n_lines": 8,
+    "random_state": 0,
+}
 METHODS = (
     "apply",
     "decision_function",
@@ -35,7 +42,7 @@ every_estimator = pytest.mark.parametrize("kind", ESTIMATORS, ids=lambda kind: k
 def small(kind, **options):
     """The estimator, with those of the options that it has."""
     model = kind()
-    options = _SMALL | options
+    options = _SMALL | ({"max_leaf_nodes": 12} if hasattr(model, "oracle") else {}) | options
     return model.set_params(**{name: options[name] for name in options.keys() & model.get_params()})
 
 

@@ -1,4 +1,4 @@
-"""CART and forests: time, peak memory and test score on the same seeded workloads."""
+"""CART and forests: time, peak memory and test error on the same seeded workloads."""
 
 from typing import Any
 
@@ -77,8 +77,8 @@ class _Fit:
     def peakmem_fit(self, workload: str) -> None:
         self.model.fit(*self.train)
 
-    def track_test_score(self, workload: str) -> float:
-        return self.model.fit(*self.train).score(*self.test)
+    def track_test_error(self, workload: str) -> float:
+        return 1 - self.model.fit(*self.train).score(*self.test)
 
 
 class CART(_Fit):

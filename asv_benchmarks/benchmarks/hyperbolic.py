@@ -68,8 +68,8 @@ class Pictures:
     def track_page_bytes(self) -> int:
         return len(self.embedding.to_html().encode())
 
-    def track_monotonic_test_score(self) -> float:
-        return float((monotonic_tree(self.tree).predict(self.X_test) == self.y_test).mean())
+    def track_monotonic_test_error(self) -> float:
+        return float((monotonic_tree(self.tree).predict(self.X_test) != self.y_test).mean())
 
     def track_sarkar_error(self) -> float:
         return embed(self.tree, layout="sarkar").disks[0].error
@@ -89,5 +89,5 @@ class LogisticBoost:
     def peakmem_fit(self, max_bins: int | None) -> None:
         self.model.fit(self.X, self.y)
 
-    def track_test_score(self, max_bins: int | None) -> float:
-        return self.model.fit(self.X, self.y).score(self.X_test, self.y_test)
+    def track_test_error(self, max_bins: int | None) -> float:
+        return 1 - self.model.fit(self.X, self.y).score(self.X_test, self.y_test)

@@ -1,4 +1,4 @@
-"""Influence trees: time, peak memory and test score on the same seeded workloads."""
+"""Influence trees: time, peak memory and test error on the same seeded workloads."""
 
 import warnings
 
@@ -42,8 +42,8 @@ class _Fit:
     def peakmem_fit(self, *params: str) -> None:
         self.model.fit(self.X, self.y)
 
-    def track_test_score(self, *params: str) -> float:
-        return self.model.fit(self.X, self.y).score(self.X_test, self.y_test)
+    def track_test_error(self, *params: str) -> float:
+        return 1 - self.model.fit(self.X, self.y).score(self.X_test, self.y_test)
 
 
 class GridCART(_Fit):

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from scipy import sparse, special
 from sklearn.datasets import load_wine, make_classification
 from sklearn.metrics import log_loss
-from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import assert_interruptible
 
 from treecore import CARTClassifier, export_text, import_trees, load, save
@@ -20,11 +19,6 @@ def noisy(n_rows=400, n_classes=2, seed=0):
     return make_classification(
         n_rows, 6, n_informative=4, n_classes=n_classes, flip_y=0.2, random_state=seed
     )
-
-
-@parametrize_with_checks([LogisticBoostClassifier()])
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
 
 
 def test_the_worked_example():

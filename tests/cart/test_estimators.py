@@ -24,22 +24,12 @@ X = np.random.default_rng(0).random((30, 3))
 Y = np.arange(30) % 3
 
 
-def waived(model):
-    checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
-    bootstraps = getattr(model, "bootstrap", False)
-    return dict.fromkeys(checks * bootstraps, "a bootstrap draws as many rows as it was given")
-
-
+# tests/contract checks the defaults.
 @parametrize_with_checks(
     [
-        CARTClassifier(),
-        CARTRegressor(),
         CARTRegressor(criterion="absolute_error", max_bins=64),
-        RandomForestClassifier(5),
-        RandomForestRegressor(5),
         RandomForestRegressor(5, bootstrap=False),
-    ],
-    expected_failed_checks=waived,
+    ]
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -22,7 +22,6 @@ def waived(model):
         "leaving out a row of weight 2 is not leaving out one of two copies": (
             options.get("ridge") == "auto" or type(model).__name__.endswith("CV")
         ),
-        "contexts are cut by rows, whatever they weigh": "order" in options,
     }
     checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
     return {check: reason for reason, holds in reasons.items() if holds for check in checks}

@@ -10,7 +10,6 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold, cross_val_score
-from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import assert_interruptible, data_file
 
 import treecore
@@ -28,9 +27,6 @@ MODELS = [
     ContextForestClassifier(4, order=2, random_state=0),
     ContextForestRegressor(4, random_state=0),
 ]
-BOOTSTRAP = {
-    f"check_sample_weight_equivalence_on_{kind}_data": "bootstrap" for kind in ("dense", "sparse")
-}
 
 
 def parity(X, order=2):
@@ -45,13 +41,6 @@ def noisy(target, n_features, n_rows=4000, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.random((n_rows, n_features))
     return X, target(X) ^ (rng.random(n_rows) < 0.1), rng.random((10_000, n_features))
-
-
-@parametrize_with_checks(
-    MODELS, expected_failed_checks=lambda model: BOOTSTRAP if hasattr(model, "bootstrap") else {}
-)
-def test_scikit_learn_conventions(estimator, check):
-    check(estimator)
 
 
 def test_the_examples_run():

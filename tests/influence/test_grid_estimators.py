@@ -23,8 +23,6 @@ FOLDS_DIFFER = {
 
 @parametrize_with_checks(
     [
-        GridCARTClassifier(),
-        GridCARTRegressor(),
         GridCARTClassifier(weighting="product"),
         GridCARTRegressor(weighting="product"),
         GridCARTClassifier(criterion="entropy", n_bins="cv"),

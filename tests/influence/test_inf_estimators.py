@@ -17,7 +17,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
-from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import assert_interruptible
 
 import treecore
@@ -29,11 +28,6 @@ QUICK = {"mode": "sampled", "n_lines": 8, "max_leaf_nodes": 12}
 
 def above_half(X):
     return X[:, 0] > 0.5
-
-
-@parametrize_with_checks([InfCARTClassifier(**QUICK), InfCARTRegressor(**QUICK)])
-def test_scikit_learn_conventions(estimator, check):
-    check(estimator)
 
 
 def test_the_examples_run():

@@ -1,0 +1,55 @@
+"""Print what ten times the rows costs each estimator in time and in peak memory.
+
+The limits are 15 and 11 times. Exact kernel methods are quadratic by nature, so kernel ridge runs
+as Nyström and the others are left out. Words on the command line select estimators.
+"""
+
+import sys
+import warnings
+
+import numpy as np
+from comparisons import best_time, extra_bytes
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.datasets import make_friedman1
+
+import treecore
+
+ROWS = (20_000, 200_000)
+QUADRATIC = {"KernelGradientDescent", "TreeMKLClassifier"}
+# Fewer trees and passes than the defaults: they multiply both times alike.
+OPTIONS = {
+    "n_estimators": 6,
+    "n_trees": 4,
+    "n_epochs": 2,
+    "fine_tune_epochs": 2,
+    "solver": "nystrom",
+    "n_components": 300,
+    "tuning_rows": 300,
+    "n_lines": 8,
+    "random_state": 0,
+}
+
+
+def measure(model: BaseEstimator, n_rows: int) -> tuple[float, int]:
+    X, y = make_friedman1(n_rows, noise=1, random_state=0)
+    y = y > np.median(y) if is_classifier(model) else y
+    peak = extra_bytes(lambda: model.fit(X, y))
+    return best_time(lambda: model.fit(X, y), budget=0.3), peak
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    print(f"| estimator | time at {ROWS[1]} rows | growth | memory | growth |\n" + "|---" * 5 + "|")
+    for name in treecore.__all__:
+        kind = getattr(treecore, name)
+        wanted = name not in QUADRATIC and any(word in name for word in sys.argv[1:] or [""])
+        if wanted and isinstance(kind, type) and issubclass(kind, BaseEstimator):
+            options = {key: OPTIONS[key] for key in OPTIONS.keys() & kind().get_params()}
+            (time, peak), (more_time, more_peak) = (measure(kind(**options), n) for n in ROWS)
+            times = f"{more_time:.3g} s | {more_time / time:.1f}x"
+            peaks = f"{more_peak / 1e6:.0f} MB | {more_peak / max(peak, 1):.1f}x"
+            print(f"| {name} | {times} | {peaks} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
