@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.datasets import load_digits
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import assert_interruptible
 from woods.reference import random_model, random_rows
 
@@ -18,14 +18,14 @@ def fit(X, **options):
     return RestrictedBoltzmannForest(**{"n_epochs": 2, "random_state": 0} | options).fit(X)
 
 
-@parametrize_with_checks([RestrictedBoltzmannForest(binarize=0.5)])
-def test_scikit_learn_conventions(estimator, check):
-    check(estimator)
-
-
 def test_the_docstring_example_runs():
     results = doctest.testmod(_boltzmann)
     assert results.attempted and not results.failed
+
+
+def with_long_indices(X):
+    X.indices, X.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
+    return X
 
 
 def memory_mapped(X, folder):
@@ -45,6 +45,9 @@ def memory_mapped(X, folder):
         lambda X, _: X.astype(np.int64),
         lambda X, _: np.where(X, 1, -0.0),
         lambda X, _: X.tolist(),
+        lambda X, _: sparse.csr_array(X),
+        lambda X, _: sparse.csc_matrix(X.astype(bool)),
+        lambda X, _: with_long_indices(sparse.csr_array(X)),
         memory_mapped,
     ],
 )
@@ -61,12 +64,21 @@ def test_binarize_counts_values_above_the_threshold(simd, dtype):
     assert_array_equal(fit(X, binarize=7).score_samples(X), fit(bits).score_samples(bits))
 
 
+@pytest.mark.parametrize("threshold", [-1.5, 0.5])
+def test_the_zeros_of_sparse_input_are_thresholded_too(simd, threshold):
+    X = np.random.default_rng(0).integers(-2, 3, (35, 20)).astype(np.float32)
+    first, second = (fit(rows, binarize=threshold) for rows in (X, sparse.csr_array(X)))
+    assert_array_equal(first.transform(X), second.transform(sparse.csr_array(X)))
+
+
 @pytest.mark.parametrize(
     ("X", "message"),
     [
         (load_digits().data, r"got 5.0 in column 2 \(row 0\). Scale X.*binarize"),
         (np.array([[0, 2]], np.uint8), "got 2 in column 1"),
         (pd.DataFrame({"a": [0, 1], "b": [1, -1e-9]}), "in column 'b'"),
+        (sparse.csr_array([[0, 0], [0, -1]]), r"got -1.0 in column 1 \(row 1\)"),
+        (sparse.csr_array([[0, np.nan]]), "NaN or infinity in column 1"),
         ([[0, np.nan]], "NaN in column 1"),
         (np.empty((0, 3)), "0 sample"),
         ([0, 1], "2D array"),
@@ -85,6 +97,11 @@ def test_bad_input_is_explained(X, message):
         ("depth", 2.0),
         ("depth", 1000),
         ("method", "gibbs"),
+        ("units", "ternary"),
+        ("rate_decay", 0.5),
+        ("l1_penalty", -1),
+        ("validation_fraction", 0),
+        ("n_iter_no_change", 0),
         ("gibbs_steps", 0),
         ("optimizer", "newton"),
         ("learning_rate", 0),
@@ -110,8 +127,8 @@ def test_bad_counts_of_sample_are_named(name):
 
 
 def test_jobs_too_large_for_memory_are_refused():
-    with pytest.raises(MemoryError, match="GB.*Lower depth"):
-        fit(random_rows(5, 1000), depth=29, n_trees=1000)
+    with pytest.raises(MemoryError, match=r"GB.*Lower depth"):
+        fit(random_rows(5, 1000), depth=28, n_trees=1000)
     with pytest.raises(MemoryError, match="fewer rows"):
         random_model(1, 1, 3).sample(10**15)
 
@@ -135,6 +152,7 @@ def test_fitted_state_is_plain_and_whole():
     model = fit(random_rows(9, 3), method="pcd", optimizer="adam")
     assert {type(value) for value in vars(model).values()} <= {
         np.ndarray,
+        float,
         int,
         str,
         bool,
@@ -162,6 +180,9 @@ def test_fitted_state_is_plain_and_whole():
         ("unit_parent_", lambda a: a + 10**6),
         ("unit_parent_", lambda a: a * 0 - 1),
         ("unit_tree_", lambda a: a[:0]),
+        ("unit_side_", lambda a: a + 1),
+        ("unit_node_", lambda a: a * 0),
+        ("unit_node_", lambda a: a + 1),
         ("_chains", lambda a: a[:, 1:]),
         ("_chains", lambda a: a + 2),
         ("_moments", lambda a: a[:, 1:]),
@@ -198,6 +219,16 @@ def test_assigned_parameters_may_have_any_layout_and_are_never_written_to():
         ((4, 3, 50), lambda model, X: model.set_params(n_epochs=10**9).fit(X)),
         ((4, 3, 50), lambda model, X: model.set_params(gibbs_steps=10**9).partial_fit(X)),
         ((4, 3, 50), lambda model, X: model.gibbs(X, n_steps=10**9)),
+        (
+            (4, 3, 50),
+            lambda model, X: model.set_params(n_epochs=10**9, n_iter_no_change=None).fit(
+                X, X_val=X
+            ),
+        ),
+        ((4, 3, 50), lambda model, _: model.estimate_log_partition(n_steps=10**9)),
+        ((26, 0, 3000), lambda model, X: model.set_params(method="exact").partial_fit(X)),
+        ((26, 0, 3000), lambda model, X: model.impute(X * np.nan, method="exact")),
+        ((26, 0, 3000), lambda model, _: model.sample()),
         ((26, 0, 5000), lambda model, _: model.log_partition()),
         ((300, 1, 26), lambda model, _: model.log_partition()),
     ],

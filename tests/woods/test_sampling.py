@@ -37,11 +37,21 @@ def test_visible_samples_follow_the_hidden_ones(simd, dtype):
 
 
 @DTYPES
-def test_samples_follow_the_model(simd, dtype):
+@pytest.mark.parametrize("method", ["exact", "gibbs"])
+def test_samples_follow_the_model(simd, dtype, method):
     model, rows = random_model(2, 1, 5, 0.8, dtype=dtype), all_rows(5)
-    samples = model.sample(30_000, n_steps=30)
+    samples = model.sample(30_000, method=method, n_steps=30)
     assert samples.dtype == dtype
     assert_frequencies(samples, rows, softmax(-reference.free_energy(model, rows)))
+
+
+def test_exact_samples_cross_between_modes_that_chains_cannot_leave(simd):
+    model = random_model(12, 0, 40, 0.0)
+    model.components_[-1], model.intercept_visible_[:] = 40, -20
+    model.intercept_hidden_[-1] = np.log(3) - 800
+    ones = model.sample(20_000).mean(axis=1)
+    assert_frequencies(ones[:, None], np.array([[0], [1]]), np.array([0.25, 0.75]))
+    assert abs(np.corrcoef(ones[1:], ones[:-1])[0, 1]) < 5 / len(ones) ** 0.5
 
 
 def test_each_call_draws_afresh_and_the_seed_fixes_the_sequence():

@@ -11,9 +11,9 @@ from support import data_file
 from woods import reference
 from woods.reference import parameters, random_model, random_rows
 
-from treecore.woods import RestrictedBoltzmannForest, _training
+from treecore.woods import RestrictedBoltzmannForest, _seeds
 
-METHODS = pytest.mark.parametrize("method", ["cd", "pcd"])
+METHODS = pytest.mark.parametrize("method", ["exact", "cd", "pcd"])
 OPTIMIZERS = pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 
 
@@ -25,7 +25,7 @@ def next_update_seed(model):
         z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
         return z ^ z >> 31
 
-    seed = _training.derive_seed(model._seed, _training.CHAINS)
+    seed = _seeds.derive_seed(model._seed, _seeds.CHAINS)
     return scramble(seed ^ scramble(model._n_updates + 0x9E3779B97F4A7C15))
 
 
@@ -41,7 +41,7 @@ def assert_moved_by(before, after, steps, means, tolerance):
         assert_allclose(new, old + step, rtol=tolerance, atol=tolerance)
 
 
-@METHODS
+@pytest.mark.parametrize("method", ["cd", "pcd"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-5), (np.float64, 1e-13)])
 @pytest.mark.parametrize(
     ("shape", "n_features", "n_rows", "density", "grey"),
@@ -65,7 +65,9 @@ def test_an_update_is_the_plain_gradient(
     if method == "cd":
         samples = model.gibbs(X, n_steps=3, random_state=next_update_seed(model))
     else:
-        samples = model.sample(n_rows, n_steps=2, random_state=next_update_seed(model))
+        samples = model.sample(
+            n_rows, method="gibbs", n_steps=2, random_state=next_update_seed(model)
+        )
     means = np.vstack([random_rows(1, n_features), X]).mean(axis=0)
     steps = [0.5 * part for part in centred_gradient(model, X, samples, means)]
     assert_moved_by(model, copy.deepcopy(model).partial_fit(X), steps, means, tolerance)
@@ -86,6 +88,34 @@ def test_adam_follows_its_formula(simd):
             steps.append(0.01 * mean[i] / (1 - 0.9**age) / spread)
         # Adam divides by as little as 1e-8, which magnifies the rounding of a zero gradient.
         assert_moved_by(copy.deepcopy(model), model.partial_fit(batch), steps, means, 1e-9)
+
+
+@OPTIMIZERS
+def test_penalties_pull_on_the_weights_alone(simd, optimizer):
+    options = {"method": "cd", "optimizer": optimizer, "learning_rate": 0.1}
+    model, X = random_model(2, 2, 19, 0.3, **options), random_rows(20, 19)
+    model._moments, model._n_updates = None, 0
+    plain = copy.deepcopy(model).partial_fit(X)
+    crushed = copy.deepcopy(model).set_params(l1_penalty=100).partial_fit(X)
+    assert not crushed.components_.any()
+    assert_array_equal(crushed.intercept_visible_, plain.intercept_visible_)
+    decayed = copy.deepcopy(model).set_params(l1_penalty=0.5, l2_penalty=2).partial_fit(X)
+    if optimizer == "sgd":
+        moved = plain.components_ - 0.2 * model.components_
+        assert_allclose(decayed.components_, moved - moved.clip(-0.05, 0.05), atol=1e-15)
+    assert np.abs(decayed.components_).sum() < np.abs(plain.components_).sum()
+
+
+@pytest.mark.parametrize(
+    ("options", "method"),
+    [({}, "exact"), ({"n_trees": 7}, "pcd"), ({"gibbs_steps": 1}, "pcd")],
+)
+def test_auto_is_exact_where_that_is_affordable(options, method):
+    auto, named = (
+        RestrictedBoltzmannForest(method=name, random_state=0, **options).partial_fit(np.eye(9))
+        for name in ("auto", method)
+    )
+    assert_array_equal(auto.components_, named.components_)
 
 
 def test_persistent_chains_reach_the_models_distribution(simd):
@@ -118,7 +148,12 @@ def test_the_seed_alone_fixes_the_model(simd, method, optimizer):
 
     def fit(n_jobs, seed=0):
         model = RestrictedBoltzmannForest(
-            n_trees=9, method=method, optimizer=optimizer, gibbs_steps=3, batch_size=150, n_epochs=2
+            n_trees=3 if method == "exact" else 9,
+            method=method,
+            optimizer=optimizer,
+            gibbs_steps=3,
+            batch_size=150,
+            n_epochs=2,
         )
         model.set_params(n_jobs=n_jobs, random_state=seed).fit(X)
         return [array.tobytes() for array in parameters(model)]
@@ -140,7 +175,7 @@ def test_training_beats_independent_bits_by_far(method, optimizer):
 def test_defaults_model_mushrooms():
     with np.load(data_file("binary/mushrooms.npz")) as data:
         model = RestrictedBoltzmannForest(random_state=0, n_jobs=1).fit(data["train"])
-        assert model.score(data["test"]) > -19
+        assert model.score(data["test"]) > -16.5
 
 
 @pytest.mark.parametrize("value", [0, 1])
@@ -152,7 +187,7 @@ def test_constant_data_gets_nearly_all_the_probability(value):
 @OPTIMIZERS
 def test_saturated_units_are_reported(optimizer):
     model = RestrictedBoltzmannForest(optimizer=optimizer, learning_rate=100, n_epochs=2)
-    with pytest.warns(ConvergenceWarning, match="saturated.*Lower learning_rate"):
+    with pytest.warns(ConvergenceWarning, match=r"saturated.*Lower learning_rate"):
         model.set_params(random_state=0).fit(load_digits().data / 16)
 
 
@@ -168,5 +203,5 @@ def test_partial_fit_takes_new_options_but_not_a_new_shape():
     model = RestrictedBoltzmannForest(method="pcd", optimizer="sgd", batch_size=5).partial_fit(X)
     model.set_params(batch_size=40, optimizer="adam").partial_fit(X)._check_state()
     assert len(model._chains) == 40
-    with pytest.raises(ValueError, match="n_trees=4 and depth=3, got 4 and 2"):
+    with pytest.raises(ValueError, match=r"4 trees and 60 units.*Call fit"):
         model.set_params(depth=2).partial_fit(X)

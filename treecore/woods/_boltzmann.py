@@ -12,24 +12,30 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from treecore._core.estimator import Estimator, atomic, expect_array
+from treecore._core.estimator import atomic
+from treecore._core.jobs import progress_bar
 from treecore._core.options import check_choice, check_flag, check_int, draw_seed
 from treecore._ext.woods._boltzmann import Rows
-from treecore.woods import _partition, _training
-from treecore.woods._inference import Inference
+from treecore.woods import _growth, _shapes, _training, _validation
+from treecore.woods._density import BoltzmannDensity
+from treecore.woods._names import check_columns
 from treecore.woods._parameters import Parameters
-from treecore.woods._rows import read_rows, read_threshold
+from treecore.woods._progress import Progress
+from treecore.woods._rows import read_rows, take_rows
 from treecore.woods._saturation import describe_saturation
-from treecore.woods._settings import MOST_STEPS, Settings
+from treecore.woods._settings import Settings
 from treecore.woods._topology import Topology
-from treecore.woods._training import Progress
+from treecore.woods._training import Training
+from treecore.woods._validation import Checkpoint, Judge
 
 _OUTPUTS = ("marginals", "reach", "clusters")
-_MOST_DEPTH = 29
+_FRACTION_TO_LEARN_TOPOLOGY = 0.2
 
 
-class RestrictedBoltzmannForest(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """A restricted Boltzmann machine whose hidden bits form binary trees.
+class RestrictedBoltzmannForest(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, BoltzmannDensity
+):
+    """A restricted Boltzmann machine whose hidden bits form trees.
 
     In each tree the root is reached. A reached unit that is on reaches its left child, and one
     that is off reaches its right child. Units that are not reached are 0. So a tree picks one of
@@ -40,29 +46,47 @@ class RestrictedBoltzmannForest(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     Parameters
     ----------
     n_trees : int, default=4
-        The number of trees.
+        The number of trees, or with ``topology="learn"`` the most.
     depth : int, default=3
-        Each tree has ``2 ** (depth + 1) - 1`` units.
-    method : {"auto", "cd", "pcd"}, default="auto"
-        Where the gradient's model samples come from: Gibbs chains that start at each batch
-        (contrastive divergence), or that persist between updates. "auto" is "pcd".
+        Each complete tree has ``2 ** (depth + 1) - 1`` units. Learned trees are no deeper.
+    topology : {"complete", "learn"} or list of trees, default="complete"
+        "learn" grows and prunes the trees under a falling l1 penalty, and keeps the forest with
+        the best validation likelihood. A list replaces ``n_trees`` and ``depth``. In it a node is
+        a tuple of its outcomes, or their number if none has a child. An outcome is None, a node,
+        or ``{"all": [node, ...]}``. A `Tree` stands for its splits. No node has two parents.
+    units : {"binary", "signed"}, default="binary"
+        A signed unit that is reached and off is -1, not 0.
+    method : {"auto", "exact", "cd", "pcd"}, default="auto"
+        Where the gradient's model samples come from: the exact distribution, at the cost of one
+        log Z for each update, or Gibbs chains that start at each batch (contrastive divergence)
+        or persist between updates. "auto" is "exact" up to about 2^20 hidden states for 150
+        features, unless ``gibbs_steps`` is given, and otherwise "pcd".
     gibbs_steps : int or "auto", default="auto"
         The Gibbs sweeps of each update.
     optimizer : {"auto", "sgd", "adam"}, default="auto"
         Either one takes its steps as if the features were centred on their running means.
     learning_rate : float or "auto", default="auto"
-        A number is a constant rate. "auto" suits the optimizer, and falls to zero over the second
-        half of `fit`.
+        "auto" suits the optimizer and the method.
+    rate_decay : {"auto", "none", "linear"}, default="auto"
+        "linear" takes the rate to zero over the second half of `fit`. "auto" does so unless
+        ``learning_rate`` is a number.
     batch_size : int or "auto", default="auto"
         The rows of each update, and as many chains.
     n_epochs : int or "auto", default="auto"
         The passes over the rows, shuffled each time. A single epoch takes the rows in the order
         given, as `partial_fit` does.
+    l1_penalty, l2_penalty : float, default=0
+        The mean log-likelihood loses ``l1_penalty * sum(|W|) + l2_penalty * sum(W ** 2) / 2``.
+    validation_fraction : float or None, default=None
+        The share of rows that `fit` holds out if it gets no ``X_val``. None is no validation, but
+        0.2 for ``topology="learn"``.
+    n_iter_no_change : int or None, default=30
+        With validation, training winds down after this many checks without a new best.
     binarize : float or None, default=None
         Values above this count as 1, and all others as 0. With None, values must be in [0, 1].
     output : {"marginals", "reach", "clusters"}, default="marginals"
-        What `transform` gives: the probability that each unit is on, that each unit is reached,
-        or that each tree picks each cluster.
+        What `transform` gives: the mean of each unit, the probability that each unit is reached,
+        or the probability that each tree picks each cluster.
     random_state : int, RandomState, Generator or None, default=None
         Seeds training, `gibbs` and `sample`. Results do not depend on ``n_jobs``.
     n_jobs : int or None, default=None
@@ -73,8 +97,8 @@ class RestrictedBoltzmannForest(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     Attributes
     ----------
     components_ : ndarray of shape (n_units, n_features)
-        The weights W: tree after tree, each in heap order, so parents come first. It is float32
-        if X was, and float64 otherwise. It and both intercepts may be assigned or edited.
+        The weights W: tree after tree, with parents first. It is float32 if X was, and float64
+        otherwise. It and both intercepts may be assigned or edited.
     intercept_hidden_ : ndarray of shape (n_units,)
         The hidden biases c.
     intercept_visible_ : ndarray of shape (n_features,)
@@ -82,8 +106,19 @@ class RestrictedBoltzmannForest(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     unit_tree_ : ndarray of shape (n_units,)
         The tree of each unit.
     unit_parent_ : ndarray of shape (n_units,)
-        The row of each unit's parent in ``components_``, or -1 for a root. Of two children, the
-        first is reached when the parent is on.
+        The row of each unit's parent in ``components_``, or -1 for a root.
+    unit_side_ : ndarray of shape (n_units,)
+        1 if the unit is reached when its parent is on, and 0 if when it is off.
+    unit_node_ : ndarray of shape (n_units,)
+        The node of each unit. One of k outcomes has k - 1 units, each under "off" of the last.
+    topology_ : list
+        The shapes of the trees, in the form that ``topology`` takes.
+    history_ : dict of ndarray, or None
+        For each check on validation rows: the ``epoch``, the mean log-likelihoods ``train`` (of at
+        most 2000 rows) and ``validation``, their ``standard_error`` (0 unless log Z is estimated)
+        and ``n_units``.
+    best_epoch_ : int or None
+        The check whose parameters were kept.
     n_features_in_ : int
         The number of features.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -92,8 +127,8 @@ class RestrictedBoltzmannForest(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     References
     ----------
     Larochelle, Bengio and Turian (2010). Tractable multivariate binary density estimation and the
-    restricted Boltzmann forest. Neural Computation. The model is theirs; the centred steps, Adam
-    and the tabulated form of the partition function are not taken from that paper.
+    restricted Boltzmann forest. Neural Computation. The model is theirs; the exact negative phase,
+    the centred steps, other tree shapes and topology learning are not taken from that paper.
 
     Examples
     --------
@@ -107,46 +142,63 @@ class RestrictedBoltzmannForest(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     True
     """
 
+    n_features_in_: int
+    output: str
+    random_state: Any
+
     def __init__(
         self,
         *,
         n_trees: int = 4,
         depth: int = 3,
+        topology: Any = "complete",
+        units: str = "binary",
         method: str = "auto",
         gibbs_steps: int | str = "auto",
         optimizer: str = "auto",
         learning_rate: float | str = "auto",
+        rate_decay: str = "auto",
         batch_size: int | str = "auto",
         n_epochs: int | str = "auto",
+        l1_penalty: float = 0.0,
+        l2_penalty: float = 0.0,
+        validation_fraction: float | None = None,
+        n_iter_no_change: int | None = 30,
         binarize: float | None = None,
         output: str = "marginals",
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
-        self.n_trees = n_trees
-        self.depth = depth
-        self.method = method
-        self.gibbs_steps = gibbs_steps
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.n_epochs = n_epochs
-        self.binarize = binarize
-        self.output = output
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+        self._set_options(locals())
 
     @atomic
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Train from a fresh start on X, of shape (n_samples, n_features). ``y`` is ignored."""
-        rows = read_rows(self, X, reset=True)
-        self._train(rows, fresh=True, streaming=False)
-        symptom = describe_saturation(
-            Parameters.of(self), rows.array, read_threshold(self.binarize)
-        )
-        if symptom:
+    def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
+        """Train from a fresh start on X, of shape (n_samples, n_features). ``y`` is ignored.
+
+        With ``X_val``, the parameters that gave it the best likelihood are kept.
+        """
+        rows, seed = read_rows(self, X, reset=True), draw_seed(self.random_state)
+        fraction, patience = _validation.read_fraction(self), _validation.read_patience(self)
+        verbose, learns = check_flag("verbose", self.verbose), _shapes.is_learned(self)
+        self._output()
+        judge = None
+        if X_val is not None:
+            judge = Judge(rows, read_rows(self, X_val, reset=False, name="X_val"), self.n_jobs)
+        elif fraction is not None or learns:
+            rows, held = _validation.split_rows(rows, fraction or _FRACTION_TO_LEARN_TOPOLOGY, seed)
+            judge = Judge(rows, held, self.n_jobs)
+
+        if judge is None:
+            best = self._run(self._begin(rows, seed, streaming=False))
+        elif learns:
+            best = _growth.learn_topology(self, rows, judge, seed, verbose)
+        else:
+            training = self._begin(rows, seed, streaming=False)
+            best = _validation.train_watched(training, judge, patience, self._bar(training))
+        self._keep(best, judge)
+        self._n_draws = 0
+        if symptom := describe_saturation(best.parameters, rows):
             warnings.warn(
                 f"The hidden units are saturated: {symptom}. Lower learning_rate.",
                 ConvergenceWarning,
@@ -159,191 +211,98 @@ class RestrictedBoltzmannForest(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         """Continue training with one pass over X, in order and at a constant rate.
 
         With a numeric ``learning_rate``, calls on successive batches give the same model as `fit`
-        with ``n_epochs=1``.
+        with ``n_epochs=1``. A topology that `fit` learned stays as it is.
         """
         fresh = not self.__sklearn_is_fitted__()
-        self._train(read_rows(self, X, reset=fresh), fresh=fresh, streaming=True)
+        rows = read_rows(self, X, reset=fresh)
+        self._output()
+        if not fresh:
+            training = self._resume(rows)
+        elif _shapes.is_learned(self):
+            raise ValueError("topology='learn' needs fit. After that, partial_fit can continue.")
+        else:
+            training, self._n_draws = (
+                self._begin(rows, draw_seed(self.random_state), streaming=True),
+                0,
+            )
+        self._keep(self._run(training), None)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """The exact posterior probabilities that ``output`` names.
+        """The exact posterior means or probabilities that ``output`` names.
 
         Returns
         -------
-        ndarray of shape (n_samples, n_units), or (n_samples, n_trees * 2 ** (depth + 1))
+        ndarray of shape (n_samples, n_units), or (n_samples, n_clusters)
             float32 if the model is and X fits in it. Values under 1e-18 (1e-150 in float64) are 0.
         """
         inference = self._inference()
         return inference.probabilities(read_rows(self, X, reset=False), self._output())
 
-    def apply(self, X: Any) -> np.ndarray:
-        """The most probable cluster in each tree, of shape (n_samples, n_trees).
-
-        Clusters count from left to right, as in ``output="clusters"``. Ties go to the left.
-        """
-        return self._inference().best_clusters(read_rows(self, X, reset=False))
-
-    def free_energy(self, X: Any) -> np.ndarray:
-        """``-log(sum over h of exp(-E(x, h)))`` for each row, in float64."""
-        return self._inference().free_energy(read_rows(self, X, reset=False))
-
-    def log_partition(self) -> float:
-        """The exact ``log Z``, which is computed again only when the parameters have changed.
-
-        Raises
-        ------
-        ValueError
-            If ``n_trees * (depth + 1)`` and the number of features both exceed 26.
-        """
-        inference = self._inference()
-        return _partition.log_partition(inference.parameters, self.n_jobs, inference.verbose)
-
-    def score_samples(self, X: Any) -> np.ndarray:
-        """The exact log-likelihood of each row in nats: ``-free_energy(X) - log_partition()``.
-
-        A row with fractions gets the same formula, which is then not a log-probability.
-        """
-        inference, rows = self._inference(), read_rows(self, X, reset=False)
-        log_z = _partition.log_partition(inference.parameters, self.n_jobs, inference.verbose)
-        return -inference.free_energy(rows) - log_z
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """The mean of `score_samples`. ``y`` is ignored."""
-        return float(self.score_samples(X).mean())
-
-    @atomic
-    def gibbs(
-        self, X: Any, *, n_steps: int = 1, return_hidden: bool = False, random_state: Any = None
-    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-        """Run block Gibbs sweeps from each row: a path in each tree, then new visible bits.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Where the chains start.
-        n_steps : int, default=1
-            The number of sweeps.
-        return_hidden : bool, default=False
-            Whether to return the last sweep's hidden bits too.
-        random_state : int, RandomState, Generator or None, default=None
-            None continues the model's own stream, so each call draws afresh.
-
-        Returns
-        -------
-        visible : ndarray of shape (n_samples, n_features)
-            Zeros and ones, as floats.
-        hidden : ndarray of shape (n_samples, n_units)
-            The bits that ``visible`` was drawn from, if asked for.
-        """
-        inference, rows = self._inference(), read_rows(self, X, reset=False)
-        visible, hidden = inference.gibbs(
-            rows,
-            rows.n_rows,
-            check_int("n_steps", n_steps, 1, MOST_STEPS),
-            self._next_seed(random_state),
-            keep_hidden=check_flag("return_hidden", return_hidden),
-        )
-        return visible if hidden is None else (visible, hidden)
-
-    @atomic
-    def sample(
-        self, n_samples: int = 1, *, n_steps: int = 1000, random_state: Any = None
-    ) -> np.ndarray:
-        """Draw rows from the model, each from a Gibbs chain of its own.
-
-        The rows follow the model as far as the chains mix, which on sharply clustered data can
-        take very many steps.
-
-        Parameters
-        ----------
-        n_samples : int, default=1
-            The number of rows.
-        n_steps : int, default=1000
-            The sweeps of each chain.
-        random_state : int, RandomState, Generator or None, default=None
-            None continues the model's own stream, so each call draws afresh.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            Zeros and ones, in the dtype of ``components_``.
-        """
-        return self._inference().gibbs(
-            None,
-            check_int("n_samples", n_samples, 1),
-            check_int("n_steps", n_steps, 1, MOST_STEPS),
-            self._next_seed(random_state),
-            keep_hidden=False,
-        )[0]
-
-    def _train(self, rows: Rows, *, fresh: bool, streaming: bool) -> None:
-        topology = Topology(
-            check_int("n_trees", self.n_trees, 1, MOST_STEPS),
-            check_int("depth", self.depth, 0, _MOST_DEPTH),
-        )
-        settings = Settings.of(self, rows.n_rows, streaming=streaming)
-        verbose = check_flag("verbose", self.verbose)
-        self._output()
-        if fresh:
-            dtype = np.float32 if rows.array.dtype == np.float32 else np.float64
-            _training.check_size(topology, self.n_features_in_, dtype, settings)
-            # A single pass starts from its first batch alone, which is all that a stream can know.
-            known = rows.array if settings.n_epochs > 1 else rows.array[: settings.batch_size]
-            threshold, seed = read_threshold(self.binarize), draw_seed(self.random_state)
-            parameters, progress = _training.start(topology, known, threshold, dtype, seed)
-            self.unit_tree_, self.unit_parent_ = topology.tree.copy(), topology.parent.copy()
-            self._n_draws = 0
-        else:
-            parameters = Parameters.of(self)
-            progress = Progress.of(self, parameters)
-            if (fitted := parameters.topology) != topology:
-                raise ValueError(
-                    f"partial_fit continues a forest with n_trees={fitted.n_trees} and depth="
-                    f"{fitted.depth}, got {topology.n_trees} and {topology.depth}. Call fit to "
-                    "start another."
-                )
-            _training.check_size(topology, parameters.n_features, parameters.dtype, settings)
-        parameters, progress = _training.train(
-            parameters, progress, rows, settings, self.n_jobs, verbose
-        )
-        self.components_, self.intercept_hidden_, self.intercept_visible_ = parameters.arrays
-        self.__dict__.update(progress.attributes())
-
-    def _inference(self) -> Inference:
+    @property
+    def topology_(self) -> list[Any]:
         check_is_fitted(self)
-        return Inference(Parameters.of(self), self.n_jobs, check_flag("verbose", self.verbose))
+        return _shapes.write_shapes(Topology.of(self))
+
+    def _begin(self, rows: Rows, seed: int, *, streaming: bool) -> Training:
+        topology = _shapes.read_topology(self)
+        settings = Settings.of(self, rows.array.shape, topology.state_bits, streaming=streaming)
+        _training.check_size(topology, self.n_features_in_, _training.dtype_for(rows), settings)
+        # A single pass starts from its first batch alone, which is all that a stream can know.
+        known = rows if settings.n_epochs > 1 else take_rows(rows, slice(settings.batch_size))
+        return Training(*_training.start(topology, known, seed), rows, settings, self.n_jobs)
+
+    def _resume(self, rows: Rows) -> Training:
+        parameters = Parameters.of(self)
+        topology = parameters.topology
+        if not _shapes.is_learned(self) and _shapes.read_topology(self).key != topology.key:
+            raise ValueError(
+                f"partial_fit continues a forest of {topology.n_trees} trees and "
+                f"{topology.n_units} units, and n_trees, depth, topology or units now describe "
+                "another. Call fit to start that one."
+            )
+        settings = Settings.of(self, rows.array.shape, topology.state_bits, streaming=True)
+        _training.check_size(topology, parameters.n_features, parameters.dtype, settings)
+        return Training(parameters, Progress.of(self, parameters), rows, settings, self.n_jobs)
+
+    def _bar(self, training: Training) -> Any:
+        total = training.settings.n_epochs * training.rows.n_rows
+        return (
+            progress_bar(total, "training", "row") if check_flag("verbose", self.verbose) else None
+        )
+
+    def _run(self, training: Training) -> Checkpoint:
+        settings = training.settings
+        training.run(range(settings.n_epochs), settings.schedule, self._bar(training))
+        return Checkpoint(training.parameters(), training.progress(), settings.n_epochs)
+
+    def _keep(self, checkpoint: Checkpoint, judge: Judge | None) -> None:
+        self.__dict__.update(checkpoint.parameters.attributes() | checkpoint.progress.attributes())
+        self.history_ = None if judge is None else judge.history()
+        self.best_epoch_ = None if judge is None else checkpoint.epoch
 
     def _output(self) -> str:
         return check_choice("output", self.output, _OUTPUTS)
 
-    def _next_seed(self, random_state: Any) -> int:
-        if random_state is not None:
-            return draw_seed(random_state)
-        seed = check_int("_seed", vars(self).get("_seed"), 0, 2**64 - 1)
-        self._n_draws = self._count_draws() + 1
-        return _training.derive_seed(seed, _training.DRAWS, self._n_draws)
-
-    def _count_draws(self) -> int:
-        return check_int("_n_draws", vars(self).get("_n_draws"), 0, _training.MOST_COUNT)
-
     def _check_state(self) -> None:
-        parameters = Parameters.of(self)
-        Progress.of(self, parameters)
+        check_columns(self)
+        Progress.of(self, Parameters.of(self))
         self._count_draws()
-        if (names := vars(self).get("feature_names_in_")) is not None:
-            expect_array("feature_names_in_", names, object, (parameters.n_features,))
-            if not all(isinstance(name, str) for name in names):
-                raise ValueError("feature_names_in_ must hold only text.")
+        if (history := vars(self).get("history_", ())) is not None:
+            _validation.check_history(history, _validation.HISTORY)
+        if (best_epoch := vars(self).get("best_epoch_", ())) is not None:
+            check_int("best_epoch_", best_epoch, 0)
 
     @property
     def _n_features_out(self) -> int:
-        topology = Topology.from_arrays(self.unit_tree_, self.unit_parent_)
-        return len(topology.outcomes(self._output()))
+        check_is_fitted(self)
+        return Topology.of(self).count_outputs(self._output())
 
     def __sklearn_is_fitted__(self) -> bool:
         return "unit_parent_" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

@@ -17,7 +17,7 @@ _COPIED_FEATURES = 64
 
 @dataclass(frozen=True)
 class Parameters:
-    """``weights`` has a row for each unit. The arrays may be the user's own: never write to them."""
+    """``weights`` has a row for each unit. The arrays may be the user's: never write to them."""
 
     topology: Topology
     weights: np.ndarray
@@ -28,7 +28,7 @@ class Parameters:
     def of(cls, model: Any) -> "Parameters":
         """Read an estimator's attributes as they are now: users may assign or edit them."""
         state = vars(model)
-        topology = Topology.from_arrays(state.get("unit_tree_"), state.get("unit_parent_"))
+        topology = Topology.of(model)
         n_features = check_int("n_features_in_", state.get("n_features_in_"), 1)
         shapes = {
             "components_": (topology.n_units, n_features),
@@ -44,6 +44,10 @@ class Parameters:
                     f"{np.abs(array).max():.3g}."
                 )
         return parameters
+
+    def attributes(self) -> dict[str, Any]:
+        names = ("components_", "intercept_hidden_", "intercept_visible_")
+        return dict(zip(names, self.arrays, strict=True)) | self.topology.attributes()
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -65,9 +69,19 @@ class Parameters:
 
     def pack(self, dtype: Any) -> Forest:
         """A copy in the layout of compiled code."""
-        forest = Forest(self.topology.owner, self.n_features, dtype)
+        forest = Forest(self.topology.owner, self.topology.opposite, self.n_features, dtype)
         copy_arrays(self.arrays, forest.split(forest.parameters))
         return forest
+
+    def unpack(self, forest: Forest, learning_rate: float) -> "Parameters":
+        """What a packed copy of these parameters has been trained into."""
+        arrays = tuple(np.empty(array.shape, self.dtype) for array in self.arrays)
+        copy_arrays(forest.split(forest.parameters), arrays)
+        if not all(is_within(array, self.limit) for array in arrays):
+            raise ValueError(
+                f"Training overflowed at learning_rate={learning_rate:g}. Lower that rate."
+            )
+        return Parameters(self.topology, *arrays)
 
 
 def is_within(array: np.ndarray, limit: float) -> bool:

@@ -1,100 +1,109 @@
-"""The exact log partition function, as a sum over hidden states or over visible rows.
-
-Over hidden states, ``Z = sum over h of exp(c.h) * prod over j of (1 + exp(b_j + (W'h)_j))``. The
-trees are split in an outer and an inner group, so that each factor is ``1 + A[outer, j] *
-B[inner, j]`` with tabulated exponentials: two multiplications, and one logarithm for each state.
-"""
+"""The log partition function: exact where a sum is affordable, and estimated beyond that."""
 
 import hashlib
 import threading
 from collections import OrderedDict
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from treecore._core.jobs import progress_bar, run_job
+from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor, get_simd
-from treecore._ext.woods._boltzmann import Rows
-from treecore._ext.woods._boltzmann_partition import PANEL, sum_inner_states
-from treecore.woods._inference import pass_work
-from treecore.woods._parameters import Parameters, is_within
+from treecore._ext.woods._boltzmann import LANES, Rows
+from treecore._ext.woods._boltzmann_chains import anneal
+from treecore.woods._inference import bar_for, pass_work
+from treecore.woods._parameters import Parameters
+from treecore.woods._states import MOST_STATE_BITS, enumeration_work, sum_hidden_states
 
-MOST_STATE_BITS = 26
-
-_MOST_INNER_BITS = 10
-# Within this range, exponentials and the product of two are normal numbers.
-_MOST_TABULATED_LOGIT = 340.0
-_MOST_LOG_PRODUCT = 700.0
 _ROW_BLOCK_BITS = 16
-_WORK_PER_FACTOR = 0.1
-_WORTH_A_BAR = 2e8
+_DEFAULT_CHAINS, _DEFAULT_WORK = 64, 1e10
 
 # Keyed by the parameters' contents, since users may edit them in place.
-_recent: OrderedDict[tuple[Any, ...], float] = OrderedDict()
+_recent: OrderedDict[tuple[Any, ...], "LogPartitionEstimate"] = OrderedDict()
 _recent_lock = threading.Lock()
 _MOST_RECENT = 64
 
 
-def log_partition(parameters: Parameters, n_jobs: Any, verbose: bool) -> float:
-    """The exact log Z by the cheaper sum, remembered for the most recent models."""
-    hidden_bits, visible_bits = parameters.topology.state_bits, parameters.n_features
-    if min(hidden_bits, visible_bits) > MOST_STATE_BITS:
-        raise ValueError(
-            f"The exact partition function sums over 2^{hidden_bits} hidden states or "
-            f"2^{visible_bits} visible rows, and the limit is 2^{MOST_STATE_BITS}. Keep "
-            f"n_trees * (depth + 1) at most {MOST_STATE_BITS}, or compare rows by free_energy, "
-            "which is their negative log-likelihood up to a constant."
-        )
-    key = _fingerprint(parameters)
+class LogPartitionEstimate(NamedTuple):
+    """An estimate of log Z by annealed importance sampling.
+
+    Both diagnostics come from the chains' own weights. Neither can see a mode that every chain
+    missed, which makes ``value`` too low and likelihoods too high.
+    """
+
+    value: float
+    standard_error: float
+    effective_sample_size: float
+
+
+class Annealing(NamedTuple):
+    """Chains start from independent bits with the logits ``base``."""
+
+    base: np.ndarray
+    seed: int
+    n_chains: int
+    n_steps: int
+
+    @classmethod
+    def suited_to(cls, parameters: Parameters, base: np.ndarray, seed: int) -> "Annealing":
+        """As many steps as take about ten seconds, but from 1000 to 10000."""
+        n_steps = _DEFAULT_WORK / cls(base, seed, _DEFAULT_CHAINS, 1).work(parameters)
+        return cls(base, seed, _DEFAULT_CHAINS, int(np.clip(n_steps, 1000, 10_000)))
+
+    def work(self, parameters: Parameters) -> float:
+        return 6.0 * self.n_chains * self.n_steps * pass_work(*parameters.weights.shape)
+
+
+def exact_work(parameters: Parameters) -> float:
+    """About how many nanoseconds the cheaper exact sum takes, or inf if both are too long."""
+    return min(_hidden_work(parameters), _visible_work(parameters))
+
+
+def log_partition(
+    parameters: Parameters, annealing: Annealing, n_jobs: Any, verbose: bool
+) -> LogPartitionEstimate:
+    """Exact, with no error, if that is affordable. The most recent results are remembered."""
+    is_exact = exact_work(parameters) < np.inf
+    key = _fingerprint(parameters) + (
+        () if is_exact else (annealing.base.tobytes(), *annealing[1:])
+    )
     with _recent_lock:
-        value = _recent.get(key)
-    if value is None:
-        by_hidden = _hidden_work(parameters) <= _visible_work(parameters)
-        value = (sum_hidden_states if by_hidden else sum_visible_rows)(parameters, n_jobs, verbose)
+        result = _recent.get(key)
+    if result is None:
+        if is_exact:
+            by_hidden = _hidden_work(parameters) <= _visible_work(parameters)
+            total = sum_hidden_states if by_hidden else sum_visible_rows
+            result = LogPartitionEstimate(total(parameters, n_jobs, verbose), 0.0, np.inf)
+        else:
+            result = estimate(parameters, annealing, n_jobs, verbose)
         with _recent_lock:
-            _recent[key] = value
+            _recent[key] = result
             if len(_recent) > _MOST_RECENT:
                 _recent.popitem(last=False)
-    return value
+    return result
 
 
-def sum_hidden_states(parameters: Parameters, n_jobs: Any, verbose: bool) -> float:
-    topology, n_features = parameters.topology, parameters.n_features
-    inner_bits = min(_MOST_INNER_BITS, (topology.state_bits + 1) // 2)
-    n_inner_trees = max(1, inner_bits // (topology.depth + 1))
-    n_states = max(PANEL, topology.clusters_per_tree**n_inner_trees)
-    check_memory(
-        8 * (n_features + 1) * 3 * (topology.n_units + n_states),
-        "The tables of the partition function",
-        "Use a smaller depth, or fewer features.",
-    )
+def estimate(
+    parameters: Parameters, annealing: Annealing, n_jobs: Any, verbose: bool
+) -> LogPartitionEstimate:
+    base, seed, n_chains, n_steps = annealing
+    check_memory(24 * n_chains, f"{n_chains:,} chains", "Lower n_chains.")
+    log_weights, work = np.zeros(-(-n_chains // LANES) * LANES), annealing.work(parameters)
+    forest, n_threads = parameters.pack(np.float64), count_threads(n_jobs, work)
+    job = partial(anneal, forest, base, n_steps, seed, log_weights, n_threads)
+    run_job(job, work=work, bar=bar_for(work, verbose, len(log_weights) * n_steps, "AIS"))
 
-    # A row of a table is the visible logits of a path, followed by its hidden score.
-    units = np.column_stack([parameters.weights, parameters.hidden_bias]).astype(np.float64)
-    tables = topology.path_sums(units)
-    base = np.append(parameters.visible_bias.astype(np.float64), 0.0)
-    inner, outer = tables[0], tables[n_inner_trees:]
-    for table in tables[1:n_inner_trees]:
-        inner = (table[:, None] + inner).reshape(-1, n_features + 1)
-
-    span = _safe_span(base[:-1], outer[:, :, :-1], inner[:, :-1])
-    # States that only fill up a panel have no weight.
-    scores = np.full(n_states, -np.inf)
-    scores[: len(inner)] = inner[:, -1]
-    logits = np.resize(inner[:, :-1], (n_states, n_features)) if len(inner) < PANEL else inner
-    panels = logits[:, :n_features].reshape(-1, PANEL, n_features).transpose(0, 2, 1).copy()
-    if span:
-        np.exp(panels, out=panels)
-
-    totals = np.empty(topology.clusters_per_tree ** len(outer))
-    work = _hidden_work(parameters) * (1 if span else 10)
-    n_threads = count_threads(n_jobs, work)
-    job = partial(sum_inner_states, base, outer, panels, scores, span, totals, n_threads)
-    run_job(job, work=work, bar=_bar(len(totals), work, verbose))
-    return _log_sum_exp(totals)
+    log_mean = _log_sum_exp(log_weights[:n_chains]) - np.log(n_chains)
+    with np.errstate(under="ignore"):
+        weights = np.exp(log_weights[:n_chains] - log_mean)
+        return LogPartitionEstimate(
+            float(np.logaddexp(0, base).sum() + log_mean),
+            float(weights.std(ddof=1) / np.sqrt(n_chains)),
+            float(n_chains / np.mean(weights**2)),
+        )
 
 
 def sum_visible_rows(parameters: Parameters, n_jobs: Any, verbose: bool) -> float:
@@ -115,35 +124,18 @@ def sum_visible_rows(parameters: Parameters, n_jobs: Any, verbose: bool) -> floa
                 return
             totals[high] = _log_sum_exp(-energies)
 
-    run_job(job, work=work, bar=_bar(2**n_features, work, verbose))
+    run_job(job, work=work, bar=bar_for(work, verbose, 2**n_features, "log Z"))
     return _log_sum_exp(totals)
 
 
-def _safe_span(base: np.ndarray, outer: np.ndarray, inner: np.ndarray) -> int:
-    """How many factors can be multiplied without overflow; 0 if the tables would not hold."""
-    lowest, highest = base + outer.min(axis=1).sum(axis=0), base + outer.max(axis=1).sum(axis=0)
-    if not all(is_within(logits, _MOST_TABULATED_LOGIT) for logits in (lowest, highest, inner)):
-        return 0
-    largest_log_factor = np.logaddexp(0, max(0, (highest + inner.max(axis=0)).max()))
-    return int(_MOST_LOG_PRODUCT / largest_log_factor)
-
-
 def _hidden_work(parameters: Parameters) -> float:
-    return _enumeration_work(
-        parameters.topology.state_bits, _WORK_PER_FACTOR * parameters.n_features + 2
-    )
+    return enumeration_work(parameters.topology.state_bits, parameters.n_features)
 
 
 def _visible_work(parameters: Parameters) -> float:
-    return _enumeration_work(parameters.n_features, 2 * pass_work(*parameters.weights.shape))
-
-
-def _enumeration_work(bits: int, work_per_state: float) -> float:
-    return 2.0**bits * work_per_state if bits <= MOST_STATE_BITS else np.inf
-
-
-def _bar(total: int, work: float, verbose: bool) -> Any:
-    return progress_bar(total, "log Z") if verbose and work > _WORTH_A_BAR else None
+    if parameters.n_features > MOST_STATE_BITS:
+        return np.inf
+    return 2.0**parameters.n_features * 2 * pass_work(*parameters.weights.shape)
 
 
 def _log_sum_exp(values: np.ndarray) -> float:
@@ -154,8 +146,9 @@ def _log_sum_exp(values: np.ndarray) -> float:
 
 def _fingerprint(parameters: Parameters) -> tuple[Any, ...]:
     digest = hashlib.sha256()
+    signed, owners, nodes = parameters.topology.key
+    digest.update(owners + nodes)
     for array in parameters.arrays:
         digest.update(array.data)
     dtypes = tuple(array.dtype.char for array in parameters.arrays)
-    topology = parameters.topology
-    return topology.n_trees, topology.depth, dtypes, get_simd(), digest.digest()
+    return signed, parameters.weights.shape, dtypes, get_simd(), digest.digest()

@@ -3,8 +3,13 @@
 Unit ``u`` has two outcomes: "on" has index ``u``, and "off" has index ``n_units + u``. A unit is
 reached when the outcome that owns it is picked, and outcome ``2 * n_units`` owns the roots. An
 outcome that owns nothing ends a path, and is one of its tree's clusters.
+
+A node of k outcomes is a run of k - 1 units, each reached when the one before is off. At most one
+of them is on, so this is exactly a k-way softmax, and the binary passes serve every shape.
 """
 
+import functools
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,96 +17,153 @@ from typing import Any
 import numpy as np
 
 from treecore._core.estimator import expect_array
+from treecore._ext.woods._boltzmann_shapes import Numbering, count_states, list_ends
 
-# Outcomes are numbered in int32.
-MOST_UNITS = 2**30 - 1
+# Outcomes, and after them one slot for each tree, are numbered in int32.
+MOST_UNITS = 2**29 - 1
+_INTEGERS = (np.int32, np.int64)
+_ARRAYS = ("unit_parent_", "unit_side_", "unit_node_", "unit_tree_")
+# Checking a forest of up to this many units is remembered, since every call does it.
+_MOST_REMEMBERED_UNITS = 2**14
 
 
 @dataclass(frozen=True)
 class Topology:
-    """Complete binary trees, one after another, each in heap order with the "on" child first."""
+    """Trees one after another, with parents first. ``side`` is 1 under "on" and 0 under "off".
 
-    n_trees: int
-    depth: int
+    Signed units are -1, not 0, when their node picks its last outcome.
+    """
+
+    parent: np.ndarray
+    side: np.ndarray
+    node: np.ndarray
+    signed: bool
 
     @classmethod
-    def from_arrays(cls, unit_tree: Any, unit_parent: Any) -> "Topology":
-        tree = expect_array("unit_tree_", unit_tree, (np.int32, np.int64), (None,))
-        parent = expect_array("unit_parent_", unit_parent, (np.int32, np.int64), (None,))
-        n_trees = int(np.count_nonzero(parent == -1))
-        if 0 < n_trees <= len(tree) <= MOST_UNITS:
-            topology = cls(n_trees, (len(tree) // n_trees).bit_length() - 1)
-            if np.array_equal(tree, topology.tree) and np.array_equal(parent, topology.parent):
-                return topology
-        raise ValueError(
-            "unit_tree_ and unit_parent_ must describe complete binary trees of one depth, each in "
-            "heap order, as fit leaves them."
-        )
+    def complete(cls, n_trees: int, depth: int, signed: bool) -> "Topology":
+        """Binary trees in heap order, with the "on" child first."""
+        unit = np.arange(n_trees * (2 ** (depth + 1) - 1), dtype=np.int32)
+        place = unit % (2 ** (depth + 1) - 1)
+        parent = np.where(place == 0, -1, unit - place + (place - 1) // 2)
+        return cls(parent, np.where(place == 0, 1, place % 2), unit, signed)
 
-    @property
-    def clusters_per_tree(self) -> int:
-        return 2 << self.depth
+    @classmethod
+    def of(cls, model: Any) -> "Topology":
+        """Read an estimator's attributes as they are now."""
+        state = vars(model)
+        arrays = [expect_array(name, state.get(name), _INTEGERS, (None,)) for name in _ARRAYS]
+        if not isinstance(signed := state.get("_signed"), bool):
+            raise ValueError(f"_signed must be True or False, got {signed!r}.")
+        contents = [array.astype(np.int64).tobytes() for array in arrays]
+        is_small = len(arrays[0]) <= _MOST_REMEMBERED_UNITS
+        return (_checked if is_small else _checked.__wrapped__)(signed, *contents)
 
-    @property
-    def units_per_tree(self) -> int:
-        return self.clusters_per_tree - 1
+    def attributes(self) -> dict[str, Any]:
+        arrays = (self.parent, self.side, self.node, self.tree)
+        copies = {name: array.astype(np.int32) for name, array in zip(_ARRAYS, arrays, strict=True)}
+        return copies | {"_signed": self.signed}
+
+    @cached_property
+    def key(self) -> tuple[bool, bytes, bytes]:
+        """Equal for equal forests."""
+        return self.signed, self.owner.tobytes(), self.node.astype(np.int32).tobytes()
 
     @property
     def n_units(self) -> int:
-        return self.n_trees * self.units_per_tree
+        return len(self.parent)
 
     @property
-    def state_bits(self) -> int:
-        """The base-2 logarithm of the number of legal hidden states."""
-        return self.n_trees * (self.depth + 1)
-
-    @cached_property
-    def tree(self) -> np.ndarray:
-        return np.arange(self.n_units, dtype=np.int32) // self.units_per_tree
-
-    @cached_property
-    def node(self) -> np.ndarray:
-        """Each unit's number within its tree."""
-        return np.arange(self.n_units, dtype=np.int32) % self.units_per_tree
+    def n_trees(self) -> int:
+        return len(self.roots)
 
     @cached_property
     def roots(self) -> np.ndarray:
-        return np.arange(0, self.n_units, self.units_per_tree, dtype=np.int32)
+        return np.flatnonzero(self.parent < 0)
 
     @cached_property
-    def parent(self) -> np.ndarray:
-        return np.where(self.node == 0, -1, self.roots[self.tree] + (self.node - 1) // 2)
+    def tree(self) -> np.ndarray:
+        return np.cumsum(self.parent < 0, dtype=np.int32) - 1
 
     @cached_property
     def owner(self) -> np.ndarray:
-        outcome = np.where(self.node % 2, self.parent, self.n_units + self.parent)
-        return np.where(self.node == 0, 2 * self.n_units, outcome)
+        outcome = self.parent + self.n_units * (1 - self.side)
+        return np.where(self.parent < 0, 2 * self.n_units, outcome).astype(np.int32)
+
+    @cached_property
+    def opposite(self) -> np.ndarray | None:
+        """For each signed unit, the outcome that makes it -1."""
+        last = np.searchsorted(self.node, self.node, side="right") - 1
+        return (self.n_units + last).astype(np.int32) if self.signed else None
 
     @cached_property
     def clusters(self) -> np.ndarray:
         """The outcomes that end a path, tree by tree and from left to right."""
-        leaves = np.flatnonzero(self.node >= self.units_per_tree // 2).astype(np.int32)
-        return np.column_stack([leaves, self.n_units + leaves]).ravel()
+        return list_ends(self.owner)
 
     @cached_property
-    def successor(self) -> np.ndarray:
-        """For each outcome, the unit that it reaches, or ``~cluster`` (counted within the tree)."""
-        successor = np.empty(2 * self.n_units + 1, np.int32)
-        successor[self.owner] = np.arange(self.n_units)
-        successor[self.clusters] = ~(np.arange(len(self.clusters)) % self.clusters_per_tree)
-        return successor
+    def tree_states(self) -> np.ndarray:
+        """How many legal states each tree has, as floats."""
+        below = count_states(self.owner)
+        with np.errstate(over="ignore"):
+            return below[self.roots] + below[self.n_units + self.roots]
 
-    def outcomes(self, output: str) -> np.ndarray:
-        """The outcomes whose probabilities are the columns of this kind of output."""
+    @cached_property
+    def state_bits(self) -> float:
+        """The base-2 logarithm of the number of legal hidden states."""
+        return math.fsum(np.log2(self.tree_states))
+
+    @cached_property
+    def states_by_tree(self) -> Numbering:
+        if self.tree_states.max() >= 2.0**62:
+            raise ValueError(
+                f"Tree {self.tree_states.argmax()} has 2^62 states or more, too many to number. "
+                "Use output='clusters', which has a column for each end of a path."
+            )
+        return Numbering(self.owner, self.tree, self.n_trees)
+
+    def outcomes(self, output: str) -> np.ndarray | None:
+        """The outcomes whose probabilities are this kind of output; None for the units' means."""
         if output == "marginals":
-            return np.arange(self.n_units, dtype=np.int32)
-        return self.owner if output == "reach" else self.clusters
+            return None
+        return self._reach if output == "reach" else self.clusters
 
-    def path_sums(self, values: np.ndarray) -> np.ndarray:
-        """For each tree and cluster, the sum of ``values[unit]`` over the units that are on."""
-        by_tree = values.reshape(self.n_trees, self.units_per_tree, -1)
-        sums = np.zeros_like(by_tree[:, :1])
-        for level in range(self.depth + 1):
-            sums = sums.repeat(2, axis=1)
-            sums[:, ::2] += by_tree[:, 2**level - 1 : 2 ** (level + 1) - 1]
-        return sums
+    def count_outputs(self, output: str) -> int:
+        return len(self.clusters) if output == "clusters" else self.n_units
+
+    @cached_property
+    def _reach(self) -> np.ndarray:
+        return self.owner[np.searchsorted(self.node, self.node)]
+
+
+@functools.lru_cache(maxsize=16)
+def _checked(signed: bool, *contents: bytes) -> Topology:
+    parent, side, node, tree = (np.frombuffer(content, np.int64) for content in contents)
+    n_units = len(parent)
+    for name, array in zip(_ARRAYS, (parent, side, node, tree), strict=True):
+        if not 0 < len(array) == n_units <= MOST_UNITS:
+            raise ValueError(f"{name} must have an entry for each unit, got {len(array)}.")
+    topology, unit = Topology(parent, side, node, signed), np.arange(n_units)
+    has_parent = parent >= 0
+    if not (
+        ((parent >= -1) & (parent < unit)).all()
+        and (topology.tree[parent[has_parent]] == topology.tree[has_parent]).all()
+    ):
+        raise ValueError("unit_parent_ must hold -1 or an earlier unit of the same tree.")
+    if not np.array_equal(tree, topology.tree):
+        raise ValueError("unit_tree_ must count the roots of unit_parent_, from 0.")
+    if not 0 <= side.min() <= side.max() <= 1:
+        raise ValueError("unit_side_ must hold only 0 and 1.")
+    steps = np.diff(node)
+    continuing = unit[1:][steps == 0]
+    owner = topology.owner[continuing]
+    if not (
+        node[0] == 0
+        and ((steps == 0) | (steps == 1)).all()
+        and (owner == n_units + continuing - 1).all()
+        and (np.bincount(topology.owner)[owner] == 1).all()
+    ):
+        raise ValueError(
+            "unit_node_ must count up from 0, and each further unit of a node must be all that is "
+            "reached when the one before is off."
+        )
+    return topology

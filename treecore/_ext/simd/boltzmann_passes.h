@@ -1,12 +1,13 @@
-/* The passes over the trees, and both halves of a Gibbs sweep. */
+/* The upward and downward passes over the trees. */
 #ifndef TC_BOLTZMANN_PASSES_H
 #define TC_BOLTZMANN_PASSES_H
 
 #include "boltzmann_products.h"
 
-/* out[unit][lane] = hidden_bias + weights . visible */
-static void activate(const tc_forest *forest, tc_tile visible, line *out, tc_scratch scratch)
+static void activate(const tc_forest *forest, tc_tile visible, void *activations,
+                     tc_scratch scratch)
 {
+    line *out = activations;
     /* The weights and cells of this many terms stay in L1 for both halves of a line of units. */
     enum { TERMS_PER_PASS = 128 };
     const ptrdiff_t n_features = forest->n_features, n_units = forest->n_units;
@@ -29,6 +30,42 @@ static void activate(const tc_forest *forest, tc_tile visible, line *out, tc_scr
         for (ptrdiff_t unit = 0; unit < n_units; unit += LANES)
             dense_product(smaller(TERMS_PER_PASS, n_used - k), weights + unit, 1, weight_at + k,
                           visible.values, line_at + k, out[unit], LANES);
+}
+
+/* out[feature][lane] = bias (0 if NULL) + hidden . weights */
+TC_INLINE void project_down(const tc_forest *forest, tc_tile hidden, const real *bias, line *out,
+                            tc_scratch scratch)
+{
+    const ptrdiff_t stride = forest->stride;
+    ptrdiff_t *weight_at = scratch.offsets, *line_at = weight_at + forest->n_units;
+    /* Most units of a deep tree are on none of the tile's paths. */
+    ptrdiff_t n_used = list_used_columns(hidden, forest->n_units, 1, weight_at, line_at);
+    for (ptrdiff_t first = 0; first < forest->n_features; first += LANES) {
+        for (ptrdiff_t feature = first; feature < first + LANES; feature++)
+            EACH_LANE(lane) out[feature][lane] = bias ? bias[feature] : 0;
+        dense_product(n_used, (const real *)forest->weights + first * stride, stride, weight_at,
+                      hidden.values, line_at, out[first], LANES);
+    }
+}
+
+/* Turns a coefficient of each unit's value into one of each outcome, in place. */
+TC_INLINE void spread_to_outcomes(const tc_forest *forest, line *lines)
+{
+    memset(lines + forest->n_units, 0, (forest->n_units + 1) * sizeof(line));
+    for (ptrdiff_t unit = 0; forest->opposite && unit < forest->n_units; unit++) {
+        real *opposite = lines[forest->opposite[unit]];
+        EACH_LANE(lane) opposite[lane] -= lines[unit][lane];
+    }
+}
+
+/* The transpose of that: from the weight of each outcome, the value of each unit. */
+TC_INLINE void gather_to_units(const tc_forest *forest, const line *outcomes, line *out)
+{
+    if (!forest->opposite && out != outcomes) memcpy(out, outcomes, forest->n_units * sizeof(line));
+    for (ptrdiff_t unit = 0; forest->opposite && unit < forest->n_units; unit++) {
+        const real *opposite = outcomes[forest->opposite[unit]];
+        EACH_LANE(lane) out[unit][lane] = outcomes[unit][lane] - opposite[lane];
+    }
 }
 
 /* Replaces a unit's two scores by their softmax, and adds their log-sum-exp to its owner. */
@@ -54,13 +91,12 @@ TC_INLINE void choose_best(real *restrict on, real *restrict off, real *restrict
     }
 }
 
-static void up(const tc_forest *forest, tc_tile visible, tc_pass pass, void *outcomes,
-               tc_scratch scratch)
+/* The upward pass, from activations in the lines of the "on" outcomes. */
+static void climb(const tc_forest *forest, tc_pass pass, line *on)
 {
     const ptrdiff_t n_units = forest->n_units;
-    line *on = outcomes, *off = on + n_units;
-    activate(forest, visible, on, scratch);
-    memset(off, 0, (n_units + 1) * sizeof(line));
+    line *off = on + n_units;
+    spread_to_outcomes(forest, on);
     for (ptrdiff_t unit = n_units - 1; unit >= 0; unit--) {
         ptrdiff_t owner = forest->owner[unit];
         if (pass == TC_BEST_CHOICES) choose_best(on[unit], off[unit], on[owner]);
@@ -68,6 +104,13 @@ static void up(const tc_forest *forest, tc_tile visible, tc_pass pass, void *out
             choose_softly(on[unit], off[unit], on[owner], 0);
         else choose_softly(on[unit], off[unit], on[owner], 1);
     }
+}
+
+static void up(const tc_forest *forest, tc_tile visible, tc_pass pass, void *outcomes,
+               tc_scratch scratch)
+{
+    activate(forest, visible, outcomes, scratch);
+    climb(forest, pass, outcomes);
 }
 
 static void down(const tc_forest *forest, void *outcomes, int n_rows, double sign)
@@ -84,6 +127,16 @@ static void down(const tc_forest *forest, void *outcomes, int n_rows, double sig
     }
 }
 
+static void emit(const tc_forest *forest, const void *outcomes, const int32_t *columns,
+                 ptrdiff_t n_columns, tc_tile out)
+{
+    line *values = out.values;
+    if (!columns) gather_to_units(forest, outcomes, values);
+    for (ptrdiff_t i = 0; columns && i < n_columns; i++)
+        memcpy(values[i], (const line *)outcomes + columns[i], sizeof(line));
+    if (out.nonzero) mark_nonzero(out, 0, n_columns);
+}
+
 static void free_energy(const tc_forest *forest, tc_tile visible, const void *outcomes, int n_rows,
                         void *out)
 {
@@ -94,68 +147,6 @@ static void free_energy(const tc_forest *forest, tc_tile visible, const void *ou
     for (ptrdiff_t feature = 0; feature < forest->n_features; feature++)
         EACH_LANE(lane) total[lane] += bias[feature] * values[feature][lane];
     for (int lane = 0; lane < n_rows; lane++) ((real *)out)[lane] = -total[lane];
-}
-
-/* A number in (0, 1], with steps of 2^-31 near 0. Callers compare it with the probability of the
- * less likely event, so rare events keep that resolution in float32 too. */
-TC_INLINE real uniform(tc_noise *noise, int lane)
-{
-    uint32_t a = noise->words[0][lane], b = noise->words[1][lane];
-    uint32_t c = noise->words[2][lane] ^ a, d = noise->words[3][lane] ^ b;
-    int32_t bits = (int32_t)((a + noise->words[3][lane]) >> 1);
-    noise->words[0][lane] = a ^ d;
-    noise->words[1][lane] = b ^ c;
-    noise->words[2][lane] = c ^ (b << 9);
-    noise->words[3][lane] = d << 11 | d >> 21;
-    return (real)bits * (real)0x1p-31 + (real)0x1p-32;
-}
-
-static void draw_hidden(const tc_forest *forest, const void *choices, int n_rows,
-                        tc_noise *restrict noise, tc_tile hidden)
-{
-    const ptrdiff_t n_units = forest->n_units;
-    const line *p_on = choices, *p_off = p_on + n_units;
-    line *on = hidden.values, *off = on + n_units;
-    fill_live_lanes(on[2 * n_units], n_rows, 1);
-    for (ptrdiff_t unit = 0; unit < n_units; unit++) {
-        const real *reached = on[forest->owner[unit]];
-        EACH_LANE(lane) {
-            real u = uniform(noise, lane), p = p_on[unit][lane], q = p_off[unit][lane];
-            real margin = p < q ? p - u : u - q, here = reached[lane];
-            real is_on = margin > 0 ? here : 0;
-            on[unit][lane] = is_on;
-            off[unit][lane] = here - is_on;
-        }
-    }
-    mark_nonzero(hidden, 0, n_units);
-}
-
-static void draw_visible(const tc_forest *forest, tc_tile hidden, int n_rows,
-                         tc_noise *restrict noise, tc_tile visible, tc_scratch scratch)
-{
-    const ptrdiff_t n_features = forest->n_features, stride = forest->stride;
-    const real *weights = forest->weights, *bias = forest->visible_bias;
-    ptrdiff_t *weight_at = scratch.offsets, *line_at = weight_at + forest->n_units;
-    /* Most units of a deep tree are on none of the tile's paths. */
-    ptrdiff_t n_used = list_used_columns(hidden, forest->n_units, 1, weight_at, line_at);
-    line *values = visible.values, live;
-    fill_live_lanes(live, n_rows, 1);
-
-    for (ptrdiff_t first = 0; first < n_features; first += LANES) {
-        for (ptrdiff_t feature = first; feature < first + LANES; feature++)
-            EACH_LANE(lane) values[feature][lane] = bias[feature];
-        dense_product(n_used, weights + first * stride, stride, weight_at, hidden.values, line_at,
-                      values[first], LANES);
-    }
-    for (ptrdiff_t feature = 0; feature < n_features; feature++)
-        EACH_LANE(lane) {
-            real z = values[feature][lane], odds = lesser_odds(z), one = live[lane];
-            real likelier = z > 0 ? one : 0;
-            int is_rare = uniform(noise, lane) * (1 + odds) < odds;
-            values[feature][lane] = is_rare ? one - likelier : likelier;
-        }
-    memset(values + n_features, 0, (padded(n_features) - n_features) * sizeof(line));
-    mark_nonzero(visible, 0, padded(n_features));
 }
 
 #endif

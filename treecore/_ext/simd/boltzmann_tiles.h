@@ -37,25 +37,25 @@ TC_INLINE void fill_live_lanes(real *out, int n_rows, real value)
     EACH_LANE(lane) out[lane] = lane < n_rows ? value : 0;
 }
 
-/* One bit for each positive element. */
-TC_INLINE unsigned positive_bits(vector x)
+/* One bit for each element that is not 0. */
+TC_INLINE unsigned nonzero_bits(vector x)
 {
 #if VECTOR_BITS == 512 && REAL_BITS == 32
-    return _mm512_cmp_ps_mask(x, _mm512_setzero_ps(), _CMP_GT_OQ);
+    return _mm512_cmp_ps_mask(x, _mm512_setzero_ps(), _CMP_NEQ_UQ);
 #elif VECTOR_BITS == 512
-    return _mm512_cmp_pd_mask(x, _mm512_setzero_pd(), _CMP_GT_OQ);
+    return _mm512_cmp_pd_mask(x, _mm512_setzero_pd(), _CMP_NEQ_UQ);
 #elif VECTOR_BITS == 256 && REAL_BITS == 32
-    return _mm256_movemask_ps((__m256)(x > 0));
+    return _mm256_movemask_ps((__m256)(x != 0));
 #elif VECTOR_BITS == 256
-    return _mm256_movemask_pd((__m256d)(x > 0));
+    return _mm256_movemask_pd((__m256d)(x != 0));
 #elif defined(__SSE2__) && REAL_BITS == 32
-    return _mm_movemask_ps((__m128)(x > 0));
+    return _mm_movemask_ps((__m128)(x != 0));
 #elif defined(__SSE2__)
-    return _mm_movemask_pd((__m128d)(x > 0));
+    return _mm_movemask_pd((__m128d)(x != 0));
 #else
-    vector_bits positive = (vector_bits)(x > 0);
+    vector_bits nonzero = (vector_bits)(x != 0);
     unsigned bits = 0;
-    for (int i = 0; i < WIDTH; i++) bits |= positive[i] & (1u << i);
+    for (int i = 0; i < WIDTH; i++) bits |= nonzero[i] & (1u << i);
     return bits;
 #endif
 }
@@ -66,7 +66,7 @@ TC_INLINE void mark_nonzero(tc_tile tile, ptrdiff_t first, ptrdiff_t end)
         const vector *values = (const vector *)tile.values + column * VECTORS_PER_LINE;
         unsigned bits = 0;
         UNROLLED
-        for (int v = 0; v < VECTORS_PER_LINE; v++) bits |= positive_bits(values[v]) << v * WIDTH;
+        for (int v = 0; v < VECTORS_PER_LINE; v++) bits |= nonzero_bits(values[v]) << v * WIDTH;
         tile.nonzero[column] = (uint16_t)bits;
     }
 }
@@ -135,8 +135,26 @@ TC_INLINE void read_cells(const tc_rows *source, ptrdiff_t start, int n, real *r
     else READ_CELLS(double);
 }
 
+static void load_sparse(const tc_rows *source, const ptrdiff_t *rows, int n_rows, tc_tile tile)
+{
+    const ptrdiff_t n_columns = source->n_columns;
+    line *values = tile.values;
+    memset(values, 0, padded(n_columns) * sizeof(line));
+    if (source->threshold < 0)
+        for (ptrdiff_t column = 0; column < n_columns; column++)
+            fill_live_lanes(values[column], n_rows, 1);
+    for (int lane = 0; lane < n_rows; lane++)
+        for (int64_t k = source->starts[rows[lane]]; k < source->starts[rows[lane] + 1]; k++)
+            read_cells(source, k, 1, &values[source->columns[k]][lane]);
+    mark_nonzero(tile, 0, padded(n_columns));
+}
+
 static void load(const tc_rows *source, const ptrdiff_t *rows, int n_rows, tc_tile tile)
 {
+    if (source->starts) {
+        load_sparse(source, rows, n_rows, tile);
+        return;
+    }
     enum { SPAN = 8 * LANES };
     _Alignas(64) real block[LANES][SPAN];
     memset(block + n_rows, 0, (LANES - n_rows) * sizeof *block);

@@ -9,14 +9,26 @@
 
 #include "boltzmann_products.h"
 
+/* The change of a weight that takes a step of this size and is then soft-thresholded. */
+TC_INLINE real proximal(real weight, real step, real threshold)
+{
+    return shrunk(weight + step, threshold) - weight;
+}
+
 /* Moves n parameters by `gradient`, a sum over the batch, and leaves their change in its place. */
 TC_INLINE void ascend(const tc_forest *forest, const tc_batch *batch, const tc_optimizer *optimizer,
-                      real *restrict parameters, real *restrict gradient, ptrdiff_t n)
+                      int is_penalised, real *restrict parameters, real *restrict gradient,
+                      ptrdiff_t n)
 {
     const real per_row = (real)1 / batch->n_rows, rate = (real)optimizer->rate;
+    const real l1 = (real)optimizer->l1_penalty, l2 = (real)optimizer->l2_penalty;
     if (!optimizer->mean) {
         VECTORISED
-        for (ptrdiff_t i = 0; i < n; i++) parameters[i] += gradient[i] *= rate * per_row;
+        for (ptrdiff_t i = 0; i < n; i++) {
+            real step = gradient[i] * (rate * per_row), now = parameters[i];
+            if (is_penalised) step = proximal(now, step - rate * l2 * flushed(now), rate * l1);
+            parameters[i] += gradient[i] = step;
+        }
         return;
     }
     const ptrdiff_t position = parameters - (real *)forest->weights;
@@ -26,24 +38,29 @@ TC_INLINE void ascend(const tc_forest *forest, const tc_batch *batch, const tc_o
     const real square_gain = (real)(1 - optimizer->square_decay);
     VECTORISED
     for (ptrdiff_t i = 0; i < n; i++) {
-        real g = flushed(gradient[i] * per_row);
+        real g = flushed(gradient[i] * per_row - (is_penalised ? l2 * parameters[i] : 0));
         real m = flushed(mean[i] + mean_gain * (g - mean[i]));
         real s = square[i] + square_gain * (g * g - square[i]);
         mean[i] = m;
         square[i] = s = s < TINY * TINY ? 0 : s;
-        parameters[i] += gradient[i] = rate * m / (real_sqrt(s) + epsilon);
+        real pace = rate / (real_sqrt(s) + epsilon), step = pace * m;
+        if (is_penalised) step = proximal(parameters[i], step, pace * l1);
+        parameters[i] += gradient[i] = step;
     }
 }
 
 static void sum_marginals(const tc_forest *forest, const tc_batch *batch)
 {
-    const ptrdiff_t n = padded(forest->n_units), half = batch->n_tiles / 2 * LANES * forest->stride;
+    const ptrdiff_t n = padded(forest->n_units), half = batch->n_data_tiles * LANES * forest->stride;
+    const real has_samples = batch->n_tiles > batch->n_data_tiles;
     real *restrict sum = batch->hidden_gradient;
     memset(sum, 0, n * sizeof(real));
     for (ptrdiff_t row = 0; row < batch->n_rows; row++) {
         const real *data = (const real *)batch->marginals + row * forest->stride;
+        const real *sample = has_samples ? data + half : data;
         VECTORISED
-        for (ptrdiff_t unit = 0; unit < n; unit++) sum[unit] += data[unit] + data[half + unit];
+        for (ptrdiff_t unit = 0; unit < n; unit++)
+            sum[unit] += data[unit] + has_samples * sample[unit];
     }
 }
 
@@ -130,30 +147,38 @@ static void sum_features(const tc_tile *tiles, ptrdiff_t n_tiles, ptrdiff_t firs
 static void update_features(const tc_forest *forest, const tc_batch *batch,
                             const tc_optimizer *optimizer, ptrdiff_t first, tc_scratch scratch)
 {
-    const ptrdiff_t n = padded(forest->n_units), stride = forest->stride, half = batch->n_tiles / 2;
+    const ptrdiff_t n = padded(forest->n_units), stride = forest->stride;
+    const ptrdiff_t n_data = batch->n_data_tiles, n_samples = batch->n_tiles - n_data;
+    const int is_penalised = optimizer->l1_penalty > 0 || optimizer->l2_penalty > 0;
     const real *hidden_gradient = batch->hidden_gradient;
     const real n_rows = (real)batch->n_rows, n_rows_seen = (real)batch->n_rows_seen;
     real *means = (real *)batch->feature_means + first;
     real *restrict shift = (real *)batch->bias_shifts + first / LANES * stride;
     line in_data, in_model, bias_gradient;
 
-    sum_features(batch->tiles, half, first, in_data);
-    sum_features(batch->tiles + half, half, first, in_model);
+    sum_features(batch->tiles, n_data, first, in_data);
+    sum_features(batch->tiles + n_data, n_samples, first, in_model);
     EACH_LANE(i) {
         means[i] += (in_data[i] - n_rows * means[i]) / n_rows_seen;
         bias_gradient[i] = in_data[i] - in_model[i];
     }
-    ascend(forest, batch, optimizer, (real *)forest->visible_bias + first, bias_gradient, LANES);
+    if (n_samples)
+        ascend(forest, batch, optimizer, 0, (real *)forest->visible_bias + first, bias_gradient,
+               LANES);
 
     weight_gradient(forest, batch, first, scratch);
     memset(shift, 0, n * sizeof(real));
     for (int i = 0; i < smaller(LANES, forest->n_features - first); i++) {
         const real mean = means[i];
         real *gradient = (real *)scratch.rows + i * stride;
-        if (mean == 0 && in_model[i] == 0 && !optimizer->mean) continue;
+        real *weights = (real *)forest->weights + (first + i) * stride;
+        /* A feature that has been 0 in every row and sample has no gradient. */
+        if (n_samples && mean == 0 && in_model[i] == 0 && !optimizer->mean && !is_penalised)
+            continue;
         VECTORISED
         for (ptrdiff_t unit = 0; unit < n; unit++) gradient[unit] -= mean * hidden_gradient[unit];
-        ascend(forest, batch, optimizer, (real *)forest->weights + (first + i) * stride, gradient, n);
+        if (is_penalised) ascend(forest, batch, optimizer, 1, weights, gradient, n);
+        else ascend(forest, batch, optimizer, 0, weights, gradient, n);
         VECTORISED
         for (ptrdiff_t unit = 0; unit < n; unit++) shift[unit] += mean * gradient[unit];
     }
@@ -164,7 +189,7 @@ static void update_hidden_bias(const tc_forest *forest, const tc_batch *batch,
 {
     const ptrdiff_t n = padded(forest->n_units);
     real *bias = forest->hidden_bias;
-    ascend(forest, batch, optimizer, bias, batch->hidden_gradient, n);
+    ascend(forest, batch, optimizer, 0, bias, batch->hidden_gradient, n);
     for (ptrdiff_t first = 0; first < forest->n_features; first += LANES) {
         const real *shift = (const real *)batch->bias_shifts + first / LANES * forest->stride;
         VECTORISED

@@ -80,6 +80,15 @@ TC_INLINE real lesser_odds(real z)
     return x < LOG_TINY ? 0 : odds;
 }
 
+TC_INLINE real logistic(real z)
+{
+    real odds = lesser_odds(z);
+    return (z > 0 ? 1 : odds) / (1 + odds);
+}
+
+/* x moved toward 0 by `amount`, and no further. */
+TC_INLINE real shrunk(real x, real amount) { return larger(x - amount, 0) - larger(-x - amount, 0); }
+
 /* log(1 + x) for x in [0, 1], by the series of 2 atanh(s) with |s| < 0.172. */
 TC_INLINE real unit_log1p(real x)
 {

@@ -5,10 +5,29 @@
 
 #define EACH_STATE(k) VECTORISED for (int k = 0; k < TC_PANEL; k++)
 
-static void exponentiate(const double *x, ptrdiff_t n, double *out)
+static void add(const double *x, ptrdiff_t n, double *restrict out)
 {
     VECTORISED
-    for (ptrdiff_t i = 0; i < n; i++) out[i] = bounded_exp(x[i]);
+    for (ptrdiff_t i = 0; i < n; i++) out[i] += x[i];
+}
+
+static int exponentiate(const double *x, ptrdiff_t n, double *out)
+{
+    int64_t n_within = 0;
+#pragma omp simd reduction(+ : n_within)
+    for (ptrdiff_t i = 0; i < n; i++) {
+        n_within += fabs(x[i]) <= TC_MOST_TABULATED;
+        out[i] = bounded_exp(x[i]);
+    }
+    return n_within == n;
+}
+
+static ptrdiff_t safe_span(const double *row, const double *largest, ptrdiff_t n)
+{
+    double top = 0;
+#pragma omp simd reduction(max : top)
+    for (ptrdiff_t j = 0; j < n; j++) top = larger(row[j] + largest[j], top);
+    return (ptrdiff_t)(700 / (top + LN2));
 }
 
 static void add_softplus(const double *row, const double *panel, ptrdiff_t n, double *restrict out)
@@ -50,7 +69,7 @@ static void add_log_product(const double *row, const double *panel, ptrdiff_t n,
     }
 }
 
-/* n is a multiple of TC_PANEL. */
+/* n is a positive multiple of TC_PANEL. */
 static double log_sum_exp(const double *x, ptrdiff_t n)
 {
     double tops[TC_PANEL], sums[TC_PANEL] = {0}, top = -INFINITY, sum = 0;
@@ -64,4 +83,30 @@ static double log_sum_exp(const double *x, ptrdiff_t n)
     return top + log(sum);
 }
 
-TC_DEFINE(tc_partition) = {exponentiate, add_softplus, add_log_product, log_sum_exp};
+static void normalise(double *x, ptrdiff_t n, double log_total)
+{
+    VECTORISED
+    for (ptrdiff_t i = 0; i < n; i++) x[i] = lesser_odds(x[i] - log_total);
+}
+
+static void add_means(const double *row, const double *panel, ptrdiff_t n, int tabulated,
+                      const double *shares, double *restrict out)
+{
+    for (ptrdiff_t j = 0; j < n; j++, panel += TC_PANEL) {
+        double sum = 0;
+        if (tabulated) {
+#pragma omp simd reduction(+ : sum)
+            for (int k = 0; k < TC_PANEL; k++) {
+                double odds = row[j] * panel[k];
+                sum += shares[k] * (odds / (1 + odds));
+            }
+        } else {
+#pragma omp simd reduction(+ : sum)
+            for (int k = 0; k < TC_PANEL; k++) sum += shares[k] * logistic(row[j] + panel[k]);
+        }
+        out[j] += sum;
+    }
+}
+
+TC_DEFINE(tc_partition) = {add,             exponentiate, safe_span, add_softplus,
+                           add_log_product, log_sum_exp,  normalise, add_means};

@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 
 from treecore._ext._random cimport next_bits, substream
 
@@ -23,6 +23,8 @@ cdef extern from "simd/boltzmann.h" nogil:
         tc_cell type
         Py_ssize_t n_columns
         double threshold
+        const int64_t* starts
+        const int32_t* columns
 
     ctypedef struct tc_tile:
         void* values
@@ -34,6 +36,7 @@ cdef extern from "simd/boltzmann.h" nogil:
         void* hidden_bias
         void* visible_bias
         const int32_t* owner
+        const int32_t* opposite
 
     ctypedef struct tc_scratch:
         void* rows
@@ -43,8 +46,14 @@ cdef extern from "simd/boltzmann.h" nogil:
     ctypedef struct tc_noise:
         uint32_t words[4][16]
 
+    ctypedef struct tc_workspace:
+        tc_tile visible
+        tc_tile hidden
+        void* outcomes
+        tc_scratch scratch
+
     ctypedef struct tc_batch:
-        Py_ssize_t n_rows, n_tiles
+        Py_ssize_t n_rows, n_tiles, n_data_tiles
         tc_tile* tiles
         void* marginals
         void* hidden_gradient
@@ -53,7 +62,7 @@ cdef extern from "simd/boltzmann.h" nogil:
         void* bias_shifts
 
     ctypedef struct tc_optimizer:
-        double rate, mean_decay, square_decay, epsilon
+        double rate, mean_decay, square_decay, epsilon, l1_penalty, l2_penalty
         void* mean
         void* square
 
@@ -64,11 +73,32 @@ cdef extern from "simd/boltzmann.h" nogil:
         ) noexcept nogil
         void (*up)(const tc_forest*, tc_tile, tc_pass, void*, tc_scratch) noexcept nogil
         void (*down)(const tc_forest*, void*, int, double) noexcept nogil
+        void (*emit)(
+            const tc_forest*, const void*, const int32_t*, Py_ssize_t, tc_tile
+        ) noexcept nogil
         void (*free_energy)(const tc_forest*, tc_tile, const void*, int, void*) noexcept nogil
         void (*draw_hidden)(const tc_forest*, const void*, int, tc_noise*, tc_tile) noexcept nogil
         void (*draw_visible)(
             const tc_forest*, tc_tile, int, tc_noise*, tc_tile, tc_scratch
         ) noexcept nogil
+        void (*draw_base)(
+            const tc_forest*, const void*, const void*, int, tc_noise*, tc_tile
+        ) noexcept nogil
+        void (*sweep_missing)(
+            const tc_forest*, const void*, int, tc_noise*, const tc_workspace*, void*
+        ) noexcept nogil
+        void (*anneal)(
+            const tc_forest*, const void*, double, double, int, tc_noise*, const tc_workspace*,
+            double*,
+        ) noexcept nogil
+        void (*activate)(const tc_forest*, tc_tile, void*, tc_scratch) noexcept nogil
+        void (*differentiate)(
+            const tc_forest*, const void*, const void*, const int32_t*, Py_ssize_t, const void*,
+            tc_tile,
+        ) noexcept nogil
+        void (*pull_back)(const tc_forest*, tc_tile, void*, tc_scratch) noexcept nogil
+        void (*drop)(tc_tile, Py_ssize_t, double, tc_noise*) noexcept nogil
+        double (*compare)(void*, Py_ssize_t, int, int, tc_tile) noexcept nogil
         void (*sum_marginals)(const tc_forest*, const tc_batch*) noexcept nogil
         void (*update_features)(
             const tc_forest*, const tc_batch*, const tc_optimizer*, Py_ssize_t, tc_scratch
@@ -81,14 +111,6 @@ cdef extern from "simd/boltzmann.h" nogil:
     const tc_boltzmann* tc_boltzmann64_for(int level)
 
 
-# What one thread needs for one tile.
-ctypedef struct Workspace:
-    tc_tile visible
-    tc_tile hidden
-    void* outcomes
-    tc_scratch scratch
-
-
 cdef class Arena:
     cdef list arrays
     cdef void* take(self, Py_ssize_t n_bytes) except NULL
@@ -97,17 +119,18 @@ cdef class Arena:
 cdef class Rows:
     cdef tc_rows source
     cdef readonly Py_ssize_t n_rows
-    cdef readonly object array
+    cdef readonly object array, threshold
+    cdef object buffers
 
 
 cdef class Forest:
     cdef tc_forest model
     cdef const tc_boltzmann* kernels
     cdef Py_ssize_t itemsize
-    cdef const int32_t[::1] owner
+    cdef const int32_t[::1] owner, opposite
     cdef readonly object parameters
     cdef tc_tile new_tile(self, Arena arena, Py_ssize_t n_columns) except *
-    cdef Workspace* new_workspaces(self, Arena arena, int n_threads) except NULL
+    cdef tc_workspace* new_workspaces(self, Arena arena, int n_threads) except NULL
 
 
 cdef void* address(array) except? NULL
@@ -142,3 +165,11 @@ cdef inline void seed_noise(tc_noise* noise, uint64_t seed, Py_ssize_t tile) noe
         state = substream(seed, tile * TC_LANES + lane)
         for word in range(4):
             noise.words[word][lane] = <uint32_t>next_bits(&state)
+
+
+cdef inline void keep_unit_means(
+    const tc_boltzmann* kernels, const tc_forest* model, const tc_workspace* space
+) noexcept nogil:
+    """After a downward pass, make the lines of the "on" outcomes hold the means of the units."""
+    if model.opposite:
+        kernels.emit(model, space.outcomes, NULL, model.n_units, tc_tile(space.outcomes, NULL))

@@ -1,8 +1,11 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
+from treecore._ext.woods._boltzmann_shapes import Numbering
 
 LANES: int
 
@@ -13,43 +16,40 @@ class Arena: ...
 
 @disjoint_base
 class Rows:
-    def __init__(self, array: np.ndarray, threshold: float | None = None) -> None: ...
+    def __init__(self, array: Any, threshold: float | None = None) -> None: ...
     @property
     def n_rows(self) -> int: ...
     @property
-    def array(self) -> np.ndarray: ...
+    def array(self) -> Any: ...
+    @property
+    def threshold(self) -> float | None: ...
 
 @disjoint_base
 class Forest:
-    def __init__(self, owner: NDArray[np.int32], n_features: int, dtype: DTypeLike) -> None: ...
+    def __init__(
+        self,
+        owner: NDArray[np.int32],
+        opposite: NDArray[np.int32] | None,
+        n_features: int,
+        dtype: DTypeLike,
+    ) -> None: ...
     @property
     def parameters(self) -> np.ndarray: ...
     def split(self, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
     def probabilities(
         self,
         X: Rows,
-        outcomes: NDArray[np.int32],
+        outcomes: NDArray[np.int32] | None,
         out: np.ndarray,
         n_threads: int,
         monitor: Monitor,
     ) -> None: ...
-    def best_paths(
+    def best_states(
         self,
         X: Rows,
-        roots: NDArray[np.int32],
-        successor: NDArray[np.int32],
-        out: NDArray[np.intp],
+        numbering: Numbering,
+        out: NDArray[np.int64],
         n_threads: int,
         monitor: Monitor,
     ) -> None: ...
     def free_energy(self, X: Rows, out: np.ndarray, n_threads: int, monitor: Monitor) -> None: ...
-    def gibbs(
-        self,
-        X: Rows | None,
-        n_steps: int,
-        seed: int,
-        visible_out: np.ndarray,
-        hidden_out: np.ndarray | None,
-        n_threads: int,
-        monitor: Monitor,
-    ) -> None: ...

@@ -1,4 +1,4 @@
-"""Inference and Gibbs sampling in a Boltzmann forest. The layout is in simd/boltzmann.h.
+"""Exact inference in a Boltzmann forest. The layout is in simd/boltzmann.h.
 
 Threads share out tiles of rows, and a row's result depends on nothing but that row and its number.
 """
@@ -8,7 +8,8 @@ import numpy as np
 from cython.parallel cimport prange, threadid
 from libc.math cimport NAN
 
-from treecore._ext._runtime cimport Monitor, Pulse, advance, simd_level, stopped
+from treecore._ext._runtime cimport Monitor, advance, simd_level, stopped
+from treecore._ext.woods._boltzmann_shapes cimport Numbering
 
 LANES = TC_LANES
 
@@ -42,12 +43,25 @@ cdef class Arena:
 
 
 cdef class Rows:
-    """A C-ordered matrix of uint8, float32 or float64, read as it is or as ``X > threshold``."""
+    """A matrix of uint8, float32 or float64, read as it is or as ``X > threshold``.
+
+    It is a C-ordered array, or a valid CSR matrix without duplicates.
+    """
 
     def __cinit__(self, array, threshold=None):
-        self.array = array
+        self.array, self.threshold = array, threshold
         self.n_rows, self.source.n_columns = array.shape
-        self.source.cells = address(array)
+        if isinstance(array, np.ndarray):
+            self.source.cells = address(array)
+        else:
+            self.buffers = (
+                np.ascontiguousarray(array.data),
+                np.ascontiguousarray(array.indptr, np.int64),
+                np.ascontiguousarray(array.indices, np.int32),
+            )
+            self.source.cells = address(self.buffers[0])
+            self.source.starts = <int64_t*>address(self.buffers[1])
+            self.source.columns = <int32_t*>address(self.buffers[2])
         self.source.type = {"B": TC_UINT8, "f": TC_FLOAT32, "d": TC_FLOAT64}[array.dtype.char]
         self.source.threshold = NAN if threshold is None else threshold
 
@@ -58,13 +72,15 @@ cdef class Forest:
     Methods fill ``out``, which is C-ordered and of the forest's dtype unless they say otherwise.
     """
 
-    def __cinit__(self, const int32_t[::1] owner, Py_ssize_t n_features, dtype):
+    def __cinit__(
+        self, const int32_t[::1] owner, const int32_t[::1] opposite, Py_ssize_t n_features, dtype
+    ):
         cdef Py_ssize_t n_lines = count_tiles(n_features) * TC_LANES
         # An odd number of cache lines, so that a column of weights spreads over all cache sets.
         cdef Py_ssize_t stride = (count_tiles(owner.shape[0]) | 1) * TC_LANES
         self.parameters = aligned_zeros((n_lines + 1) * stride + n_lines, dtype)
         self.itemsize = self.parameters.itemsize
-        self.owner = owner
+        self.owner, self.opposite = owner, opposite
         if self.itemsize == 4:
             self.kernels = tc_boltzmann32_for(simd_level())
         else:
@@ -73,6 +89,8 @@ cdef class Forest:
         self.model.n_units = owner.shape[0]
         self.model.stride = stride
         self.model.owner = &owner[0]
+        if opposite is not None:
+            self.model.opposite = &opposite[0]
         self.model.weights = address(self.parameters)
         self.model.hidden_bias = <char*>self.model.weights + n_lines * stride * self.itemsize
         self.model.visible_bias = <char*>self.model.hidden_bias + stride * self.itemsize
@@ -93,8 +111,8 @@ cdef class Forest:
         cdef char* memory = <char*>arena.take(value_bytes + n_lines * sizeof(uint16_t))
         return tc_tile(memory, <uint16_t*>(memory + value_bytes))
 
-    cdef Workspace* new_workspaces(self, Arena arena, int n_threads) except NULL:
-        cdef Workspace* spaces = <Workspace*>arena.take(n_threads * sizeof(Workspace))
+    cdef tc_workspace* new_workspaces(self, Arena arena, int n_threads) except NULL:
+        cdef tc_workspace* spaces = <tc_workspace*>arena.take(n_threads * sizeof(tc_workspace))
         cdef Py_ssize_t n_outcomes = 2 * self.model.n_units + 1
         cdef Py_ssize_t n_terms = (
             TC_LANES * (self.model.n_features + TC_LANES * TC_TILE_GROUP) + n_outcomes
@@ -112,12 +130,15 @@ cdef class Forest:
     def probabilities(
         self, Rows X, const int32_t[::1] outcomes, out, int n_threads, Monitor monitor
     ):
-        """The posterior probability of each of the listed outcomes."""
+        """The posterior probabilities of the listed outcomes, or if None the units' means."""
         cdef Arena arena = Arena()
-        cdef Workspace* spaces = self.new_workspaces(arena, n_threads)
-        cdef Workspace* space
+        cdef tc_workspace* spaces = self.new_workspaces(arena, n_threads)
+        cdef tc_workspace* space
         cdef char* cells = <char*>address(out)
-        cdef Py_ssize_t tile, n_columns = outcomes.shape[0]
+        cdef Py_ssize_t tile, n_columns = out.shape[1]
+        cdef const int32_t* columns = NULL
+        if outcomes is not None:
+            columns = &outcomes[0]
         cdef int n
         for tile in prange(
             count_tiles(X.n_rows), nogil=True, num_threads=n_threads, schedule="guided"
@@ -128,24 +149,23 @@ cdef class Forest:
             n = load_tile(self.kernels, &X.source, X.n_rows, tile, space.visible)
             self.kernels.up(&self.model, space.visible, TC_CHOICES, space.outcomes, space.scratch)
             self.kernels.down(&self.model, space.outcomes, n, 1)
+            if not columns:
+                keep_unit_means(self.kernels, &self.model, space)
             self.kernels.store(
-                space.outcomes, &outcomes[0], n_columns, n,
+                space.outcomes, columns, n_columns, n,
                 cells + tile * TC_LANES * n_columns * self.itemsize, n_columns,
             )
             advance(&monitor.pulse, n)
 
-    def best_paths(
-        self, Rows X, const int32_t[::1] roots, const int32_t[::1] successor,
-        Py_ssize_t[:, ::1] out, int n_threads, Monitor monitor,
+    def best_states(
+        self, Rows X, Numbering numbering, int64_t[:, ::1] out, int n_threads, Monitor monitor
     ):
-        """The likeliest cluster of each tree, for a float64 forest.
-
-        ``successor[outcome]`` is the unit that it reaches, or ``~cluster`` where a path ends.
-        """
+        """The number of the likeliest state of each group of trees, for a float64 forest."""
         cdef Arena arena = Arena()
-        cdef Workspace* spaces = self.new_workspaces(arena, n_threads)
-        cdef Workspace* space
-        cdef Py_ssize_t tile, tree, unit
+        cdef tc_workspace* spaces = self.new_workspaces(arena, n_threads)
+        cdef tc_workspace* space
+        cdef Py_ssize_t tile, group, unit
+        cdef int64_t state
         cdef int n, lane
         cdef bint is_off
         for tile in prange(
@@ -158,19 +178,21 @@ cdef class Forest:
             self.kernels.up(
                 &self.model, space.visible, TC_BEST_CHOICES, space.outcomes, space.scratch
             )
-            for tree in range(roots.shape[0]):
+            for group in range(out.shape[1]):
                 for lane in range(n):
-                    unit = roots[tree]
+                    unit = numbering.first[group]
+                    state = 0
                     while unit >= 0:
                         is_off = (<double*>space.outcomes)[unit * TC_LANES + lane] == 0
-                        unit = successor[unit + is_off * self.model.n_units]
-                    out[tile * TC_LANES + lane, tree] = ~unit
+                        state = state + is_off * numbering.skip[unit]
+                        unit = numbering.following[unit + is_off * self.model.n_units]
+                    out[tile * TC_LANES + lane, group] = state
             advance(&monitor.pulse, n)
 
     def free_energy(self, Rows X, out, int n_threads, Monitor monitor):
         cdef Arena arena = Arena()
-        cdef Workspace* spaces = self.new_workspaces(arena, n_threads)
-        cdef Workspace* space
+        cdef tc_workspace* spaces = self.new_workspaces(arena, n_threads)
+        cdef tc_workspace* space
         cdef char* cells = <char*>address(out)
         cdef Py_ssize_t tile
         cdef int n
@@ -189,71 +211,3 @@ cdef class Forest:
                 cells + tile * TC_LANES * self.itemsize,
             )
             advance(&monitor.pulse, n)
-
-    def gibbs(
-        self, Rows X, Py_ssize_t n_steps, uint64_t seed, visible_out, hidden_out, int n_threads,
-        Monitor monitor,
-    ):
-        """Run one chain from each row of X, or if that is None from hidden units that are all off.
-
-        ``hidden_out`` may be None.
-        """
-        cdef Arena arena = Arena()
-        cdef Workspace* spaces = self.new_workspaces(arena, n_threads)
-        cdef Chains chains = Chains(
-            NULL, len(visible_out), n_steps, seed, <char*>address(visible_out), NULL, self.itemsize
-        )
-        if X is not None:
-            chains.start = &X.source
-        if hidden_out is not None:
-            chains.hidden = <char*>address(hidden_out)
-        cdef Py_ssize_t tile
-        for tile in prange(
-            count_tiles(chains.n_rows), nogil=True, num_threads=n_threads, schedule="guided"
-        ):
-            if not stopped(&monitor.pulse):
-                run_chains(
-                    self.kernels, &self.model, &chains, tile, &spaces[threadid()], &monitor.pulse
-                )
-
-
-ctypedef struct Chains:
-    const tc_rows* start
-    Py_ssize_t n_rows
-    Py_ssize_t n_steps
-    uint64_t seed
-    char* visible
-    char* hidden
-    Py_ssize_t itemsize
-
-
-cdef void run_chains(
-    const tc_boltzmann* kernels, const tc_forest* model, const Chains* chains, Py_ssize_t tile,
-    Workspace* space, Pulse* pulse,
-) noexcept nogil:
-    cdef tc_noise noise
-    cdef int n = rows_in_tile(chains.n_rows, tile)
-    cdef Py_ssize_t unit, _step, column_bytes = tile * TC_LANES * chains.itemsize
-    seed_noise(&noise, chains.seed, tile)
-    if chains.start:
-        load_tile(kernels, chains.start, chains.n_rows, tile, space.visible)
-    else:
-        for unit in range(model.n_units):
-            space.hidden.nonzero[unit] = 0
-        kernels.draw_visible(model, space.hidden, n, &noise, space.visible, space.scratch)
-    for _step in range(chains.n_steps):
-        if stopped(pulse):
-            return
-        kernels.up(model, space.visible, TC_CHOICES, space.outcomes, space.scratch)
-        kernels.draw_hidden(model, space.outcomes, n, &noise, space.hidden)
-        kernels.draw_visible(model, space.hidden, n, &noise, space.visible, space.scratch)
-    kernels.store(
-        space.visible.values, NULL, model.n_features, n,
-        chains.visible + column_bytes * model.n_features, model.n_features,
-    )
-    if chains.hidden:
-        kernels.store(
-            space.hidden.values, NULL, model.n_units, n,
-            chains.hidden + column_bytes * model.n_units, model.n_units,
-        )
-    advance(pulse, n)

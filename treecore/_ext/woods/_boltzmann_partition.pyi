@@ -1,17 +1,18 @@
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
+from treecore._ext.woods._boltzmann import Forest
+from treecore._ext.woods._boltzmann_shapes import Numbering
 
 PANEL: int
 
-def sum_inner_states(
-    base: NDArray[np.float64],
-    outer: NDArray[np.float64],
-    panels: NDArray[np.float64],
-    inner_scores: NDArray[np.float64],
-    span: int,
-    out: NDArray[np.float64],
-    n_threads: int,
-    monitor: Monitor,
-) -> None: ...
+@disjoint_base
+class States:
+    def __init__(self, forest: Forest, numbering: Numbering, n_threads: int) -> None: ...
+    @property
+    def n_outer(self) -> int: ...
+    def log_total(self, monitor: Monitor) -> float: ...
+    def draw(self, points: NDArray[np.float64], out: np.ndarray, monitor: Monitor) -> None: ...
+    def impute(self, X: NDArray[np.float64], monitor: Monitor) -> None: ...

@@ -1,0 +1,347 @@
+"""The Reconstruction Trees estimator."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from treecore._core.columns import describe_column, record_columns
+from treecore._core.estimator import Estimator, atomic, expect_array
+from treecore._core.memory import check_memory
+from treecore._core.options import check_choice, check_flag, draw_seed
+from treecore._core.schema import Schema
+from treecore._core.table import learn_table, read_table
+from treecore.tree import Tree
+from treecore.tree._walk import find_leaves, sum_values
+from treecore.woods._boosting import HISTORY, Booster, Sample
+from treecore.woods._codes import node_bits, node_values
+from treecore.woods._names import check_columns
+from treecore.woods._residuals import Loss
+from treecore.woods._rows import densify
+from treecore.woods._validation import check_history, hold_out, read_fraction
+
+# Squares of larger values, and sums of those, could overflow.
+_LARGEST_TARGET = 1e140
+_CELLS_AT_ONCE = 2**21
+
+
+class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """Boosted trees that reconstruct their input. A row's code is one bit for each node.
+
+    Output j is predicted by ``intercept_[j]`` plus the values of the row's leaves, through the
+    logistic function for log-loss. Training lowers the summed loss plus ``l1_penalty`` times the
+    summed sizes of the values. The loss is not a likelihood: a split on a bit reconstructs it.
+
+    X holds numbers, dense or sparse. A missing cell has no loss, and is routed as in CART.
+
+    Parameters
+    ----------
+    n_trees : int, default=100
+        The most trees. Training ends sooner if no split helps.
+    max_depth : int, default=3
+        The most splits from a root to a leaf.
+    loss : {"auto", "log_loss", "squared_error"}, default="auto"
+        "auto" is log-loss if all targets are in [0, 1]. For squared error, the penalties take the
+        targets' root mean square deviation as their unit.
+    rule : {"newton", "steepest"}, default="newton"
+        With G and H a node's summed first and second derivatives for each output, and
+        ``e = max(|G| - l1_penalty, 0)``, a node scores the sum of ``e ** 2 / (H + l2_penalty) / 2``
+        or of ``e``. The split that raises the score most is taken.
+    learning_rate : float, default=0.5
+        The share of Newton's step that a leaf takes. It is halved if the objective would rise.
+    l1_penalty : float, default=1.0
+        Gradients that sum to less than this give no value, so the values are sparse.
+    min_l1_penalty : float or None, default=None
+        Whenever a tree gains under 0.1% of the loss, the penalty falls by a tenth, down to this.
+    l2_penalty : float, default=1.0
+        Added to the second derivatives.
+    min_samples_leaf : int, default=5
+        The fewest rows in a leaf.
+    max_bins : int, default=64
+        Features with more distinct values are cut at quantiles only. At most 255.
+    sketch_size : int or None, default=16
+        Cuts are ranked on this many combinations of the gradients. None, or at least the number of
+        outputs, searches exactly, at a cost that grows with that number.
+    n_candidates : int, default=16
+        How many of the best-ranked cuts of each node are then scored exactly.
+    validation_fraction : float or None, default=None
+        The share of rows that `fit` holds out if it gets no ``X_val``.
+    n_iter_no_change : int or None, default=10
+        With validation, training ends after this many trees without a new lowest loss.
+    sparse_output : bool, default=True
+        Whether `transform` gives a CSR matrix or an array.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the sketches and the held-out rows. Results do not depend on ``n_jobs``.
+    n_jobs : int or None, default=None
+        The number of threads. None means all that the process may use.
+    verbose : bool, default=False
+        Whether `fit` shows a progress bar.
+
+    Attributes
+    ----------
+    trees_ : list of Tree
+        The columns of the code are their nodes: tree after tree, each in preorder.
+    components_ : sparse matrix of shape (n_nodes, n_outputs)
+        The value of each node, which is 0 but at the leaves.
+    intercept_ : ndarray of shape (n_outputs,)
+        The means, or the logits of the smoothed means.
+    loss_ : str
+        The loss that was used.
+    split_features_ : ndarray
+        The indices of the features that some node tests, in rising order.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's share of the splits' gains.
+    history_ : dict of ndarray
+        After each tree that was grown: ``n_trees``, the loss per row ``train``, the penalised
+        ``objective``, the ``l1_penalty`` and, with validation, ``validation``.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The column names, if X had them.
+
+    References
+    ----------
+    Bengio, Turian and Larochelle. Deep Woods (poster). The model and the steepest rule are theirs;
+    the Newton rule, the sketch and values at the leaves alone are not taken from that work.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from treecore.woods import ReconstructionTrees
+    >>> X = load_digits().data / 16
+    >>> model = ReconstructionTrees(n_trees=40, random_state=0).fit(X[:1500])
+    >>> codes = model.transform(X[1500:])
+    >>> codes.shape[0], model.inverse_transform(codes).shape
+    (297, (297, 64))
+    """
+
+    loss: str
+    sparse_output: bool
+    random_state: Any
+    n_jobs: int | None
+
+    def __init__(
+        self,
+        *,
+        n_trees: int = 100,
+        max_depth: int = 3,
+        loss: str = "auto",
+        rule: str = "newton",
+        learning_rate: float = 0.5,
+        l1_penalty: float = 1.0,
+        min_l1_penalty: float | None = None,
+        l2_penalty: float = 1.0,
+        min_samples_leaf: int = 5,
+        max_bins: int = 64,
+        sketch_size: int | None = 16,
+        n_candidates: int = 16,
+        validation_fraction: float | None = None,
+        n_iter_no_change: int | None = 10,
+        sparse_output: bool = True,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._set_options(locals())
+
+    @atomic
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        targets: Any = None,
+        X_val: Any = None,
+        targets_val: Any = None,
+    ) -> Self:
+        """Grow trees that split on X, and reconstruct ``targets`` or else X. ``y`` is ignored.
+
+        With ``X_val`` (and ``targets_val`` if there are targets), only the trees up to the lowest
+        validation loss are kept.
+        """
+        booster, seed, fraction = (
+            Booster.of(self),
+            draw_seed(self.random_state),
+            read_fraction(self),
+        )
+        choice = check_choice("loss", self.loss, ("auto", "log_loss", "squared_error"))
+        check_flag("sparse_output", self.sparse_output)
+        matrix, self._schema = learn_table(X)
+        _refuse_categories(self._schema, "X")
+        record_columns(self, self._schema.names, self._schema.n_columns)
+        n_outputs = math.prod(np.shape(matrix if targets is None else targets)[1:])
+        booster.check_size(matrix.shape[0], matrix.shape[1], n_outputs)
+        wanted = self._read_targets(matrix, targets, "targets", is_log=choice == "log_loss")
+        is_log = choice == "log_loss" or (choice == "auto" and not _outside(wanted, 0, 1).any())
+
+        train, held = Sample(matrix, wanted), None
+        if (targets_val is not None) != (targets is not None and X_val is not None):
+            raise ValueError("targets_val must be given if, and only if, targets and X_val are.")
+        if X_val is not None:
+            rows = read_table(X_val, self._schema, type(self).__name__)
+            held = Sample(rows, self._read_targets(rows, targets_val, "targets_val", is_log=is_log))
+            _check_width("targets_val", held.targets, wanted.shape[1])
+        elif fraction is not None:
+            parts = hold_out(len(wanted), fraction, seed)
+            train, held = (Sample(matrix[part], wanted[part]) for part in parts)
+
+        loss = Loss.suited_to(train.targets, is_log)
+        self.trees_, self._gains, self.history_ = booster.run(train, held, loss, seed)
+        self.intercept_, self.loss_ = loss.intercept, "log_loss" if is_log else "squared_error"
+        return self
+
+    def apply(self, X: Any) -> np.ndarray:
+        """Each row's leaf in each tree, of shape (n_samples, n_trees)."""
+        return self._leaves(self._read(X)).astype(np.intp)
+
+    def transform(self, X: Any) -> Any:
+        """A 1 for each node that a row passes, of shape (n_samples, n_nodes)."""
+        matrix = self._read(X)
+        is_narrow = getattr(X, "dtype", None) == np.float32
+        dtype = np.float32 if is_narrow else np.float64
+        codes = node_bits(self.trees_, self._leaves(matrix), dtype, self.n_jobs)
+        return codes if check_flag("sparse_output", self.sparse_output) else densify(codes)
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The reconstruction from codes, dense or sparse, of shape (n_samples, n_outputs)."""
+        loss, values = self._loss(), self.components_
+        names = self.get_feature_names_out() if hasattr(X, "columns") else None
+        codes = read_table(X, Schema(values.shape[0], names), f"{type(self).__name__}'s inverse")
+        if not np.isfinite(codes.data if sparse.issparse(codes) else codes).all():
+            raise ValueError("X must hold finite codes, as transform gives them.")
+        n_rows, n_outputs = codes.shape[0], values.shape[1]
+        check_memory(8 * n_rows * n_outputs, "The reconstruction", "Pass fewer rows at a time.")
+        scores, step = np.empty((n_rows, n_outputs)), max(1, _CELLS_AT_ONCE // max(values.shape))
+        for first in range(0, n_rows, step):
+            block = sparse.csr_matrix(codes[first : first + step])
+            scores[first : first + step] = (block @ values).toarray()
+        return loss.predictions(scores)
+
+    def reconstruct(self, X: Any) -> np.ndarray:
+        """``inverse_transform(transform(X))``, without the codes. It fills in missing cells too."""
+        return self._loss().predictions(self._scores(self._read(X)))
+
+    def score(self, X: Any, y: Any = None, *, targets: Any = None) -> float:
+        """Minus the loss of reconstruction per row. ``y`` is ignored."""
+        matrix, loss = self._read(X), self._loss()
+        wanted = self._read_targets(matrix, targets, "targets", is_log=loss.is_log)
+        _check_width("targets", wanted, len(loss.intercept))
+        step = max(1, _CELLS_AT_ONCE // wanted.shape[1])
+        blocks = (slice(first, first + step) for first in range(0, len(wanted), step))
+        total = sum(loss.total(self._scores(matrix[rows]), wanted[rows]) for rows in blocks)
+        return -total / len(wanted)
+
+    @property
+    def components_(self) -> Any:
+        return node_values(self._trees())
+
+    @property
+    def split_features_(self) -> np.ndarray:
+        features = np.unique(np.concatenate([tree.feature for tree in self._trees()]))
+        return features[features >= 0]
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._gains / (self._gains.sum() or 1)
+
+    def _read(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return read_table(X, self._schema, type(self).__name__)
+
+    def _read_targets(self, matrix: Any, targets: Any, name: str, *, is_log: bool) -> np.ndarray:
+        schema, n_rows = self._schema, matrix.shape[0]
+        if targets is None:
+            name = "X"
+        else:
+            is_column = np.ndim(targets) == 1
+            matrix, schema = learn_table(np.asarray(targets)[:, None] if is_column else targets)
+            _refuse_categories(schema, name)
+            if matrix.shape[0] != n_rows:
+                raise ValueError(f"{name} must have {n_rows} rows, got {matrix.shape[0]}.")
+        dense = densify(matrix)
+        low, high = (0, 1) if is_log else (-_LARGEST_TARGET, _LARGEST_TARGET)
+        if (is_outside := _outside(dense, low, high)).any():
+            row, column = divmod(int(is_outside.argmax()), dense.shape[1])
+            remedy = "use loss='squared_error'" if is_log else "leave it out of the targets"
+            raise ValueError(
+                f"{name} must hold values in [{low:g}, {high:g}] to be reconstructed, got "
+                f"{dense[row, column]} in {describe_column(schema.names, column)} (row {row}). "
+                f"Scale it, or {remedy}."
+            )
+        return dense
+
+    def _loss(self) -> Loss:
+        check_is_fitted(self)
+        state = vars(self)
+        intercept = expect_array("intercept_", state.get("intercept_"), np.float64, (None,))
+        if not (len(intercept) and np.isfinite(intercept).all()):
+            raise ValueError("intercept_ must hold a finite number for each output.")
+        name = check_choice("loss_", state.get("loss_"), ("log_loss", "squared_error"))
+        return Loss(name == "log_loss", intercept)
+
+    def _trees(self) -> list[Tree]:
+        n_outputs, trees = len(self._loss().intercept), vars(self).get("trees_")
+        shape = self._schema.n_columns, n_outputs, 1
+        if not (
+            isinstance(trees, list)
+            and trees
+            and all(isinstance(tree, Tree) for tree in trees)
+            and {(t.n_features, t.n_outputs, t._packed.n_values) for t in trees} == {shape}
+            and sum(tree.node_count for tree in trees) < 2**31
+        ):
+            raise ValueError(
+                f"trees_ must be a list of Trees on {shape[0]} features, with a value for each of "
+                f"the {shape[1]} entries of intercept_."
+            )
+        return trees
+
+    def _leaves(self, matrix: Any) -> np.ndarray:
+        return find_leaves([tree._checked for tree in self._trees()], matrix, self.n_jobs)
+
+    def _scores(self, matrix: Any) -> np.ndarray:
+        trees = [tree._checked for tree in self._trees()]
+        return sum_values(trees, matrix, len(self.intercept_), self.n_jobs)
+
+    def _check_state(self) -> None:
+        n_features, state = check_columns(self), vars(self)
+        if not (isinstance(state.get("_schema"), Schema) and self._schema.n_columns == n_features):
+            raise ValueError("_schema does not agree with n_features_in_.")
+        self._trees()
+        expect_array("_gains", state.get("_gains"), np.float64, (n_features,))
+        history = state.get("history_")
+        is_watched = isinstance(history, dict) and HISTORY[-1] in history
+        check_history(history, HISTORY if is_watched else HISTORY[:-1])
+
+    @property
+    def _n_features_out(self) -> int:
+        check_is_fitted(self)
+        return sum(tree.node_count for tree in self._trees())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _outside(matrix: np.ndarray, low: float, high: float) -> np.ndarray:
+    return (matrix < np.float64(low)) | (matrix > np.float64(high))
+
+
+def _check_width(name: str, targets: np.ndarray, n_outputs: int) -> None:
+    if targets.shape[1] != n_outputs:
+        raise ValueError(
+            f"{name} must have the {n_outputs} columns of fit, got {targets.shape[1]}."
+        )
+
+
+def _refuse_categories(schema: Schema, name: str) -> None:
+    for column in schema.levels:
+        raise ValueError(
+            f"{name} has categories in {schema.describe(column)}, and this model needs numbers. "
+            "Encode that column first, for instance one-hot."
+        )

@@ -1,0 +1,290 @@
+"""Stacks with a linear head, fine-tuned on labels."""
+
+import math
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from treecore._core.estimator import atomic, expect_array
+from treecore._core.options import check_flag, check_int, check_real, draw_seed
+from treecore._core.targets import encode_labels, read_numbers, read_y
+from treecore._core.threads import one_blas_thread
+from treecore._ext.woods._boltzmann import Rows
+from treecore.woods._boltzmann import RestrictedBoltzmannForest
+from treecore.woods._parameters import FLOATS, Parameters
+from treecore.woods._rows import read_rows
+from treecore.woods._seeds import LAYERS, derive_seed
+from treecore.woods._settings import MOST_STEPS, Schedule, is_auto
+from treecore.woods._stack import Stack, plain_output
+from treecore.woods._tuning import Layer, Tuning, linear_head, wake
+from treecore.woods._validation import hold_out, read_fraction
+
+_HEAD_RATE, _HEAD_UPDATES, _FEWEST_HEAD_EPOCHS = 0.01, 1000, 5
+_AUTO_EPOCHS, _AUTO_UPDATES, _MOST_AUTO_EPOCHS = 30, 2000, 200
+_ROWS_AT_ONCE = 2**14
+# Dropping one of a few columns destroys what no other column can tell.
+_AUTO_DROPOUT, _REDUNDANT_FEATURES = 0.35, 200
+
+_OPTIONS = """
+    The layers are trained as in `DeepWoods`, then a linear head on their frozen output, and then
+    all together by back-propagation through the trees' exact posteriors. Reconstruction Trees and
+    ``binarize`` have no gradient, so all that lies below one stays frozen. A tuned forest is no
+    longer a trained density. Fine-tuning is not part of the original Deep Woods.
+
+    Parameters
+    ----------
+    layers : list of RestrictedBoltzmannForest and ReconstructionTrees, or None, default=None
+        As in `DeepWoods`.
+    fine_tune_epochs : int or "auto", default="auto"
+        The passes that train all layers; 0 trains the head alone. "auto" is 30, and up to 200 on
+        few rows.
+    learning_rate : float, default=0.003
+        Adam's rate in fine-tuning. It falls to zero over the second half of the run.
+    batch_size : int, default=64
+        The rows of each update.
+    dropout : float or "auto", default={dropout}
+        The share of each tuned layer's inputs, and of the head's, that is dropped in training.
+        "auto" is 0.35 with 200 features or more, and less in proportion with fewer.
+    validation_fraction : float or None, default={fraction}
+        The share of labels that is held out to choose the epoch whose parameters are kept.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the layers and the training. Results do not depend on ``n_jobs``.
+    n_jobs : int or None, default=None
+        The number of threads. None means all that the process may use.
+    verbose : bool, default=False
+        Whether `fit` shows progress bars.
+
+    Attributes
+    ----------
+    layers_ : list
+        The fitted layers.
+    head_weights_ : ndarray of shape (n_outputs, n_last_features)
+        With ``head_intercept_``, the linear map from the last layer's output.
+    head_intercept_ : ndarray of shape (n_outputs,)
+    loss_curve_ : ndarray
+        The mean training loss in each epoch of fine-tuning.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The column names, if X had them.
+"""
+
+
+class SupervisedStack(Stack):
+    fine_tune_epochs: int | str
+    learning_rate: float
+    batch_size: int
+    dropout: float | str
+
+    def _fit(self, X: Any, targets: Any, *, is_softmax: bool) -> None:
+        """``targets`` has a column for each output."""
+        n_rows, n_outputs = targets.shape
+        seed, verbose = draw_seed(self.random_state), check_flag("verbose", self.verbose)
+        kept, held = np.arange(n_rows), np.arange(0)
+        if (fraction := read_fraction(self)) is not None and fraction * n_rows >= 1:
+            kept, held = hold_out(n_rows, fraction, seed)
+        batch_size = min(len(kept), check_int("batch_size", self.batch_size, 1))
+        dropout = 0.0
+        if not is_auto(self.dropout):
+            dropout = check_real("dropout", self.dropout, 0, 0.99, alternatives="'auto'")
+        tuning = Tuning(
+            Rows(targets), kept, held, is_softmax, batch_size, dropout, self.n_jobs, verbose
+        )
+        rate = check_real("learning_rate", self.learning_rate, 0, above=True)
+        n_epochs = self._count_epochs(tuning.n_batches)
+
+        inputs = self._fit_layers(X, seed)
+        first = self._first_tuned() if n_epochs else len(inputs)
+        tuned, bottom = self.layers_[first:], inputs[min(first, len(inputs) - 1)]
+        features = bottom if tuned else plain_output(self.layers_[-1], bottom)
+        del inputs
+        if is_auto(self.dropout):
+            dropout = _AUTO_DROPOUT * min(1, self.n_features_in_ / _REDUNDANT_FEATURES)
+            tuning = replace(tuning, dropout=dropout)
+        for layer in tuned:
+            woken = wake(Parameters.of(layer), read_rows(layer, features, reset=False))
+            vars(layer).update(woken.attributes())
+            features = plain_output(layer, features)
+
+        n_head = max(_FEWEST_HEAD_EPOCHS, math.ceil(_HEAD_UPDATES / tuning.n_batches))
+        zeros = np.zeros((n_outputs, features.shape[1]), features.dtype)
+        head = linear_head(zeros, zeros[:, 0].copy())
+        schedule, stream = Schedule(_HEAD_RATE, n_head / 2, n_head), derive_seed(seed, LAYERS)
+        (head,), _ = tuning.run(Rows(features), [], head, schedule, stream)
+        del features
+
+        self.loss_curve_ = np.empty(0)
+        if tuned:
+            rows = read_rows(tuned[0], bottom, reset=False)
+            layers = [Layer(Parameters.of(layer), layer.output) for layer in tuned]
+            schedule = Schedule(rate, n_epochs / 2, n_epochs)
+            (*trained, head), self.loss_curve_ = tuning.run(rows, layers, head, schedule, stream)
+            for layer, parameters in zip(tuned, trained, strict=True):
+                vars(layer).update(parameters.attributes())
+        self.head_weights_, self.head_intercept_ = head.weights, head.hidden_bias
+
+    def _count_epochs(self, n_batches: int) -> int:
+        if is_auto(self.fine_tune_epochs):
+            return min(max(_AUTO_EPOCHS, math.ceil(_AUTO_UPDATES / n_batches)), _MOST_AUTO_EPOCHS)
+        given = self.fine_tune_epochs
+        return check_int("fine_tune_epochs", given, 0, MOST_STEPS, alternatives="'auto'")
+
+    def _first_tuned(self) -> int:
+        """The lowest layer that the gradient reaches."""
+        for index, layer in reversed(list(enumerate(self.layers_))):
+            if not isinstance(layer, RestrictedBoltzmannForest):
+                return index + 1
+            if layer.binarize is not None:
+                return index
+        return 0
+
+    def _head(self, n_outputs: int) -> tuple[np.ndarray, np.ndarray]:
+        shapes = {
+            "head_weights_": (n_outputs, self._check_layers()),
+            "head_intercept_": (n_outputs,),
+        }
+        weights, bias = (expect_array(n, vars(self).get(n), FLOATS, shapes[n]) for n in shapes)
+        if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
+            raise ValueError("head_weights_ and head_intercept_ must be finite.")
+        return weights, bias
+
+    def _scores(self, X: Any) -> np.ndarray:
+        features = self._features(X)
+        weights, bias = (array.astype(np.float64) for array in self._head(self._count_outputs()))
+        with one_blas_thread():
+            starts = range(0, features.shape[0], _ROWS_AT_ONCE)
+            return np.vstack([features[i : i + _ROWS_AT_ONCE] @ weights.T + bias for i in starts])
+
+    def _count_outputs(self) -> int:
+        return check_int("n_outputs_", vars(self).get("n_outputs_"), 1)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        self._head(self._count_outputs())
+        expect_array("loss_curve_", vars(self).get("loss_curve_"), np.float64, (None,))
+
+
+def _count_rows(X: Any, y: Any) -> int:
+    """What has no rows to count is left for the first layer to refuse."""
+    for table in (X, y):
+        if shape := getattr(table, "shape", None):
+            return int(shape[0])
+        if hasattr(table, "__len__"):
+            return len(table)
+        if hasattr(table, "__array__") and np.ndim(array := np.asarray(table)):
+            return len(array)
+    return 0
+
+
+class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
+    __doc__ = f"""A stack of woods under a softmax head.
+{_OPTIONS.format(dropout=repr("auto"), fraction=None)}    classes_ : ndarray of shape (n_classes,)
+        The labels.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from treecore.woods import DeepWoodsClassifier
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = DeepWoodsClassifier(fine_tune_epochs=10, random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.9
+    True
+    """
+
+    def __init__(
+        self,
+        layers: Any = None,
+        *,
+        fine_tune_epochs: int | str = "auto",
+        learning_rate: float = 0.003,
+        batch_size: int = 64,
+        dropout: float | str = "auto",
+        validation_fraction: float | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._set_options(locals())
+
+    @atomic
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train the layers on X, and then the head and the layers on the labels."""
+        self.classes_, codes = encode_labels(_not_empty(read_y(y, _count_rows(X, y))))
+        arrays = np.ones(len(codes), np.uint8), codes, np.arange(len(codes) + 1)
+        self._fit(
+            X, sparse.csr_array(arrays, shape=(len(codes), len(self.classes_))), is_softmax=True
+        )
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
+        best = self._scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Class probabilities, of shape (n_samples, n_classes)."""
+        with np.errstate(under="ignore"):
+            return np.asarray(softmax(self._scores(X), axis=1))
+
+    def _count_outputs(self) -> int:
+        classes = vars(self).get("classes_")
+        if not (isinstance(classes, np.ndarray) and classes.ndim == 1 and len(classes)):
+            raise ValueError("classes_ must be an array of labels.")
+        return len(classes)
+
+
+class DeepWoodsRegressor(RegressorMixin, SupervisedStack):
+    __doc__ = f"""A stack of woods under a linear head, for one or several targets.
+{_OPTIONS.format(dropout=0.0, fraction=0.15)}    n_outputs_ : int
+        The number of targets. Each is standardised in training, which ``loss_curve_`` reflects.
+    """
+
+    def __init__(
+        self,
+        layers: Any = None,
+        *,
+        fine_tune_epochs: int | str = "auto",
+        learning_rate: float = 0.003,
+        batch_size: int = 64,
+        dropout: float | str = 0.0,
+        validation_fraction: float | None = 0.15,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._set_options(locals())
+
+    @atomic
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train the layers on X, and then the head and the layers on the targets."""
+        numbers = _not_empty(read_numbers(y, _count_rows(X, y), several_outputs=True))
+        numbers = numbers.reshape(len(numbers), -1)
+        # In units of a power of two near the largest size, squares neither overflow nor vanish.
+        unit = np.ldexp(0.5, np.frexp(np.abs(numbers).max(axis=0))[1])
+        shifted = numbers / unit - numbers[0] / unit
+        mean, spread = shifted.mean(axis=0), shifted.std(axis=0)
+        self._fit(X, (shifted - mean) / np.where(spread > 0, spread, 1), is_softmax=False)
+        self.n_outputs_ = numbers.shape[1]
+        self.head_weights_ = self.head_weights_ * (spread * unit)[:, None]
+        self.head_intercept_ = numbers[0] + (mean + self.head_intercept_ * spread) * unit
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predictions of shape (n_samples,), or (n_samples, n_outputs) if there are several."""
+        scores = self._scores(X)
+        return scores if scores.shape[1] > 1 else scores[:, 0]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _not_empty(y: np.ndarray) -> np.ndarray:
+    if not len(y):
+        raise ValueError("X and y are empty: found 0 sample(s) while a minimum of 1 is required.")
+    return y

@@ -1,0 +1,131 @@
+"""Supervised training of Boltzmann layers under a linear head, by Adam."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treecore._core.jobs import progress_bar, run_job
+from treecore._core.memory import check_memory
+from treecore._core.threads import count_threads, one_blas_thread
+from treecore._ext._runtime import Monitor
+from treecore._ext.woods._boltzmann import LANES, Rows, aligned_zeros
+from treecore._ext.woods._boltzmann_steps import Stepper
+from treecore._ext.woods._boltzmann_tuning import Tuner
+from treecore.woods._inference import pass_work
+from treecore.woods._parameters import Parameters
+from treecore.woods._rows import spread_rows, values_of
+from treecore.woods._settings import Schedule
+from treecore.woods._topology import Topology
+
+_PROBED_ROWS = 500
+_LEAST_SPREAD, _NO_SPREAD = 1.0, 1e-5
+
+
+class Layer(NamedTuple):
+    parameters: Parameters
+    output: str
+
+
+def linear_head(weights: np.ndarray, bias: np.ndarray) -> Parameters:
+    """A head is stored as a forest of lone units, of which only the activations are used."""
+    topology = Topology.complete(len(weights), 0, False)
+    return Parameters(topology, weights, bias, np.zeros(weights.shape[1], weights.dtype))
+
+
+def wake(parameters: Parameters, rows: Rows) -> Parameters:
+    """Stretch the activations that hardly vary on these rows, each about its mean.
+
+    Where the columns are few or independent, likelihood training leaves weights near 0. Such a
+    layer is all but linear and constant, and gradients take very long to change that.
+    """
+    values = values_of(spread_rows(rows, _PROBED_ROWS)).astype(np.float64)
+    means, weights = values.mean(axis=0), parameters.weights.astype(np.float64)
+    with one_blas_thread(), np.errstate(under="ignore"):
+        spread = ((values - means) @ weights.T).std(axis=0)
+        growth = np.where(spread > _NO_SPREAD, _LEAST_SPREAD / (spread + _NO_SPREAD), 1).clip(min=1)
+        bias = parameters.hidden_bias - (growth - 1) * (weights @ means)
+    weights, bias = (array.astype(parameters.dtype) for array in (growth[:, None] * weights, bias))
+    return replace(parameters, weights=weights, hidden_bias=bias)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Fits ``targets``: one-hot rows by a softmax, or else numbers by squared loss.
+
+    It learns from the rows ``kept``. If any are ``held``, the epoch that suits them best is kept.
+    """
+
+    targets: Rows
+    kept: np.ndarray
+    held: np.ndarray
+    is_softmax: bool
+    batch_size: int
+    dropout: float
+    n_jobs: Any
+    verbose: bool
+
+    @property
+    def n_batches(self) -> int:
+        return math.ceil(len(self.kept) / self.batch_size)
+
+    def run(
+        self,
+        rows: Rows,
+        layers: list[Layer],
+        head: Parameters,
+        schedule: Schedule,
+        seed: int,
+    ) -> tuple[list[Parameters], np.ndarray]:
+        """The trained layers and then the head, and each epoch's mean loss."""
+        stack = [*(layer.parameters for layer in layers), head]
+        shapes = [parameters.weights.shape for parameters in stack]
+        n_cells = sum(
+            7 * (a + 2 * LANES) * (b + LANES) + self.batch_size * (a + b) for a, b in shapes
+        )
+        check_memory(
+            n_cells * head.dtype.itemsize, "Fine-tuning", "Lower batch_size or the layers' sizes."
+        )
+        forests = [parameters.pack(head.dtype) for parameters in stack]
+        steppers = [
+            Stepper(
+                forest,
+                aligned_zeros(n_features + LANES, head.dtype),
+                [aligned_zeros(len(forest.parameters), head.dtype) for _ in range(2)],
+            )
+            for forest, (_, n_features) in zip(forests, shapes, strict=True)
+        ]
+        batch_work = max(self.batch_size, LANES) * sum(4 * pass_work(*shape) for shape in shapes)
+        tuner = Tuner(
+            steppers,
+            [layer.parameters.topology.outcomes(layer.output) for layer in layers],
+            is_softmax=self.is_softmax,
+            dropout=self.dropout,
+            batch_size=self.batch_size,
+            seed=seed,
+            n_threads=count_threads(self.n_jobs, batch_work / (1 + len(stack))),
+        )
+
+        def job(monitor: Monitor) -> np.ndarray:
+            order, generator = self.kept.copy(), np.random.default_rng(seed)
+            losses, least, best = [], math.inf, [forest.parameters for forest in forests]
+            for epoch in range(schedule.end):
+                if monitor.stopped:
+                    break
+                generator.shuffle(order)
+                rates = schedule.rates(epoch, self.n_batches)
+                losses.append(tuner.run(rows, self.targets, order, rates, monitor))
+                if not len(self.held):
+                    continue
+                if (loss := tuner.run(rows, self.targets, self.held, None, monitor)) < least:
+                    least, best = loss, [forest.parameters.copy() for forest in forests]
+            for forest, parameters in zip(forests, best, strict=True):
+                forest.parameters[:] = parameters
+            return np.array(losses)
+
+        label = "fine-tuning" if layers else "head"
+        bar = progress_bar(schedule.end * len(self.kept), label, "row") if self.verbose else None
+        losses = run_job(job, work=schedule.end * self.n_batches * batch_work, bar=bar)
+        pairs = zip(stack, forests, strict=True)
+        return [parameters.unpack(forest, schedule.rate) for parameters, forest in pairs], losses
