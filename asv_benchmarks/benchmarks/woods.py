@@ -1,11 +1,11 @@
-"""Boltzmann forests: training, inference and the partition function."""
+"""Boltzmann forests, Reconstruction Trees and stacks."""
 
 import functools
 
 import numpy as np
 from sklearn.datasets import load_digits
 
-from treecore.woods import RestrictedBoltzmannForest
+from treecore.woods import DeepWoodsClassifier, ReconstructionTrees, RestrictedBoltzmannForest
 
 
 @functools.cache
@@ -24,19 +24,32 @@ def random_forest(n_trees: int, depth: int, X: np.ndarray) -> RestrictedBoltzman
     return model
 
 
-class Defaults:
-    def setup(self):
-        X = np.random.default_rng(0).permutation(load_digits().data > 7)
-        self.train, self.test = X[:1500], X[1500:]
+class Digits:
+    def setup(self, *_):
+        X, y = load_digits(return_X_y=True)
+        order = np.random.default_rng(0).permutation(len(X))
+        self.train, self.test = np.split(X[order] / 16, [1500])
+        self.train_labels, self.test_labels = np.split(y[order], [1500])
 
-    def fit(self):
-        return RestrictedBoltzmannForest(random_state=0).fit(self.train)
 
-    def time_fit(self):
-        self.fit()
+class Fit(Digits):
+    params = (["exact", "pcd"], ["complete", "learn"])
+    param_names = ("method", "topology")
 
-    def track_test_log_likelihood(self):
-        return self.fit().score(self.test)
+    def fit(self, method, topology):
+        model = RestrictedBoltzmannForest(
+            method=method, topology=topology, binarize=0.45, random_state=0
+        )
+        return model.fit(self.train)
+
+    def time_fit(self, *options):
+        self.fit(*options)
+
+    def peakmem_fit(self, *options):
+        self.fit(*options)
+
+    def track_test_log_likelihood(self, *options):
+        return self.fit(*options).score(self.test)
 
     track_test_log_likelihood.unit = "nats"
 
@@ -95,3 +108,57 @@ class LogPartition:
         # An unchanged model would answer from memory.
         self.model.intercept_hidden_[0] += 1e-3
         self.model.log_partition()
+
+
+class Draws:
+    def setup(self):
+        X = noisy_prototypes(200, 112, 0.2)
+        self.model, self.gaps = random_forest(4, 3, X), np.where(np.arange(112) % 4, X, np.nan)
+
+    def time_exact_samples(self):
+        self.model.sample(100_000)
+
+    def time_exact_imputation(self):
+        self.model.impute(self.gaps)
+
+    def time_annealing(self):
+        self.model.estimate_log_partition(n_steps=1000)
+
+
+class Reconstruction:
+    params = ([64, 784], ["newton", "steepest"])
+    param_names = ("n_features", "rule")
+
+    def setup(self, n_features, rule):
+        self.train, self.test = np.split(noisy_prototypes(6000, n_features, 0.2), [5000])
+        self.model = ReconstructionTrees(n_trees=10, rule=rule, random_state=0).fit(self.train)
+
+    def time_fit(self, *_):
+        self.model.fit(self.train)
+
+    def peakmem_fit(self, *_):
+        self.model.fit(self.train)
+
+    def time_transform(self, *_):
+        self.model.transform(self.train)
+
+    def track_test_loss(self, *_):
+        return -self.model.score(self.test)
+
+    track_test_loss.unit = "nats"
+
+
+class FineTuning(Digits):
+    def fit(self):
+        return DeepWoodsClassifier(random_state=0).fit(self.train, self.train_labels)
+
+    def time_fit(self):
+        self.fit()
+
+    def peakmem_fit(self):
+        self.fit()
+
+    def track_test_accuracy(self):
+        return self.fit().score(self.test, self.test_labels)
+
+    track_test_accuracy.unit = "share"

@@ -1,16 +1,17 @@
-"""Boltzmann forests beside BernoulliRBM, PyTorch and NumPy."""
+"""Woods beside BernoulliRBM, PyTorch, NumPy and XGBoost."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 from benchmarks.datasets import data_file
 from benchmarks.woods import noisy_prototypes, random_forest
-from scipy.special import logsumexp
+from scipy.special import logit, logsumexp
 from sklearn.neural_network import BernoulliRBM
 
 from comparisons import THREADS, Row, best_time
-from treecore.woods import RestrictedBoltzmannForest
+from treecore.woods import ReconstructionTrees, RestrictedBoltzmannForest
 
 N_UNITS = 256
 RATE = 0.05
@@ -154,4 +155,46 @@ def log_partition() -> Iterator[Row]:
     yield Row("exact log Z, 2^20 states, 112 columns", "NumPy", ours, theirs, 10, quality)
 
 
-COMPARISONS = [training, inference, log_partition]
+def reconstruction(n_trees: int = 2) -> Iterator[Row]:
+    """XGBoost grows a few trees, once, and treecore as many as it needs to match their test loss.
+
+    Both start from the logits of the means, and have the same depth, rate, penalties and bins.
+    """
+    import xgboost
+
+    with np.load(data_file("binary/mnist_10k.npz")) as data:
+        train, test = ((data[name] >> 6).astype("f4") / 3 for name in ("X_train", "X_test"))
+    start = logit((train.sum(axis=0) + 1) / (len(train) + 2))
+    options = {
+        "objective": "reg:logistic",
+        "multi_strategy": "multi_output_tree",
+        "max_depth": 3,
+        "eta": 0.5,
+        "alpha": 1,
+        "lambda": 1,
+        "max_delta_step": 4,
+        "min_child_weight": 0,
+        "nthread": THREADS,
+    }
+    began = time.perf_counter()
+    rows = xgboost.QuantileDMatrix(train, train, base_margin=np.tile(start, (len(train), 1)))
+    booster = xgboost.train(options, rows, n_trees)
+    theirs = time.perf_counter() - began
+    scores = booster.inplace_predict(
+        test, predict_type="margin", base_margin=np.tile(start, (len(test), 1))
+    )
+    their_loss = (np.logaddexp(0, scores, dtype=float) - test * scores).sum() / len(test)
+
+    model = ReconstructionTrees(n_trees=5 * n_trees, random_state=0, n_jobs=THREADS)
+    losses = model.fit(train, X_val=test).history_["validation"]
+    model.set_params(n_trees=1 + int(np.flatnonzero(losses <= their_loss)[0]))
+    ours = best_time(partial(model.fit, train), budget=1.0)
+    quality = (
+        f"test loss {-model.score(test):.1f} with {model.n_trees} trees, "
+        f"{their_loss:.1f} with {n_trees}"
+    )
+    work = "Reconstruction Trees of depth 3, four-level mnist_10k"
+    yield Row(work, "XGBoost multi_output_tree", ours, theirs, 10, quality)
+
+
+COMPARISONS = [training, inference, log_partition, reconstruction]
