@@ -185,7 +185,9 @@ def reconstruction(n_trees: int = 2) -> Iterator[Row]:
     )
     their_loss = (np.logaddexp(0, scores, dtype=float) - test * scores).sum() / len(test)
 
-    model = ReconstructionTrees(n_trees=5 * n_trees, random_state=0, n_jobs=THREADS)
+    model = ReconstructionTrees(
+        n_trees=5 * n_trees, max_depth=3, learning_rate=0.5, random_state=0, n_jobs=THREADS
+    )
     losses = model.fit(train, X_val=test).history_["validation"]
     model.set_params(n_trees=1 + int(np.flatnonzero(losses <= their_loss)[0]))
     ours = best_time(partial(model.fit, train), budget=1.0)

@@ -23,7 +23,8 @@ STEP = np.repeat([0.0, 1.0], 20)
 
 
 def fit(X, targets=None, **options):
-    return ReconstructionTrees(**{"random_state": 0} | options).fit(X, targets=targets)
+    quick = {"max_depth": 3, "learning_rate": 0.5, "random_state": 0}
+    return ReconstructionTrees(**quick | options).fit(X, targets=targets)
 
 
 def plain_boosting(model, X, Y, n_trees):

@@ -89,7 +89,7 @@ def plot_filters(
     y = depths * (aspect + 0.7)
     width, height = max(x.values()) + 1.2, y[units].max() + aspect + 0.2
     ax = _axes(ax, 2 * width, 2 * height)
-    for unit in units:
+    for unit in units.tolist():
         if (parent := topology.parent[unit]) >= 0:
             style = "-" if topology.side[unit] else "--"
             ends = [x[parent] + 0.5, x[unit] + 0.5], [y[parent] + aspect, y[unit]]

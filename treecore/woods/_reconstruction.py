@@ -41,7 +41,7 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     ----------
     n_trees : int, default=100
         The most trees. Training ends sooner if no split helps.
-    max_depth : int, default=3
+    max_depth : int, default=5
         The most splits from a root to a leaf.
     loss : {"auto", "log_loss", "squared_error"}, default="auto"
         "auto" is log-loss if all targets are in [0, 1]. For squared error, the penalties take the
@@ -50,7 +50,7 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         With G and H a node's summed first and second derivatives for each output, and
         ``e = max(|G| - l1_penalty, 0)``, a node scores the sum of ``e ** 2 / (H + l2_penalty) / 2``
         or of ``e``. The split that raises the score most is taken.
-    learning_rate : float, default=0.5
+    learning_rate : float, default=0.2
         The share of Newton's step that a leaf takes. It is halved if the objective would rise.
     l1_penalty : float, default=1.0
         Gradients that sum to less than this give no value, so the values are sparse.
@@ -127,10 +127,10 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         self,
         *,
         n_trees: int = 100,
-        max_depth: int = 3,
+        max_depth: int = 5,
         loss: str = "auto",
         rule: str = "newton",
-        learning_rate: float = 0.5,
+        learning_rate: float = 0.2,
         l1_penalty: float = 1.0,
         min_l1_penalty: float | None = None,
         l2_penalty: float = 1.0,

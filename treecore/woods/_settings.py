@@ -13,6 +13,8 @@ from treecore.woods._states import enumeration_work
 MOST_STEPS = 2**31 - 1
 # "auto" is exact while one sum over the hidden states takes at most about this many nanoseconds.
 _AFFORDABLE_SUM = 1e7
+# Far above what zeroes every weight, and low enough for Adam to square it.
+_MOST_PENALTY = 1e6
 _AUTO_GIBBS_STEPS = 10
 _AMPLE_ROWS_PER_FEATURE = 10
 _FEWEST_AUTO_EPOCHS, _MOST_AUTO_EPOCHS = 2, 100
@@ -91,8 +93,8 @@ class Settings:
             anneals=not streaming and (is_auto(rate) if decay == "auto" else decay == "linear"),
             batch_size=batch_size,
             n_epochs=1 if streaming else n_epochs,
-            l1_penalty=check_real("l1_penalty", model.l1_penalty, 0),
-            l2_penalty=check_real("l2_penalty", model.l2_penalty, 0),
+            l1_penalty=check_real("l1_penalty", model.l1_penalty, 0, _MOST_PENALTY),
+            l2_penalty=check_real("l2_penalty", model.l2_penalty, 0, _MOST_PENALTY),
         )
 
     @property

@@ -19,7 +19,7 @@ from treecore.woods._rows import densify, is_in_unit_interval, read_numbers
 from treecore.woods._seeds import LAYERS, derive_seed
 
 _KINDS = (RestrictedBoltzmannForest, ReconstructionTrees)
-_DEFAULT_TREES = (100, 50)
+_FEWEST_DEFAULT_TREES, _MOST_DEFAULT_TREES = 16, 100
 _DEFAULT_LAYER: dict[str, Any] = {
     "depth": 2,
     "method": "cd",
@@ -39,11 +39,12 @@ class Stack(Estimator):
     n_jobs: int | None
     verbose: bool
     layers_: list[Any]
+    n_features_in_: int
     _input_range: np.ndarray | None
 
     def _fit_layers(self, X: Any, seed: int) -> list[Any]:
         """Train greedily. Returns the input of each layer."""
-        layers, verbose = self._new_layers(), check_flag("verbose", self.verbose)
+        verbose = check_flag("verbose", self.verbose)
         count_threads(self.n_jobs)
         self._input_range = None
         if self.layers is None:
@@ -53,7 +54,7 @@ class Stack(Estimator):
                 low, high = dense.min(axis=0).astype(float), dense.max(axis=0).astype(float)
                 self._input_range = np.array([low, high / 2 - low / 2])
                 X = self._rescale(dense)
-        inputs = [X]
+        layers, inputs = self._new_layers(), [X]
         for index, layer in enumerate(layers):
             if index:
                 inputs.append(plain_output(layers[index - 1], inputs[-1]))
@@ -69,7 +70,10 @@ class Stack(Estimator):
 
     def _new_layers(self) -> list[Any]:
         if self.layers is None:
-            return [RestrictedBoltzmannForest(n_trees=n, **_DEFAULT_LAYER) for n in _DEFAULT_TREES]
+            most = min(max(self.n_features_in_, _FEWEST_DEFAULT_TREES), _MOST_DEFAULT_TREES)
+            return [
+                RestrictedBoltzmannForest(n_trees=n, **_DEFAULT_LAYER) for n in (most, most // 2)
+            ]
         if not _are_layers(self.layers):
             expected = "None, or a list of RestrictedBoltzmannForest and ReconstructionTrees"
             raise bad_option("layers", self.layers, expected)
@@ -155,8 +159,9 @@ class DeepWoods(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stack):
     ----------
     layers : list of RestrictedBoltzmannForest and ReconstructionTrees, or None, default=None
         They are cloned, and take the stack's ``random_state``, ``n_jobs`` and ``verbose`` where
-        they have none. None is two Boltzmann forests, of 100 and 50 trees of depth 2, and scales
-        each column of X to [0, 1] if X is not in that range.
+        they have none. None is two Boltzmann forests of depth 2: one with a tree for each feature
+        (from 16 to 100), and one with half as many. It scales each column of X to [0, 1] if X is
+        not in that range.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the layers. Results do not depend on ``n_jobs``.
     n_jobs : int or None, default=None

@@ -110,7 +110,7 @@ class SupervisedStack(Stack):
             vars(layer).update(woken.attributes())
             features = plain_output(layer, features)
 
-        n_head = max(_FEWEST_HEAD_EPOCHS, math.ceil(_HEAD_UPDATES / tuning.n_batches))
+        n_head = _enough_epochs(_HEAD_UPDATES, _FEWEST_HEAD_EPOCHS, tuning.n_batches)
         zeros = np.zeros((n_outputs, features.shape[1]), features.dtype)
         head = linear_head(zeros, zeros[:, 0].copy())
         schedule, stream = Schedule(_HEAD_RATE, n_head / 2, n_head), derive_seed(seed, LAYERS)
@@ -129,7 +129,7 @@ class SupervisedStack(Stack):
 
     def _count_epochs(self, n_batches: int) -> int:
         if is_auto(self.fine_tune_epochs):
-            return min(max(_AUTO_EPOCHS, math.ceil(_AUTO_UPDATES / n_batches)), _MOST_AUTO_EPOCHS)
+            return _enough_epochs(_AUTO_UPDATES, _AUTO_EPOCHS, n_batches)
         given = self.fine_tune_epochs
         return check_int("fine_tune_epochs", given, 0, MOST_STEPS, alternatives="'auto'")
 
@@ -166,6 +166,10 @@ class SupervisedStack(Stack):
         super()._check_state()
         self._head(self._count_outputs())
         expect_array("loss_curve_", vars(self).get("loss_curve_"), np.float64, (None,))
+
+
+def _enough_epochs(n_updates: int, fewest: int, n_batches: int) -> int:
+    return min(max(fewest, math.ceil(n_updates / n_batches)), _MOST_AUTO_EPOCHS)
 
 
 def _count_rows(X: Any, y: Any) -> int:
