@@ -147,9 +147,10 @@ def map_rows(plan: Plan, X: np.ndarray, n_jobs: int | None, name: str = "X") -> 
     rows = run_job(lambda monitor: MappedRows(X, plan, n_threads, monitor), work=work)
     if not rows.in_range:
         raise ValueError(
-            f"{name} is too large for the kernel: hardness times the length of a row, bias_scale "
-            f"included, must stay below {_LARGEST_NORM[X.dtype.name]}, and the kernel's diagonal "
-            f"must fit in {X.dtype}. Scale {name} down, or lower hardness or depth."
+            f"{name} is too large for the kernel: hardness (a perceptron's weight_scale) times the "
+            "length of a row, bias_scale included, must stay below "
+            f"{_LARGEST_NORM[X.dtype.name]}, and the kernel's diagonal must fit in {X.dtype}. "
+            f"Scale {name} down, or lower hardness or depth."
         )
     return rows
 

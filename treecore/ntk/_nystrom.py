@@ -21,8 +21,8 @@ N_CENTRES = 2000
 _CANDIDATES = 3
 _BLOCK_ROWS = 4096
 # The Gram matrix of raw kernel columns is a third of the work, but its rounding errors are then
-# multiplied by W twice. It is used while they stay below this share of the penalty.
-_TOLERATED = 1e-4
+# multiplied by W twice. It is used while a bound on them is below this share of the noise.
+_TOLERATED = 1e-3
 
 
 class Nystrom(NamedTuple):
@@ -55,8 +55,10 @@ def fit_nystrom(
 
     trace = len(X) * float(np.mean(weights[sample] * candidates.diagonal))
     penalty = max(penalty, 1e-14 * trace)
+    # What the centres miss of the kernel is noise to this fit, beside the penalty.
+    noise = penalty + float(np.mean(weights[sample] * missed))
     rounding = np.finfo(float).eps * trace * (whitener**2 * centres.diagonal).sum()
-    whiten_first = rounding > _TOLERATED * penalty
+    whiten_first = rounding > _TOLERATED * noise
 
     gram, moments = np.zeros(whitener.shape), np.zeros((len(pivots), targets.shape[1]))
     with progress(verbose, len(X), "Nyström", "row") as advance:
@@ -78,8 +80,6 @@ def fit_nystrom(
     root = inverse_root(gram, n_jobs)
     explained, whitened_root = matmul(root, moments, n_jobs), matmul(root, whitener, n_jobs)
     left = np.einsum("i,ij,ij->j", weights, targets, targets) - (explained**2).sum(axis=0)
-    # What the centres miss of the kernel is noise to this fit, beside the penalty.
-    noise = penalty + float(np.mean(weights[sample] * missed))
     return Nystrom(
         X[sample[pivots]],
         matmul(whitened_root.T, explained, n_jobs),

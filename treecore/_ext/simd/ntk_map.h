@@ -104,7 +104,10 @@ static void oblique_diagonal(const real *cosines, const real *slacks, dual *spli
     angle between[GROUP];
     EACH(g, GROUP) gap[g] = load(slacks + g * LANES);
     measure_gaps(gap, between);
-    EACH(g, GROUP) split[g] = split_of(load(cosines + g * LANES), between[g], load(cosines + g * LANES));
+    EACH(g, GROUP) {
+        const vec cosine = load(cosines + g * LANES);
+        split[g] = split_of(cosine, between[g], cosine);
+    }
 }
 
 static int set_diagonals(const tc_ntk_spec *spec, const tc_ntk_rows *rows, ptrdiff_t first,
@@ -155,7 +158,8 @@ static int map_panel(const tc_ntk_spec *spec, const void *X, const tc_ntk_rows *
         const double slack = 1 / (1 + 2 * variance);
         if (!(slack >= LEAST_SLACK)) return 0;
         if (spec->unit == TC_NTK_AXIS_INIT) {
-            for (ptrdiff_t k = 0; k < n; k++) high[k * PANEL] = (real)(SQRT2 * spec->hardness * x[k]);
+            for (ptrdiff_t k = 0; k < n; k++)
+                high[k * PANEL] = (real)(SQRT2 * spec->hardness * x[k]);
             high[n * PANEL] = (real)(SQRT2 * hard_bias);
         } else if (spec->unit == TC_NTK_RELU) {
             map_direction(x, n, spec->bias_scale, high, low);

@@ -1,7 +1,7 @@
 /* The tangent kernel of an infinitely wide perceptron, layer by layer.
  *
  * `hardness` is the deviation w of the weights, and hardness * bias_scale is that of the biases, b.
- * With S the covariance of a layer's inputs to the activation f, and both starting at w^2 x.y + b^2,
+ * S is the covariance of the inputs to the activation f. S and K start as w^2 x.y + b^2, then
  *
  *     S' = w^2 E[f f] + b^2        K' = S' + w^2 E[f' f'] K.
  */
@@ -66,14 +66,15 @@ static void finish_erf(const tc_ntk_spec *spec, const tc_ntk_rows *left, ptrdiff
             measure_gaps(gap, between);
             EACH(g, GROUP) {
                 covariance[g] = 2 * weights * signed_arc(cosine[g], between[g]) + biases;
-                kernel[g] = covariance[g] + 2 * BY_PI * weights * between[g].cosecant * scaled_kernel[g];
+                kernel[g] =
+                    covariance[g] + 2 * BY_PI * weights * between[g].cosecant * scaled_kernel[g];
             }
             if (layer == spec->depth) break;
             EACH(g, GROUP) {
                 const ptrdiff_t at = column + g * LANES;
                 vec roots = 2 * layer_product(left, row, right, at, layer, 1);
-                vec least_gap =
-                    (*layer_field(left, layer, 0, row) + load(layer_field(right, layer, 0, at))) / 2;
+                vec slack = load(layer_field(right, layer, 0, at));
+                vec least_gap = (*layer_field(left, layer, 0, row) + slack) / 2;
                 cosine[g] = covariance[g] * roots;
                 scaled_kernel[g] = kernel[g] * roots;
                 gap[g] = 1 - magnitude(cosine[g]);

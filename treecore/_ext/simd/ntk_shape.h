@@ -51,7 +51,8 @@ TC_INLINE void raise_to(dual *x, int64_t exponent)
     }
     EACH(g, GROUP) {
         vec d_nodes = x[g].d_nodes + (d - 1) * x[g].nodes * (x[g].d_leaves / x[g].leaves);
-        x[g] = scaled((dual){x[g].leaves, d * x[g].nodes, d * x[g].d_leaves, d * d_nodes}, power[g]);
+        dual last = {x[g].leaves, d * x[g].nodes, d * x[g].d_leaves, d * d_nodes};
+        x[g] = scaled(last, power[g]);
     }
 }
 
@@ -185,7 +186,8 @@ TC_INLINE void combine_axes(const tc_ntk_spec *spec, const real *x, const real *
                 total[g] = plus(total[g], scaled(split[g], splat((real)spec->axes[a].probability)));
         for (int k = largest; k > 0; k--) {
             EACH(g, GROUP)
-                part[g] = plus(get(slots, k, g, derive), times(get(slots, k - 1, g, derive), split[g]));
+                part[g] = plus(get(slots, k, g, derive),
+                               times(get(slots, k - 1, g, derive), split[g]));
             put(slots, k, part, derive);
         }
     }

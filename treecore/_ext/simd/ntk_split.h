@@ -124,7 +124,8 @@ TC_INLINE void differentiate(const tc_ntk_spec *spec, vec cosine, angle between,
 {
     const real hard_bias = (real)(spec->hardness * spec->bias_scale);
     const real bias = 2 * hard_bias * hard_bias;
-    const vec slacks = x_root * x_root + y_root * y_root, steep = between.cosecant * between.cosecant;
+    const vec slacks = x_root * x_root + y_root * y_root;
+    const vec steep = between.cosecant * between.cosecant;
     vec d_cosine = cosine * slacks, direct = split->nodes * slacks;
     if (spec->derivative == TC_NTK_BY_LOG_BIAS) {
         vec below_one = if_below(cosine, 0, 1 - cosine,

@@ -20,9 +20,9 @@ static void multiply(const real *x, int n_rows, const real *y, int n_columns, pt
     for (ptrdiff_t k = 0; k < width; k += step)
         for (int j = 0; j < n_columns; j += PANEL)
             for (int i = 0; i < n_rows; i += STRIP) {
-                const strided strip = {x + (i - i % PANEL) * width + k * PANEL + i % PANEL, 1, PANEL};
-                multiply_strip(strip, STRIP, y + j * width + k * PANEL, PANEL, GROUP,
-                               least(step, width - k), k > 0, cosines + i * TILE + j, TILE);
+                const real *strip = x + (i - i % PANEL) * width + k * PANEL + i % PANEL;
+                multiply_strip((strided){strip, 1, PANEL}, STRIP, y + j * width + k * PANEL, PANEL,
+                               GROUP, least(step, width - k), k > 0, cosines + i * TILE + j, TILE);
             }
 }
 
@@ -101,7 +101,8 @@ static void tile(const tc_ntk_spec *spec, const tc_ntk_rows *left, ptrdiff_t row
 {
     const int n_rows = (int)least(TILE, left->count - row);
     const int n_columns = (int)least(TILE, right->count - column);
-    const int exact_diagonal = spec->normalize && !spec->derivative && left == right && row == column;
+    const int exact_diagonal =
+        spec->normalize && !spec->derivative && left == right && row == column;
     finisher *const finish = choose_finisher(spec);
     real *entries = scratch;
 

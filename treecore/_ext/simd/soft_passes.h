@@ -13,7 +13,8 @@ TC_INLINE void multiply_columns(strided x, ptrdiff_t n_rows, const real *y, cons
                                 ptrdiff_t stride, ptrdiff_t length, int add, real *out)
 {
 #define STRIPS_OF(height)                                                                        \
-    for (; n_rows >= (height); n_rows -= (height), x.at += (height) * x.down, out += (height) * stride) \
+    for (; n_rows >= (height); n_rows -= (height), x.at += (height) * x.down,                    \
+                               out += (height) * stride)                                         \
         multiply_strip(x, (height), y, stride, n_vectors, length, add, out, stride);
     STRIPS_OF(STRIP)
     if (STRIP > 2) STRIPS_OF(STRIP / 2)
@@ -102,7 +103,8 @@ static void forward(const tc_soft_model *shared_model, const tc_soft_pass *pass,
         for (ptrdiff_t c = 0; c < model.n_outputs; c++) {
             vec sums[4] = {splat(0), splat(0), splat(0), splat(0)};
             ptrdiff_t l = 0;
-#define REACHED(leaf) (load(leaf_reach + (leaf) * LANES) * load(leaves + (leaf) * leaf_stride + c * LANES))
+#define REACHED(leaf) \
+    (load(leaf_reach + (leaf) * LANES) * load(leaves + (leaf) * leaf_stride + c * LANES))
             for (; l + 4 <= model.n_leaves; l += 4) EACH(i, 4) sums[i] += REACHED(l + i);
             for (; l < model.n_leaves; l++) sums[0] += REACHED(l);
             *out++ = total((sums[0] + sums[1]) + (sums[2] + sums[3]));
@@ -120,7 +122,8 @@ TC_INLINE void visit_leaves(const tc_soft_model *model, const real *leaves, cons
         for (ptrdiff_t l = 0, at = c * LANES; l < model->n_leaves; l++, at += leaf_stride) {
             const vec part = error * load(leaves + at);
             store(value + l * LANES, c ? load(value + l * LANES) + part : part);
-            if (gradient) store(gradient + at, load(gradient + at) + error * load(reach + l * LANES));
+            if (gradient)
+                store(gradient + at, load(gradient + at) + error * load(reach + l * LANES));
         }
     }
 }
@@ -130,10 +133,12 @@ static void backward(const tc_soft_model *shared_model, const tc_soft_pass *pass
 {
     const tc_soft_model model = *shared_model;
     const ptrdiff_t stride = model.n_splits * LANES, leaves_at = model.width * stride;
-    const ptrdiff_t first_leaf = model.n_nodes * LANES, n_places = model.n_nodes + model.n_leaves + 1;
+    const ptrdiff_t first_leaf = model.n_nodes * LANES;
+    const ptrdiff_t n_places = model.n_nodes + model.n_leaves + 1;
     const real *leaves = (const real *)pass->parameters + leaves_at;
     const int shared = model.n_splits < model.n_nodes;
-    real *reach = pass->scratch, *value = reach + n_places * LANES, *sums = value + n_places * LANES;
+    real *reach = pass->scratch, *value = reach + n_places * LANES;
+    real *sums = value + n_places * LANES;
 
     store(value + (n_places - 1) * LANES, splat(0));
     for (ptrdiff_t row = 0; row < pass->n_rows; row++, errors += model.n_outputs) {
