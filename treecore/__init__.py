@@ -41,7 +41,14 @@ from treecore.ntk import (
     TreeNTKRegressorCV,
 )
 from treecore.tree import Tree, TreeEnsemble, export_text, import_trees
-from treecore.woods import RestrictedBoltzmannForest
+from treecore.woods import (
+    DeepWoods,
+    DeepWoodsClassifier,
+    DeepWoodsRegressor,
+    EstimatedLikelihoodWarning,
+    ReconstructionTrees,
+    RestrictedBoltzmannForest,
+)
 
 __all__ = [
     "CARTClassifier",
@@ -50,6 +57,10 @@ __all__ = [
     "ContextCARTRegressor",
     "ContextForestClassifier",
     "ContextForestRegressor",
+    "DeepWoods",
+    "DeepWoodsClassifier",
+    "DeepWoodsRegressor",
+    "EstimatedLikelihoodWarning",
     "GridCARTClassifier",
     "GridCARTRegressor",
     "InfCARTClassifier",
@@ -58,6 +69,7 @@ __all__ = [
     "LogisticBoostClassifier",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "ReconstructionTrees",
     "RestrictedBoltzmannForest",
     "SoftTreeEnsembleClassifier",
     "SoftTreeEnsembleRegressor",

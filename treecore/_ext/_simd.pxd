@@ -34,6 +34,10 @@ cdef extern from "simd/gains.h" nogil:
         void running_sums(
             const uint32_t*, Py_ssize_t, const double*, const double*, double, double, double*
         ) noexcept nogil
+        void running_labels(
+            const uint32_t* rows, Py_ssize_t n, const uint8_t* y, const double* w, double center,
+            double carry, double* sums,
+        ) noexcept nogil
         void running_weights(
             const uint32_t*, Py_ssize_t, const double*, double, double*
         ) noexcept nogil

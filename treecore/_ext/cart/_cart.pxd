@@ -30,6 +30,7 @@ ctypedef struct Problem:
     Py_ssize_t n_classes  # the most of any output; 0 in regression
     const double* y  # outputs x rows
     const int32_t* labels  # outputs x rows
+    const uint8_t* two_labels  # y again, if it is the label of two classes; else NULL
     const double* weights  # NULL if all are 1
     uint32_t** lists  # for each feature NULL, or each node's rows in order of code
     bint counts_bins  # whether any dense feature has no list

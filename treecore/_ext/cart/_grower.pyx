@@ -60,7 +60,8 @@ cdef class Grower:
     ):
         cdef Growth* growth = &self.growth
         cdef Problem* problem = &growth.problem
-        cdef Py_ssize_t f, n = ranked.table.n_rows, d = ranked.table.n_features
+        cdef Py_ssize_t f, row, n = ranked.table.n_rows, d = ranked.table.n_features
+        cdef uint8_t* two_labels
         self.inputs = (ranked, y, labels, directions)
         self.pool = Pool()
         self.owns = owns
@@ -70,6 +71,11 @@ cdef class Grower:
         problem.n_classes = n_classes
         problem.y = &y[0, 0] if y is not None else NULL
         problem.labels = &labels[0, 0] if labels is not None else NULL
+        if y is not None and labels is not None and n_classes == 2 and problem.n_outputs == 1:
+            two_labels = <uint8_t*>self.pool.take(n, 1)
+            for row in range(n):
+                two_labels[row] = labels[0, row]
+            problem.two_labels = two_labels
         problem.directions = &directions[0] if directions is not None else NULL
         problem.max_features = min(max_features, d)
         problem.random_cuts = random_cuts

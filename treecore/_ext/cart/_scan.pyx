@@ -103,10 +103,16 @@ cdef inline bint score_means(
     """Returns False, with no gains computed, if it is cheaper to see that none reaches `bar`."""
     cdef Py_ssize_t output
     for output in range(problem.n_outputs):
-        problem.on_gains.running_sums(
-            rows, n, problem.y + output * problem.table.n_rows, problem.weights,
-            node.moments[output].center, work.carried[output], work.sums,
-        )
+        if problem.two_labels != NULL:
+            problem.on_gains.running_labels(
+                rows, n, problem.two_labels, problem.weights, node.moments[0].center,
+                work.carried[0], work.sums,
+            )
+        else:
+            problem.on_gains.running_sums(
+                rows, n, problem.y + output * problem.table.n_rows, problem.weights,
+                node.moments[output].center, work.carried[output], work.sums,
+            )
         work.carried[output] = work.sums[n - 1]
         if problem.criterion == SQUARED and problem.n_outputs == 1:
             if not problem.on_gains.any_squared_above(

@@ -96,6 +96,19 @@ static void running_sums(const uint32_t *restrict rows, ptrdiff_t n, const doubl
         RUNNING(sums, PLAIN);
 }
 
+static void running_labels(const uint32_t *restrict rows, ptrdiff_t n, const uint8_t *restrict y,
+                           const double *restrict w, double center, double carry,
+                           double *restrict sums)
+{
+    const double term[2] = {-center, 1 - center};
+#define LABEL(row) term[y[row]]
+#define WEIGHTED_LABEL(row) (w[row] * LABEL(row))
+    if (w)
+        RUNNING(sums, WEIGHTED_LABEL);
+    else
+        RUNNING(sums, LABEL);
+}
+
 static void running_weights(const uint32_t *restrict rows, ptrdiff_t n, const double *restrict w,
                             double carry, double *restrict left)
 {
@@ -207,6 +220,6 @@ static double sum_of_smaller(const double *a, const double *b, ptrdiff_t n)
 }
 
 TC_DEFINE(tc_gains) = {
-    moments,  running_sums,      running_weights, any_squared_above, add_squared,    add_poisson,
-    add_gini, add_split_entropy, entropy_terms,   largest,           sum_of_smaller,
+    moments,     running_sums, running_labels,    running_weights, any_squared_above, add_squared,
+    add_poisson, add_gini,     add_split_entropy, entropy_terms,   largest,           sum_of_smaller,
 };

@@ -22,6 +22,9 @@ typedef struct {
     /* sums[i] = carry + the sum of w (y - center) over rows[0..i]. */
     void (*running_sums)(const uint32_t *rows, ptrdiff_t n, const double *y, const double *w,
                          double center, double carry, double *sums);
+    /* The same for y of 0 and 1 as bytes, which stay in cache for eight times the rows. */
+    void (*running_labels)(const uint32_t *rows, ptrdiff_t n, const uint8_t *y, const double *w,
+                           double center, double carry, double *sums);
     /* left[i] = carry + the sum of w over rows[0..i]. */
     void (*running_weights)(const uint32_t *rows, ptrdiff_t n, const double *w, double carry,
                             double *left);
