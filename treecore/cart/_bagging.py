@@ -11,12 +11,17 @@ import numpy as np
 from treecore._core.jobs import Workers
 from treecore._core.options import check_flag, check_int, check_real, is_int
 from treecore._ext._runtime import Monitor
+from treecore._ext.cart._grower import Grower
 from treecore._ext.cart._sampling import Bootstrap, derive_seed
 from treecore.cart._options import balanced_weights
 from treecore.cart._training import Training, scale_weights
+from treecore.tree._packed import narrow
+from treecore.tree._tree import Tree
 
 S = TypeVar("S")
 T = TypeVar("T")
+# A tree's rows, leaf after leaf, and their weights.
+Bag = tuple[np.ndarray, np.ndarray]
 
 # The key of a tree's stream for drawing rows. The builder derives its own with other keys.
 _BAG_STREAM = 2**40
@@ -27,9 +32,9 @@ class Bags:
     def __init__(self, forest: Any, training: Training, *, balance_each: bool) -> None:
         self._training = training
         self._balance_each = balance_each
-        self._bootstrap = None
+        self._bootstrap: Bootstrap | None = None
         if check_flag("bootstrap", forest.bootstrap):
-            self._bootstrap = Bootstrap(training.n_rows, scale_weights(training.weights)[0])
+            self._bootstrap = _new_bootstrap(training)
             self._n_draws = _count_draws(forest.max_samples, training)
         elif forest.max_samples is not None or forest.oob_score:
             option = "oob_score" if forest.oob_score else "max_samples"
@@ -43,6 +48,32 @@ class Bags:
         if self._balance_each:
             counts *= balanced_weights(self._training.targets, counts)
         return counts
+
+    def grow(
+        self, grower: Grower, seed: int, monitor: Monitor, *, keep: bool
+    ) -> tuple[Tree, list[Bag]]:
+        """The tree with this seed, and its bag if that is to be kept."""
+        weights = self.weights(seed, monitor)
+        tree = self._training.grow(grower, weights, seed, monitor)
+        if not keep:
+            return tree, []
+        rows = grower.rows_by_leaf(tree._leaf_sizes().sum(dtype=np.int64))
+        if self._bootstrap is None:
+            weights = scale_weights(weights)[0]
+        weights = np.ones(len(rows)) if weights is None else weights[rows]
+        return tree, [(narrow(rows), narrow(weights))]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Dask sends bags to its workers, and each builds the compiled sampler again."""
+        return vars(self) | {"_bootstrap": self._bootstrap is not None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._bootstrap = _new_bootstrap(self._training) if state["_bootstrap"] else None
+
+
+def _new_bootstrap(training: Training) -> Bootstrap:
+    return Bootstrap(training.n_rows, scale_weights(training.weights)[0])
 
 
 def _count_draws(max_samples: Any, training: Training) -> int:

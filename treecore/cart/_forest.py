@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from treecore.cart._bagging import Bag
 from treecore.cart._cart import CARTClassifier, CARTRegressor
 from treecore.cart._docs import documented
-from treecore.cart._forest_base import Bag, Forest
+from treecore.cart._forest_base import Forest
 from treecore.cart._quantiles import LeafSamples, read_levels
 from treecore.cart._training import Training
 from treecore.tree._model import TreeClassifier, TreeRegressor

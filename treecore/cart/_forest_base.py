@@ -18,16 +18,12 @@ from treecore._core.table import Matrix, extend_table
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
 from treecore._ext.cart._sampling import derive_seed
-from treecore.cart._bagging import Bags, map_trees
+from treecore.cart._bagging import Bag, Bags, map_trees
 from treecore.cart._cart import CART
 from treecore.cart._out_of_bag import try_out_of_bag
-from treecore.cart._training import Training, scale_weights
+from treecore.cart._training import Training
 from treecore.tree._model import TreeModel
-from treecore.tree._packed import narrow
 from treecore.tree._tree import Tree
-
-# A tree's rows, leaf after leaf, and their weights.
-Bag = tuple[np.ndarray, np.ndarray]
 
 _FITTED_ON_TREES_TOO = (
     "_schema",
@@ -143,6 +139,7 @@ class Forest(MultiOutputMixin, TreeModel):
     def _grow(
         self, training: Training, bags: Bags, seeds: list[int], n_threads: int
     ) -> tuple[list[Tree], list[Bag]]:
+        """`treecore.distributed` overrides this, to grow the trees on a cluster."""
         verbose = check_flag("verbose", self.verbose)
 
         def grow_all(monitor: Monitor) -> tuple[list[Tree], list[Bag]]:
@@ -152,15 +149,7 @@ class Forest(MultiOutputMixin, TreeModel):
             def grow_one(seed: int) -> tuple[Tree, list[Bag]]:
                 if not hasattr(mine, "grower"):
                     mine.grower = training.grower(ranked, 1)
-                weights = bags.weights(seed, monitor)
-                tree = training.grow(mine.grower, weights, seed, monitor)
-                if not self._keeps_bags:
-                    return tree, []
-                rows = mine.grower.rows_by_leaf(tree._leaf_sizes().sum(dtype=np.int64))
-                if not self.bootstrap:
-                    weights = scale_weights(weights)[0]
-                weights = np.ones(len(rows)) if weights is None else weights[rows]
-                return tree, [(narrow(rows), narrow(weights))]
+                return bags.grow(mine.grower, seed, monitor, keep=self._keeps_bags)
 
             trees, kept = [], []
             for tree, bag in map_trees(grow_one, seeds, n_threads):

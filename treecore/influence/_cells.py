@@ -47,10 +47,14 @@ def find_cells(X: Matrix, grid: Grid, targets: Targets, n_jobs: Any) -> Cells:
     # Nanoseconds: each value is binned, and each row is looked up and counted.
     work = 2 * X.size + 10 * X.shape[0]
     n_threads = count_threads(n_jobs, work / 2)
-    sizes = np.diff(grid.offsets)
-    is_small = not grid.is_sparse and np.log2(sizes).sum() <= math.log2(2 * X.shape[0]) < 31
-    find = _count_on_whole_grid if is_small else _merge_equal_rows
+    find = _count_on_whole_grid if fits_whole_grid(grid, X.shape[0]) else _merge_equal_rows
     return run_job(lambda monitor: find(X, grid, targets, n_threads, monitor), work=work)
+
+
+def fits_whole_grid(grid: Grid, n_rows: int) -> bool:
+    """If so, cells come in the order of their bins, and else in that of their first rows."""
+    size = np.log2(np.diff(grid.offsets)).sum()
+    return bool(not grid.is_sparse and size <= math.log2(2 * n_rows) < 31)
 
 
 def _count_on_whole_grid(

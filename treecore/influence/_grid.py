@@ -115,6 +115,11 @@ def measure_columns(X: Matrix, n_jobs: Any) -> np.ndarray:
         stored = _grid_bins.sparse_spans(X.data, X.indptr.astype(np.int64))
         has_zero = np.diff(X.indptr) < X.shape[0]
         parts = np.stack([stored, np.where(has_zero[:, None], 0, stored)])
+    return merge_spans(parts)
+
+
+def merge_spans(parts: np.ndarray) -> np.ndarray:
+    """`measure_columns` of a table, from the transposed ones of its parts."""
     return np.where([True, False, True, False, False], parts.min(axis=0), parts.max(axis=0)).T
 
 

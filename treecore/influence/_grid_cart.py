@@ -137,20 +137,23 @@ class _GridCART(SingleTree):
         return self
 
     def _learn_rows(self, X: Any, y: Any, sample_weight: Any) -> GridRows:
-        n_classes, entropy = 0, False
+        """`treecore.distributed` overrides this, with rows that stay on a cluster."""
         matrix = self._learn_table(X)
         bounds = read_bounds(self.bounds, self._schema)
         y = self._learn_targets(y, matrix.shape[0])[0]
-        if isinstance(self, GridCARTClassifier):
-            n_classes = self._n_values()
-            entropy = read_criterion(self.criterion, classifier=True) == "entropy"
+        n_classes = self._n_values() if isinstance(self, GridCARTClassifier) else 0
         weights, unit = _in_units(read_weights(sample_weight, len(y)))
         if weights is not None and not weights.all():
             kept = weights > 0
             matrix, y, weights = matrix[kept], y[kept], weights[kept]
-        targets = Targets(y, n_classes, weights, entropy)
+        targets = Targets(y, n_classes, weights, self._uses_entropy())
         spans = measure_columns(matrix, self.n_jobs)
         return GridRows(matrix, targets, unit, self._schema, spans, bounds)
+
+    def _uses_entropy(self) -> bool:
+        if not isinstance(self, GridCARTClassifier):
+            return False
+        return read_criterion(self.criterion, classifier=True) == "entropy"
 
     def _check_state(self) -> None:
         check_int("n_bins_", self.n_bins_, 2)

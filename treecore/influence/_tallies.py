@@ -121,8 +121,7 @@ class Targets:
         if self.n_classes:
             table, weights = self._class_weights(cells, n_cells)
             return ClassTally(self._count(cells, weights), weights, table, self.entropy)
-        largest = max(-self.y.min(), self.y.max())
-        exponent = min(_TARGET_EXPONENT - math.frexp(largest)[1], 1023)
+        exponent = target_exponent(max(-self.y.min(), self.y.max()))
         moments = _grid_cells.sum_moments(cells, self.y, self.weights, n_cells, 2.0**exponent)
         weights, means, squares = moments.T.copy()
         return NumberTally(self._count(cells, weights), weights, means, squares, exponent)
@@ -140,6 +139,10 @@ class Targets:
         if self.weights is None:
             return cell_weights
         return _grid_cells.sum_weights(cells, None, None, len(cell_weights), 1)[:, 0]
+
+
+def target_exponent(largest: float) -> int:
+    return min(_TARGET_EXPONENT - math.frexp(largest)[1], 1023)
 
 
 def _majorities(table: Any) -> np.ndarray:
