@@ -64,9 +64,13 @@ def fitted(kind, n_rows=60, **options):
 
 def outputs(model, X):
     """The result of each method that the model has."""
-    results = {name: getattr(model, name)(X) for name in METHODS if hasattr(model, name)}
+    results = {name: dense(getattr(model, name)(X)) for name in METHODS if hasattr(model, name)}
     assert results
-    return {name: one.toarray() if sparse.issparse(one) else one for name, one in results.items()}
+    return results
+
+
+def dense(result):
+    return result.toarray() if sparse.issparse(result) else np.asarray(result)
 
 
 def assert_close(results, expected):

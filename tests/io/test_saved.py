@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from public import ESTIMATORS
 
 from treecore._core.state import FORMAT_VERSION, Stored
 from treecore.io import load
@@ -15,7 +16,8 @@ from treecore.io._classes import CLASSES, MIGRATIONS
 FOLDER = Path(__file__).parent / "saved"
 FILES = sorted(FOLDER.glob("v*/*.treecore"))
 script = runpy.run_path(str(FOLDER / "write.py"))
-PUBLIC = {cls.__name__ for cls in script["public_estimators"]()} | {"Tree", "TreeEnsemble"}
+PUBLIC = {kind.__name__ for kind in ESTIMATORS}
+PUBLIC |= {"MonotonicEnsemble", "MonotonicTree", "Tree", "TreeEnsemble"}
 
 
 def assert_outputs_are_as_recorded(path):
@@ -35,13 +37,12 @@ def test_a_saved_file_gives_its_recorded_outputs(path):
     assert_outputs_are_as_recorded(path)
 
 
-@pytest.mark.skipif(not FILES, reason="tests/io/saved/write.py has not been run")
 def test_every_public_class_has_a_file_in_the_current_format():
     assert {path.stem for path in FILES if path.parent.name == f"v{FORMAT_VERSION}"} >= PUBLIC
 
 
 def test_every_public_estimator_is_in_the_class_table():
-    assert set(script["public_estimators"]()) <= set(CLASSES.values())
+    assert set(ESTIMATORS) <= set(CLASSES.values())
 
 
 def test_every_stored_part_is_in_the_class_table():
