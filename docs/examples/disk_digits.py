@@ -1,4 +1,8 @@
-"""A tree of scikit-learn's digits in the Poincaré disk.
+"""
+A tree in the disk
+==================
+
+A tree of scikit-learn's digits in the Poincaré disk.
 
 Writes disk_digits.png, disk_digits.svg and the explorer page disk_digits.html.
 """

@@ -1,4 +1,8 @@
-"""Compare the influence trees with CART on interactions that hide among idle features.
+"""
+Interactions among idle features
+================================
+
+Compare the influence trees with CART on interactions that hide among idle features.
 
 Prints each method's agreement with the true function, and writes influence-gains.png.
 """

@@ -1,4 +1,9 @@
-"""Draw what woods learn from the 8 x 8 digits that scikit-learn ships. Writes woods_*.png."""
+"""
+What woods learn
+================
+
+Draw what woods learn from the 8 x 8 digits that scikit-learn ships. Writes ``woods_*.png``.
+"""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -9,7 +14,6 @@ from treecore import woods
 
 def save(name):
     plt.savefig(f"woods_{name}.png", dpi=80)
-    plt.close()
 
 
 grey = np.random.default_rng(0).permutation(load_digits().data / 16)
