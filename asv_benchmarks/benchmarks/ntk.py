@@ -59,8 +59,8 @@ class Classifier:
     def peakmem_fit_and_predict(self, *_):
         self.model.fit(self.X, self.y).predict(self.X_test)
 
-    def track_accuracy(self, *_):
-        return self.model.score(self.X_test, self.y_test)
+    def track_error(self, *_):
+        return 1 - self.model.score(self.X_test, self.y_test)
 
 
 class Shapes:
@@ -111,8 +111,8 @@ class Models:
     def peakmem_fit(self, _):
         self.model.fit(self.X, self.y)
 
-    def track_accuracy(self, _):
-        return self.model.fit(self.X, self.y).score(self.X_test[:10_000], self.y_test[:10_000])
+    def track_error(self, _):
+        return 1 - self.model.fit(self.X, self.y).score(self.X_test[:10_000], self.y_test[:10_000])
 
 
 class Dynamics:
@@ -133,8 +133,8 @@ class Dynamics:
     def peakmem_curves(self, _):
         self.curves()
 
-    def track_accuracy(self, _):
-        return float(np.mean((self.curves()[-1] > 0) == self.y_test))
+    def track_error(self, _):
+        return float(np.mean((self.curves()[-1] > 0) != self.y_test))
 
 
 class EmpiricalKernel:

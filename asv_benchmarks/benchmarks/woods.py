@@ -48,10 +48,10 @@ class Fit(Digits):
     def peakmem_fit(self, *options):
         self.fit(*options)
 
-    def track_test_log_likelihood(self, *options):
-        return self.fit(*options).score(self.test)
+    def track_test_loss(self, *options):
+        return -self.fit(*options).score(self.test)
 
-    track_test_log_likelihood.unit = "nats"
+    track_test_loss.unit = "nats"
 
 
 class Epoch:
@@ -158,7 +158,7 @@ class FineTuning(Digits):
     def peakmem_fit(self):
         self.fit()
 
-    def track_test_accuracy(self):
-        return self.fit().score(self.test, self.test_labels)
+    def track_test_error(self):
+        return 1 - self.fit().score(self.test, self.test_labels)
 
-    track_test_accuracy.unit = "share"
+    track_test_error.unit = "share"

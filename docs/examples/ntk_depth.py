@@ -1,4 +1,8 @@
-"""Deep perfect trees have a degenerate kernel, and deep decision lists do not.
+"""
+The kernel and depth
+====================
+
+Deep perfect trees have a degenerate kernel, and deep decision lists do not.
 
 The kernel of perfect trees tends to the identity, so the fit forgets all but the nearest rows.
 That of decision lists converges. Writes ntk_depth.png.

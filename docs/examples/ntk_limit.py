@@ -1,4 +1,8 @@
-"""Finite soft-tree ensembles approach the tangent kernel as trees are added.
+"""
+Finite ensembles and their limit
+================================
+
+Finite soft-tree ensembles approach the tangent kernel as trees are added.
 
 Left: the empirical kernel at initialisation against its limit. Middle: its error, and how far it
 drifts during training. Right: trained ensembles against the curves that the kernel predicts.

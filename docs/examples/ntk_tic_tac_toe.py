@@ -1,4 +1,8 @@
-"""Multiple kernel learning finds the eight lines of tic-tac-toe.
+"""
+The lines of tic-tac-toe
+========================
+
+Multiple kernel learning finds the eight lines of tic-tac-toe.
 
 The rows are the 958 boards on which a game can end, and the label is whether x has won. Of the 129
 sets of at most three cells, the eight heaviest are the lines. Writes ntk_tic_tac_toe.png.

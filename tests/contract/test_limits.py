@@ -38,7 +38,17 @@ def test_limits_are_refused_within_a_little_memory():
             except (ValueError, MemoryError) as error:
                 print(error)
     """)
-    causes = ["limit", "limit", "GB", "n_bins", "leaves", "solver", "GB", "depth", "configurations"]
+    causes = [
+        "limit",
+        "limit",
+        "GB",
+        "n_bins",
+        "leaf counts",
+        "solver",
+        "GB",
+        "depth",
+        "configurations",
+    ]
     for cause, message in zip(causes, printed.splitlines(), strict=True):
         assert cause in message
         assert "Unable to allocate" not in message

@@ -18,7 +18,7 @@ def sum_moments(
     values: NDArray[np.float64],
     weights: NDArray[np.float64] | None,
     n_groups: int,
-    scale: float = 1,
+    scale: float = 1.0,
 ) -> NDArray[np.float64]: ...
 def merge_moments(moments: NDArray[np.float64], right: NDArray[np.int32]) -> None: ...
 def majorities(

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,7 +16,7 @@ class Arena: ...
 
 @disjoint_base
 class Rows:
-    def __init__(self, array: Any, threshold: float | None = None) -> None: ...
+    def __new__(cls, array: Any, threshold: float | None = None) -> Self: ...
     @property
     def n_rows(self) -> int: ...
     @property
@@ -26,13 +26,13 @@ class Rows:
 
 @disjoint_base
 class Forest:
-    def __init__(
-        self,
+    def __new__(
+        cls,
         owner: NDArray[np.int32],
         opposite: NDArray[np.int32] | None,
         n_features: int,
         dtype: DTypeLike,
-    ) -> None: ...
+    ) -> Self: ...
     @property
     def parameters(self) -> np.ndarray: ...
     def split(self, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...

@@ -1,6 +1,7 @@
+from typing import Self, final
+
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import Forest
@@ -8,9 +9,9 @@ from treecore._ext.woods._boltzmann_shapes import Numbering
 
 PANEL: int
 
-@disjoint_base
+@final
 class States:
-    def __init__(self, forest: Forest, numbering: Numbering, n_threads: int) -> None: ...
+    def __new__(cls, forest: Forest, numbering: Numbering, n_threads: int) -> Self: ...
     @property
     def n_outer(self) -> int: ...
     def log_total(self, monitor: Monitor) -> float: ...

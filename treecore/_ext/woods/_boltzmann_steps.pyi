@@ -1,12 +1,13 @@
+from typing import Self, final
+
 import numpy as np
-from typing_extensions import disjoint_base
 
 from treecore._ext.woods._boltzmann import Forest
 
-@disjoint_base
+@final
 class Stepper:
-    def __init__(
-        self,
+    def __new__(
+        cls,
         forest: Forest,
         feature_means: np.ndarray,
         moments: list[np.ndarray] | None,
@@ -15,7 +16,7 @@ class Stepper:
         n_rows_seen: int = 0,
         l1_penalty: float = 0,
         l2_penalty: float = 0,
-    ) -> None: ...
+    ) -> Self: ...
     @property
     def n_updates(self) -> int: ...
     @property

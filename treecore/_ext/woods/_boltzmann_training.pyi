@@ -1,16 +1,17 @@
+from typing import Self, final
+
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import Rows
 from treecore._ext.woods._boltzmann_partition import States
 from treecore._ext.woods._boltzmann_steps import Stepper
 
-@disjoint_base
+@final
 class Trainer:
-    def __init__(
-        self,
+    def __new__(
+        cls,
         stepper: Stepper,
         *,
         chains: np.ndarray | None,
@@ -19,7 +20,7 @@ class Trainer:
         gibbs_steps: int,
         seed: int,
         n_threads: int,
-    ) -> None: ...
+    ) -> Self: ...
     def run(
         self, X: Rows, order: NDArray[np.intp], rates: NDArray[np.float64], monitor: Monitor
     ) -> None: ...

@@ -1,15 +1,16 @@
+from typing import Self, final
+
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import Rows
 from treecore._ext.woods._boltzmann_steps import Stepper
 
-@disjoint_base
+@final
 class Tuner:
-    def __init__(
-        self,
+    def __new__(
+        cls,
         steppers: list[Stepper],
         outcomes: list[NDArray[np.int32] | None],
         *,
@@ -18,7 +19,7 @@ class Tuner:
         batch_size: int,
         seed: int,
         n_threads: int,
-    ) -> None: ...
+    ) -> Self: ...
     def run(
         self,
         X: Rows,

@@ -1,15 +1,16 @@
+from typing import Self, final
+
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
 
 LEAST_CURVATURE: float
 
-@disjoint_base
+@final
 class BinnedTable:
-    def __init__(
-        self,
+    def __new__(
+        cls,
         bins: NDArray[np.uint8],
         n_bins: NDArray[np.int32],
         usual: NDArray[np.int32],
@@ -17,7 +18,7 @@ class BinnedTable:
         starts: NDArray[np.int64],
         most_nodes: int,
         n_threads: int,
-    ) -> None: ...
+    ) -> Self: ...
     def best_cuts(
         self,
         slots: NDArray[np.int32],
