@@ -5,6 +5,7 @@ diagonal is the noise plus what the factor misses, which is treecore's choice: h
 kernel that is far from low rank, and the missed part then acts as more noise.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ class Iterated(NamedTuple):
 
 
 class ConjugateGradients:
-    """Solves with A = K + diag(noise)."""
+    """Solves with A = K + diag(noise). ``multiplier`` may compute ``K @ vectors`` elsewhere."""
 
     def __init__(
         self,
@@ -42,7 +43,9 @@ class ConjugateGradients:
         seed: int,
         n_jobs: int | None,
         verbose: bool,
+        multiplier: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
+        self._multiplier = multiplier or (lambda v: kernel_product(rows, rows, v, n_jobs))
         self._rows, self._noise, self._n_jobs, self._verbose = rows, noise[:, None], n_jobs, verbose
         if rank is None:
             rank = max(min(len(X) // 8, int(_FACTOR_BYTES / 8 / len(X))), 100)
@@ -55,7 +58,7 @@ class ConjugateGradients:
         self._factor, self._inner_root = factor, inverse_root(inner, n_jobs)
 
     def _multiply(self, vectors: np.ndarray) -> np.ndarray:
-        return kernel_product(self._rows, self._rows, vectors, self._n_jobs) + self._noise * vectors
+        return self._multiplier(vectors) + self._noise * vectors
 
     def _precondition(self, vectors: np.ndarray) -> np.ndarray:
         scaled = explained = self._scale * vectors

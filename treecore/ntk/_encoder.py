@@ -1,7 +1,7 @@
 """From a raw table to the rows of finite numbers that kernels and soft trees take."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +17,22 @@ from treecore.ntk._scaling import apply_scaling, weighted_moments
 # What a feature holds, unless it is the indicator of the level with that code.
 VALUE, IS_MISSING = -1, -2
 _BLOCK_CELLS = 2**20
+
+
+class Column(NamedTuple):
+    """The moments of a column's values, and then sums over its rows.
+
+    Those are the weight of the values, of the missing cells and of both, and each level's weight
+    and number of rows.
+    """
+
+    mean: float
+    deviation: float
+    present: float
+    missing: float
+    total: float
+    level_weights: np.ndarray
+    level_rows: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,32 +60,27 @@ class Encoder(Stored):
         most_levels: int,
     ) -> Self:
         """``scaling`` is None, "columns" to standardise, or "rows" for a mean square of 1."""
-        _refuse_infinity(X, schema)
-        incomplete = np.isnan(X).any(axis=0)
+        return cls.of_columns(measure_columns(X, schema, weights), schema, scaling, most_levels)
+
+    @classmethod
+    def of_columns(
+        cls, columns: list[Column], schema: Schema, scaling: str | None, most_levels: int
+    ) -> Self:
         # Each feature is (source, code, mean, divisor, variance after dividing).
         leading: list[tuple[int, int, float, float, float]] = []
         extra = []
-        for columns in blocks(X.shape[1], max(8 * _BLOCK_CELLS // len(X), 1)):
-            moments = weighted_moments(np.nan_to_num(X[:, columns].astype(np.float64)), weights)
-            for column, mean, deviation in zip(range(X.shape[1])[columns], *moments, strict=True):
-                values, present = X[:, column], weights
-                if incomplete[column]:
-                    missing = np.isnan(values)
-                    values, present = values[~missing].astype(np.float64), weights[~missing]
-                    mean = deviation = 0.0
-                    if len(values):
-                        (mean,), (deviation,) = weighted_moments(values[:, None], present)
-                        share = weights[missing].sum() / weights.sum()
-                        extra.append((column, IS_MISSING, share, 1.0, share * (1 - share)))
-                if column in schema.levels and deviation > 0:
-                    first, *others = _indicators(
-                        column, values.astype(np.int64), present, most_levels
-                    )
-                    leading.append(first)
-                    extra += others
-                else:
-                    # A constant column has no unit to measure a new value in.
-                    leading.append((column, VALUE, mean, deviation or np.inf, float(deviation > 0)))
+        for index, column in enumerate(columns):
+            if column.present and column.missing:
+                share = column.missing / column.total
+                extra.append((index, IS_MISSING, share, 1.0, share * (1 - share)))
+            if index in schema.levels and column.deviation > 0:
+                first, *others = _indicators(index, column, most_levels)
+                leading.append(first)
+                extra += others
+            else:
+                # A constant column has no unit to measure a new value in.
+                unit = column.deviation or np.inf
+                leading.append((index, VALUE, column.mean, unit, float(column.deviation > 0)))
 
         source, code, fill, divisor, variance = map(np.array, zip(*leading, *extra, strict=True))
         if scaling is None:
@@ -135,17 +146,39 @@ class Encoder(Stored):
         return cls(schema, source, code, fill, offset, divisor)
 
 
+def measure_columns(X: np.ndarray, schema: Schema, weights: np.ndarray) -> list[Column]:
+    _refuse_infinity(X, schema)
+    incomplete, total, measured = np.isnan(X).any(axis=0), weights.sum(), []
+    for columns in blocks(X.shape[1], max(8 * _BLOCK_CELLS // len(X), 1)):
+        moments = weighted_moments(np.nan_to_num(X[:, columns].astype(np.float64)), weights)
+        for column, mean, deviation in zip(range(X.shape[1])[columns], *moments, strict=True):
+            values, present, sums = X[:, column], weights, (total, 0.0, total)
+            if incomplete[column]:
+                missing = np.isnan(values)
+                values, present = values[~missing].astype(np.float64), weights[~missing]
+                sums = (present.sum(), weights[missing].sum(), total)
+                mean = deviation = 0.0
+                if len(values):
+                    (mean,), (deviation,) = weighted_moments(values[:, None], present)
+            levels: tuple[np.ndarray, np.ndarray] = (np.zeros(0), np.zeros(0))
+            if n_levels := len(schema.levels.get(column, ())):
+                codes = values.astype(np.int64)
+                levels = np.bincount(codes, present, n_levels), np.bincount(codes, None, n_levels)
+            measured.append(Column(mean, deviation, *sums, *levels))
+    return measured
+
+
 def _indicators(
-    column: int, codes: np.ndarray, weights: np.ndarray, most_levels: int
+    column: int, measured: Column, most_levels: int
 ) -> list[tuple[int, int, float, float, float]]:
     """Indicators are centred but not standardised, which would make rare levels remote."""
-    shares = np.bincount(codes, weights) / weights.sum()
+    shares = measured.level_weights / measured.present
     kept = np.flatnonzero(shares)
     if len(kept) == 2:
         share = shares[kept[1]]
         return [(column, kept[1], share, 0.5**0.5, 2 * share * (1 - share))]
     if len(kept) > most_levels:
-        repeated = np.count_nonzero(np.bincount(codes) > 1)
+        repeated = np.count_nonzero(measured.level_rows > 1)
         kept = np.sort(np.argsort(-shares, kind="stable")[: np.clip(repeated, 2, most_levels)])
     return [
         (column, code, shares[code], 1.0, shares[code] * (1 - shares[code]))

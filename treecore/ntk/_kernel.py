@@ -16,7 +16,7 @@ from treecore._core.state import Stored
 from treecore._core.threads import count_threads
 from treecore._ext.ntk import _ntk_kernel, _ntk_products
 from treecore._ext.ntk._ntk_kernel import MappedRows, Plan
-from treecore.ntk._blas import run_blas_job
+from treecore.ntk._blas import blocks, run_blas_job
 from treecore.ntk._shapes import DEEPEST, Shape, check_shape, lists_features, paths, polynomials
 from treecore.tree import Tree
 
@@ -25,6 +25,7 @@ SPLITS = ("oblique", "axis", "axis-init")
 PARTS = {"all": (1, 1, 1), "leaves": (1, 0, 1), "nodes": (0, 1, 1)}
 _NNGP = (1, 0, 0)
 _HARDEST = 1e300
+_BLOCK_ROWS = 2**15
 _LARGEST_NORM = {"float32": "1e18 (1e150 in float64)", "float64": "1e150"}
 
 
@@ -112,6 +113,10 @@ class Kernel(Stored):
             self._plans.setdefault(X.shape[1], self.plan(X.shape[1]))
         return map_rows(self._plans[X.shape[1]], X, n_jobs, name)
 
+    def diagonal(self, X: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        parts = blocks(len(X), _BLOCK_ROWS)
+        return np.concatenate([self.map_rows(X[rows], n_jobs).diagonal for rows in parts])
+
     def _to_state(self) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(self) if one.init}
 
@@ -169,11 +174,17 @@ def kernel_matrix(left: MappedRows, right: MappedRows, n_jobs: int | None) -> np
 
 
 def kernel_product(
-    left: MappedRows, right: MappedRows, vectors: np.ndarray, n_jobs: int | None
+    left: MappedRows,
+    right: MappedRows,
+    vectors: np.ndarray,
+    n_jobs: int | None,
+    share: tuple[int, int] = (0, 1),
 ) -> np.ndarray:
-    """``K(left, right) @ vectors``, without the matrix."""
+    """``K(left, right) @ vectors``, without the matrix. ``share=(i, n)`` is term i of n in it."""
     vectors = np.require(vectors, np.float64, ["C", "A"])
     work = len(left) * len(right) * (left.plan.entry_work + vectors.shape[1] / 20)
     return run_blas_job(
-        lambda *run: _ntk_products.multiply(left, right, vectors, *run), work, n_jobs
+        lambda n, monitor: _ntk_products.multiply(left, right, vectors, n, monitor, *share),
+        work,
+        n_jobs,
     )

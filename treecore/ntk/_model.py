@@ -50,6 +50,15 @@ def is_auto(option: object) -> bool:
     return isinstance(option, str) and option == "auto"
 
 
+def relative_weights(sample_weight: Any, n_rows: int) -> tuple[np.ndarray, float]:
+    """Weights as shares of the heaviest, and the heaviest."""
+    weights = read_weights(sample_weight, n_rows)
+    if weights is None:
+        return np.ones(n_rows), 1.0
+    heaviest = float(weights.max())
+    return weights / heaviest, heaviest
+
+
 def finite_array(
     owner: Any, name: str, shape: tuple[int | None, ...], dtype: Any = np.float64
 ) -> np.ndarray:
@@ -119,10 +128,7 @@ class TableModel(Estimator):
         *,
         keep_encoder: bool = False,
     ) -> Training:
-        check_flag("verbose", self.verbose)
-        count_threads(self.n_jobs)
-        if not (self.scaling is None or is_auto(self.scaling)):
-            raise bad_option("scaling", self.scaling, "'auto' or None")
+        scaling = self._table_scaling(kernel)
         kernel.warn_of_origin(stacklevel=5)
         if keep_encoder:
             matrix, schema = self._read_rows(X), self._encoder.schema
@@ -130,22 +136,28 @@ class TableModel(Estimator):
             matrix, schema = learn_table(X, self.categorical_features)
             record_columns(self, schema.names, schema.n_columns)
         n_rows = matrix.shape[0]
-        y, weights = read_targets(n_rows), read_weights(sample_weight, n_rows)
+        y = read_targets(n_rows)
+        weights, heaviest = relative_weights(sample_weight, n_rows)
         if sparse.issparse(matrix):
             check_memory(16 * n_rows * schema.n_columns, "Making X dense", "Use fewer features.")
             matrix = matrix.toarray()
-        heaviest = 1.0 if weights is None else float(weights.max())
-        weights = np.ones(n_rows) if weights is None else weights / heaviest
         if not (kept := weights > 0).all():
             matrix, y, weights = matrix[kept], y[kept], weights[kept]
 
-        # An oblique split adds up all features, and an axis-aligned one sees a single feature.
-        scaling = self.scaling and ("rows" if kernel.splits == "oblique" else "columns")
         if not keep_encoder:
             self._encoder = Encoder.learn(matrix, schema, weights, scaling, self._most_levels)
         if kernel.fixes_features:
             self._check_fixed_features(kernel)
         return Training(self._encoder.transform(matrix), y, weights, heaviest, matrix.dtype.name)
+
+    def _table_scaling(self, kernel: Kernel) -> str | None:
+        """Check the options that all table models have, and say how the encoder scales."""
+        check_flag("verbose", self.verbose)
+        count_threads(self.n_jobs)
+        if not (self.scaling is None or is_auto(self.scaling)):
+            raise bad_option("scaling", self.scaling, "'auto' or None")
+        # An oblique split adds up all features, and an axis-aligned one sees a single feature.
+        return self.scaling and ("rows" if kernel.splits == "oblique" else "columns")
 
     def _check_fixed_features(self, kernel: Kernel) -> None:
         encoder, schema = self._encoder, self._encoder.schema

@@ -5,6 +5,7 @@ the fit is ridge regression on those. Only their Gram matrix is kept, so memory 
 the rows.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,39 @@ class Nystrom(NamedTuple):
     variance_factors: np.ndarray
 
 
+class Features(NamedTuple):
+    """A row's kernel with the centres, times the whitener if there is one."""
+
+    kernel: Kernel
+    centres: np.ndarray
+    whitener: np.ndarray | None
+
+    def sums(
+        self,
+        X: np.ndarray,
+        weights: np.ndarray,
+        targets: np.ndarray,
+        n_jobs: int | None,
+        verbose: bool,
+    ) -> list[np.ndarray]:
+        """Their Gram matrix, right in its lower triangle, and their products with the targets."""
+        kernel, size = self.kernel, len(self.centres)
+        centres = kernel.map_rows(self.centres, n_jobs)
+        gram, moments = np.zeros((size, size)), np.zeros((size, targets.shape[1]))
+        with progress(verbose, len(X), "Nyström", "row") as advance:
+            for block in blocks(len(X), _BLOCK_ROWS):
+                roots = np.sqrt(weights[block])[:, None]
+                features = kernel_matrix(kernel.map_rows(X[block], n_jobs), centres, n_jobs)
+                if (roots != 1).any():
+                    features *= roots
+                if self.whitener is not None:
+                    features = matmul(features, self.whitener.T, n_jobs)
+                matmul(features.T, features, n_jobs, add_to=gram, lower=True)
+                matmul(features.T, roots * targets[block], n_jobs, add_to=moments)
+                advance(len(roots))
+        return [gram, moments]
+
+
 def fit_nystrom(
     kernel: Kernel,
     problem: Problem,
@@ -42,36 +76,28 @@ def fit_nystrom(
     seed: int,
     n_jobs: int | None,
     verbose: bool,
+    sum_features: Callable[[Features, Problem], list[np.ndarray]],
 ) -> Nystrom:
     X, weights, targets = problem.X, problem.group_weights, problem.group_targets
     sample = np.sort(np.random.default_rng(seed).permutation(len(X))[: _CANDIDATES * n_centres])
-    candidates = kernel.map_rows(X[sample], n_jobs)
+    sampled = X[sample]
+    candidates = kernel.map_rows(sampled, n_jobs)
     factor, pivots, missed = pivoted_cholesky(
-        X[sample], candidates, weights[sample], n_centres, seed, n_jobs, verbose
+        sampled, candidates, weights[sample], n_centres, seed, n_jobs, verbose
     )
     whitener = inverse_root(factor[pivots], n_jobs, is_factor=True)
     del factor
-    centres = kernel.map_rows(X[sample[pivots]], n_jobs)
+    centres = sampled[pivots]
 
     trace = len(X) * float(np.mean(weights[sample] * candidates.diagonal))
     penalty = max(penalty, 1e-14 * trace)
     # What the centres miss of the kernel is noise to this fit, beside the penalty.
     noise = penalty + float(np.mean(weights[sample] * missed))
-    rounding = np.finfo(float).eps * trace * (whitener**2 * centres.diagonal).sum()
+    rounding = np.finfo(float).eps * trace * (whitener**2 * kernel.diagonal(centres, n_jobs)).sum()
     whiten_first = rounding > _TOLERATED * noise
 
-    gram, moments = np.zeros(whitener.shape), np.zeros((len(pivots), targets.shape[1]))
-    with progress(verbose, len(X), "Nyström", "row") as advance:
-        for block in blocks(len(X), _BLOCK_ROWS):
-            roots = np.sqrt(weights[block])[:, None]
-            features = kernel_matrix(kernel.map_rows(X[block], n_jobs), centres, n_jobs)
-            if (roots != 1).any():
-                features *= roots
-            if whiten_first:
-                features = matmul(features, whitener.T, n_jobs)
-            matmul(features.T, features, n_jobs, add_to=gram, lower=True)
-            matmul(features.T, roots * targets[block], n_jobs, add_to=moments)
-            advance(len(roots))
+    features = Features(kernel, centres, whitener if whiten_first else None)
+    gram, moments = sum_features(features, problem)
     if not whiten_first:
         gram = matmul(matmul(whitener, mirrored(gram), n_jobs), whitener.T, n_jobs, lower=True)
         moments = matmul(whitener, moments, n_jobs)
@@ -81,7 +107,7 @@ def fit_nystrom(
     explained, whitened_root = matmul(root, moments, n_jobs), matmul(root, whitener, n_jobs)
     left = np.einsum("i,ij,ij->j", weights, targets, targets) - (explained**2).sum(axis=0)
     return Nystrom(
-        X[sample[pivots]],
+        centres,
         matmul(whitened_root.T, explained, n_jobs),
         left / (len(X) * noise),
         np.stack([whitener, np.sqrt(penalty) * whitened_root]),

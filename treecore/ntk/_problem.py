@@ -67,10 +67,10 @@ class Problem:
         return bool((self.targets != self.group_targets[self.groups]).any())
 
 
-def group_rows(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first row of each group of equal rows, and each row's group."""
+def row_keys(X: np.ndarray, seed: int) -> np.ndarray:
+    """A hash of each row."""
     parts = blocks(len(X), max(_BLOCK_CELLS // X.shape[1], 1))
-    salts = np.random.RandomState(0).randint(2**63, size=X.shape[1], dtype=np.uint64) * 2 + 1
+    salts = np.random.RandomState(seed).randint(2**63, size=X.shape[1], dtype=np.uint64) * 2 + 1
     keys = np.empty(len(X), np.uint64)
     for rows in parts:
         # Adding zero turns -0.0 into 0.0.
@@ -79,7 +79,13 @@ def group_rows(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             bits ^= bits >> 32
             bits *= salts
         keys[rows] = bits.sum(axis=1)
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return keys
+
+
+def group_rows(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each group of equal rows, and each row's group."""
+    parts = blocks(len(X), max(_BLOCK_CELLS // X.shape[1], 1))
+    _, first, inverse = np.unique(row_keys(X, 0), return_index=True, return_inverse=True)
     leaders = first[inverse]
     # A row that only shares its key leads a group of its own.
     for rows in parts:

@@ -11,13 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from treecore._core.jobs import progress_bar
 from treecore._core.options import check_choice, check_flag, check_int, check_real, draw_seed
-from treecore.ntk._blas import blocks
 from treecore.ntk._cholesky import Cholesky, check_fits
 from treecore.ntk._conjugate import ConjugateGradients
 from treecore.ntk._kernel import Kernel
 from treecore.ntk._leave_one_out import FIRST, Trial, best_trial, leave_one_out
 from treecore.ntk._model import KernelModel, Training, is_auto, progress
-from treecore.ntk._nystrom import N_CENTRES, fit_nystrom
+from treecore.ntk._nystrom import N_CENTRES, Features, fit_nystrom
 from treecore.ntk._problem import Problem
 from treecore.ntk._scaling import apply_scaling, weighted_moments
 
@@ -29,7 +28,6 @@ _MOST_FOR_CHOLESKY, _MOST_FOR_CG = 12_000, 60_000
 _JITTERS = (1e-10, 1e-8, 1e-6)
 # A warning in `_fit_targets` lies under it, `fit` and `atomic`.
 _CALLER_OF_FIT = 4
-_BLOCK_ROWS = 2**15
 
 
 class Candidate(NamedTuple):
@@ -124,7 +122,7 @@ class TreeNTKRidge(KernelModel):
             return None
         return check_int("n_components", self.n_components, 1, alternatives="None")
 
-    def _read_training(self, X: Any, read_y: Callable[[int], Any], sample_weight: Any) -> Training:
+    def _check_options(self) -> None:
         if not is_auto(self.ridge):
             check_real("ridge", self.ridge, 0, alternatives="'auto'")
         check_choice("ridge_scale", self.ridge_scale, ("relative", "absolute"))
@@ -132,6 +130,9 @@ class TreeNTKRidge(KernelModel):
         check_int("tuning_rows", self.tuning_rows, 2)
         self._iteration_limits()
         self._rank()
+
+    def _read_training(self, X: Any, read_y: Callable[[int], Any], sample_weight: Any) -> Training:
+        self._check_options()
         return self._learn_rows(X, read_y, sample_weight, self._kernels()[0])
 
     def _fit_targets(self, training: Training, targets: np.ndarray, *, same_units: bool) -> Fit:
@@ -143,7 +144,7 @@ class TreeNTKRidge(KernelModel):
         self.intercept_, deviation = weighted_moments(targets, training.weights)
         target_unit = np.ones_like(deviation) if same_units else np.where(deviation, deviation, 1)
         targets = apply_scaling(targets, self.intercept_, target_unit)
-        problem = Problem.merged(training.X, targets, training.weights)
+        problem = self._merge_rows(training.X, targets, training.weights)
         self.solver_ = self.solver if self.solver != "auto" else choose_solver(len(problem.X))
         if self.solver_ == "cholesky":
             check_fits(len(problem.X))
@@ -164,7 +165,14 @@ class TreeNTKRidge(KernelModel):
         if self.solver_ == "nystrom":
             n_centres = self._rank() or N_CENTRES
             self.X_fit_, coefficients, variance, factors = fit_nystrom(
-                self._kernel, problem, chosen.penalty, n_centres, seed, self.n_jobs, self.verbose
+                self._kernel,
+                problem,
+                chosen.penalty,
+                n_centres,
+                seed,
+                self.n_jobs,
+                self.verbose,
+                self._sum_features,
             )
         else:
             self.X_fit_ = problem.X
@@ -204,9 +212,7 @@ class TreeNTKRidge(KernelModel):
     def _mean_diagonal(self, kernel: Kernel, problem: Problem) -> float:
         if kernel.normalize:
             return 1.0
-        parts = blocks(len(problem.X), _BLOCK_ROWS)
-        diagonal = [kernel.map_rows(problem.X[rows], self.n_jobs).diagonal for rows in parts]
-        mean = float(np.average(np.concatenate(diagonal), weights=problem.group_weights))
+        mean = float(np.average(self._diagonal(kernel, problem.X), weights=problem.group_weights))
         if mean < 1e-150:
             raise ValueError(
                 f"At depth={kernel.depth} the kernel underflows. Use normalize=True, or a lower "
@@ -224,7 +230,14 @@ class TreeNTKRidge(KernelModel):
             noise = self._factorize(factor, noise, rows.diagonal)
             return factor.solve(problem.group_targets), noise
         solver = ConjugateGradients(
-            problem.X, rows, noise, self._rank(), seed, self.n_jobs, self.verbose
+            problem.X,
+            rows,
+            noise,
+            self._rank(),
+            seed,
+            self.n_jobs,
+            self.verbose,
+            self._multiplier(problem.X),
         )
         coefficients, n_iter, residual = solver.solve(
             problem.group_targets, *self._iteration_limits()
@@ -232,6 +245,23 @@ class TreeNTKRidge(KernelModel):
         self.n_iter_, self.residual_ = max(n_iter, 1), residual
         self.converged_ = self._check_residual(residual, _CALLER_OF_FIT + 2)
         return coefficients, noise
+
+    # These four steps pass over all rows. `treecore.distributed` runs them on a cluster instead.
+
+    def _merge_rows(self, X: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Problem:
+        return Problem.merged(X, targets, weights)
+
+    def _diagonal(self, kernel: Kernel, X: np.ndarray) -> np.ndarray:
+        return kernel.diagonal(X, self.n_jobs)
+
+    def _sum_features(self, features: Features, problem: Problem) -> list[np.ndarray]:
+        return features.sums(
+            problem.X, problem.group_weights, problem.group_targets, self.n_jobs, self.verbose
+        )
+
+    def _multiplier(self, X: np.ndarray) -> Callable[[np.ndarray], np.ndarray] | None:
+        """None leaves the products to `ConjugateGradients`."""
+        return None
 
     def _check_residual(self, residual: float, stacklevel: int) -> bool:
         if not (converged := bool(residual <= self.tol)):

@@ -10,6 +10,8 @@ def multiply(
     vectors: NDArray[np.float64],
     n_threads: int,
     monitor: Monitor,
+    share: int = 0,
+    n_shares: int = 1,
 ) -> NDArray[np.float64]: ...
 def quadratic_forms(
     rows: MappedRows, vector: NDArray[np.float64], n_threads: int, monitor: Monitor

@@ -35,8 +35,15 @@ def multiply(
     const double[:, ::1] vectors not None,
     int n_threads,
     Monitor monitor not None,
+    Py_ssize_t share=0,
+    Py_ssize_t n_shares=1,
 ):
-    """``K(left, right) @ vectors``. If ``left is right``, each tile serves its mirror image too."""
+    """``K(left, right) @ vectors``. If ``left is right``, each tile serves its mirror image too.
+
+    The blocks of such a matrix can be dealt into shares, whose products add up to the whole.
+    """
+    if not 0 <= share < n_shares or (n_shares > 1 and left is not right):
+        raise ValueError("There is no such share of the product.")
     left.check_partner(right)
     left.check_plain()
     if vectors.shape[0] != right.rows.count or vectors.shape[1] == 0:
@@ -63,7 +70,7 @@ def multiply(
         for turn in range(n_bands):
             for band in prange(n_bands, num_threads=n_threads, schedule="dynamic"):
                 other = (turn + n_bands - band) % n_bands
-                if other <= band:
+                if other <= band and (band * (band + 1) // 2 + other) % n_shares == share:
                     add_block(
                         left, right, band * side, side, other * side, side,
                         &job, align(&scratch[threadid(), 0]),
