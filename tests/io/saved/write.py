@@ -35,8 +35,9 @@ def examples():
             ),
         }
     )
+    layers = [small(treecore.ReconstructionTrees), small(treecore.RestrictedBoltzmannForest)]
     for kind in ESTIMATORS:
-        model = small(kind)
+        model = small(kind, layers=layers)
         X = mixed if hasattr(model, "categorical_features") else plain
         yield model.fit(X, problem(model, N_ROWS)[1]), X
     unnamed = pd.DataFrame(plain.to_numpy())
