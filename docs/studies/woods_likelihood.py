@@ -1,7 +1,7 @@
 """Exact test log-likelihoods of Boltzmann forests on three public binary data sets.
 
 Settings are chosen by the validation likelihood of one seed. The winner is then trained with three
-seeds, and only those three models see the test rows. The run takes about fifteen minutes on one core.
+seeds, and only those three models see the test rows. It takes about 15 minutes on one core.
 
     TREECORE_DATA=FOLDER python woods_likelihood.py [mushrooms] [dna] [nips]
 

@@ -71,3 +71,9 @@ def test_a_fit_without_chance_leaves_the_global_generator_alone():
     before = np.random.get_state()[1:3]  # noqa: NPY002
     treecore.CARTRegressor().fit([[0], [1]], [0, 1])
     np.testing.assert_equal(np.random.get_state()[1:3], before)  # noqa: NPY002
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(UserWarning, match="become equal") as caught:
+        treecore.CARTRegressor().fit(2**60 + np.arange(2)[:, None], [0, 1])
+    assert caught[0].filename == __file__

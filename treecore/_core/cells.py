@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime as dt
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -11,6 +10,8 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+
+from treecore._core.alerts import warn
 
 Level = str | int | float
 
@@ -108,7 +109,7 @@ def as_levels(values: np.ndarray) -> Levels:
 
 def _warn_if_merged(values: np.ndarray, floats: np.ndarray, label: str, advice: str) -> None:
     if len(np.unique(floats)) < len(np.unique(values)):
-        warnings.warn(f"Different values in {label} of X become equal in {advice}.", stacklevel=2)
+        warn(f"Different values in {label} of X become equal in {advice}.")
 
 
 def _read_series(series: Any, label: str) -> Cells:

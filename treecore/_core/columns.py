@@ -1,11 +1,12 @@
 """The number and names of an estimator's input columns."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+
+from treecore._core.alerts import warn
 
 _MOST_LISTED = 8
 
@@ -57,10 +58,10 @@ def match_columns(
         )
     if names is None and fitted is not None:
         message = f"X does not have valid feature names, but {owner} was fitted with feature names"
-        warnings.warn(f"{message}: columns are matched by position.", stacklevel=4)
+        warn(f"{message}: columns are matched by position.")
     elif names is not None and fitted is None:
         message = f"X has feature names, but {owner} was fitted without feature names"
-        warnings.warn(f"{message}: columns are matched by position.", stacklevel=4)
+        warn(f"{message}: columns are matched by position.")
 
 
 def _match_names(names: list[str], fitted: list[str]) -> None:

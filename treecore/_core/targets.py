@@ -1,11 +1,12 @@
 """Labels, regression targets and sample weights."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
+
+from treecore._core.alerts import warn
 
 # Integer labels that span no more than this are counted, which is far quicker than sorting.
 _COUNTABLE_SPAN = 1 << 16
@@ -21,10 +22,9 @@ def read_y(y: Any, n_rows: int, *, several_outputs: bool = False) -> np.ndarray:
     if y.dtype.kind == "c":
         raise ValueError("Complex data not supported: y must hold labels or real numbers.")
     if y.ndim == 2 and y.shape[1] == 1 and not several_outputs:
-        warnings.warn(
+        warn(
             "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
             DataConversionWarning,
-            stacklevel=4,
         )
         y = y[:, 0]
     if y.ndim != 1 and not (several_outputs and y.ndim == 2 and y.shape[1]):

@@ -2,10 +2,10 @@
 
 import datetime as dt
 import re
-import warnings
 
 import numpy as np
 
+from treecore._core.alerts import warn
 from treecore._core.cells import Levels, microseconds
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
@@ -44,10 +44,9 @@ def warn_if_misread(cells: Levels, label: str) -> None:
     """Warn about a text column that is unlikely to be meant as categories."""
     cause = _likely_cause(cells)
     if cause:
-        warnings.warn(
+        warn(
             f"The text in {label} of X is read as {len(cells.levels)} unordered categories, but "
             f"{cause}. If they are categories, list the column in categorical_features.",
-            stacklevel=2,
         )
 
 

@@ -1,13 +1,13 @@
 """The rows that each tree of a forest gets, and threads that work tree by tree."""
 
 import itertools
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
+from treecore._core.alerts import warn
 from treecore._core.jobs import Workers
 from treecore._core.options import check_flag, check_int, check_real, is_int
 from treecore._ext._runtime import Monitor
@@ -88,7 +88,7 @@ def _count_draws(max_samples: Any, training: Training) -> int:
     if n_draws > _MOST_DRAWS:
         raise ValueError(f"{origin} is too many draws. Give max_samples as an integer.")
     if n_draws < min(10, share * training.n_rows / 2):
-        warnings.warn(f"{origin} is only {n_draws} row(s). Give it as an integer.", stacklevel=2)
+        warn(f"{origin} is only {n_draws} row(s). Give it as an integer.")
     return n_draws
 
 

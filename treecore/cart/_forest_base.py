@@ -1,7 +1,6 @@
 """Fitting a forest: seeds, warm starts, growth and the out-of-bag estimate."""
 
 import threading
-import warnings
 from abc import abstractmethod
 from contextlib import nullcontext
 from typing import Any, ClassVar, Self
@@ -11,6 +10,7 @@ from scipy import sparse
 from sklearn.base import MultiOutputMixin
 from sklearn.metrics import r2_score
 
+from treecore._core.alerts import warn
 from treecore._core.estimator import atomic
 from treecore._core.jobs import progress_bar, run_job
 from treecore._core.options import check_flag, check_int, draw_seed
@@ -90,7 +90,7 @@ class Forest(MultiOutputMixin, TreeModel):
             self.estimators_ = earlier + self._wrap(trees, seeds, training)
             self._keep_bags(grown_bags, training, warm=warm)
         elif not wants_oob or hasattr(self, "oob_score_"):
-            warnings.warn("warm_start grows no tree unless n_estimators is raised.", stacklevel=3)
+            warn("warm_start grows no tree unless n_estimators is raised.")
         for name in [name for name in vars(self) if name.startswith("oob_") and name[-1] == "_"]:
             delattr(self, name)
         if wants_oob:
@@ -187,10 +187,9 @@ class Forest(MultiOutputMixin, TreeModel):
         )
         scored = ~np.isnan(values[:, 0, 0])
         if not scored.all():
-            warnings.warn(
+            warn(
                 f"{np.count_nonzero(~scored)} of {len(scored)} rows were never out of bag. Their "
                 "predictions are NaN and are left out of oob_score_. Use more trees.",
-                stacklevel=4,
             )
         self.oob_score_ = self._score(training, values, scored) if scored.any() else np.nan
         if not training.kept.all():

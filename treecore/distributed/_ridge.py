@@ -65,7 +65,7 @@ class RidgeSteps:
         kernel: Kernel,
     ) -> Training:
         schema, partitions, ends = table
-        kernel.warn_of_origin(stacklevel=7)
+        kernel.warn_of_origin()
         record_columns(self, schema.names, schema.n_columns)
         y = read_targets(ends[-1])
         weights, heaviest = relative_weights(sample_weight, ends[-1])

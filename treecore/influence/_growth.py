@@ -1,11 +1,11 @@
 """From the cells of a grid to a `Tree` in the user's units."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from treecore._core.alerts import warn
 from treecore._core.jobs import progress_bar, run_job
 from treecore._core.memory import check_memory, memory_limit
 from treecore._core.threads import count_threads
@@ -63,11 +63,10 @@ def warn_if_unlinked(share: float, cells: Cells, n_features: int, n_bins: int) -
     """For a caller that is one call below the user's."""
     if share < _LEAST_LINKED_SHARE and cells.tally.n_rows.sum() >= _FEWEST_ROWS_TO_WARN:
         kind = "Classifier" if isinstance(cells.tally, ClassTally) else "Regressor"
-        warnings.warn(
+        warn(
             f"Few rows share a line: with {n_features} features and {n_bins} bins, {share:.1%} of "
             "them differ from another row in a given feature alone, so the grid can hardly show "
             f"interactions. Use context CART (ContextCART{kind}), or fewer features or bins.",
-            stacklevel=4,
         )
 
 

@@ -1,6 +1,5 @@
 """What gradient descent does to an infinite ensemble, or to any model with a fixed kernel."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.base import RegressorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from treecore._core.alerts import warn
 from treecore._core.estimator import Estimator, atomic, expect_array
 from treecore._core.matrix import read_matrix
 from treecore._core.memory import check_memory
@@ -141,11 +141,10 @@ class KernelGradientDescent(RegressorMixin, Estimator):
         auto = is_auto(self.learning_rate)
         self.learning_rate_ = self.max_learning_rate_ / 2 if auto else float(self.learning_rate)
         if discrete and self.learning_rate_ >= self.max_learning_rate_:
-            warnings.warn(
+            warn(
                 f"learning_rate={self.learning_rate_:g} is not below the largest stable rate, "
                 f"{self.max_learning_rate_:g}, so the steps may diverge.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         return self
 
@@ -296,10 +295,9 @@ class KernelGradientDescent(RegressorMixin, Estimator):
     def _warn_of_conflicts(self, targets: np.ndarray) -> None:
         weights = np.ones(len(targets))
         if self.X_fit_.size and Problem.merged(self.X_fit_, targets, weights).has_conflicts():
-            warnings.warn(
+            warn(
                 "X has equal rows with different targets, so training ends at their mean.",
                 LinAlgWarning,
-                stacklevel=4,
             )
 
     def _loss(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,6 @@ The objective is the mean loss of the n rows plus ``ridge * c @ K @ c / (2 n)``.
 learning rate over n, a step moves c by ``-rate * (loss'(f) + ridge * c)``.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
 
+from treecore._core.alerts import warn
 from treecore._core.threads import one_blas_thread
 from treecore.ntk._blas import matmul
 from treecore.ntk._model import progress
@@ -157,10 +157,9 @@ class Descent:
         with one_blas_thread():
             result = minimize(objective, origin, jac=True, method="L-BFGS-B", options=options)
         if np.abs(result.jac).max() > 1e-5 * np.abs(objective(origin)[1]).max():
-            warnings.warn(
+            warn(
                 "The loss did not settle at a minimum. Give a positive ridge, or a finite t.",
                 ConvergenceWarning,
-                stacklevel=4,
             )
         return matmul(basis, scale * result.x.reshape(len(roots), -1) / roots, n_jobs)
 

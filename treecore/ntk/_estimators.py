@@ -146,7 +146,7 @@ class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
 
             def iterate(rows: np.ndarray) -> np.ndarray:
                 result = solver.posterior_variance(rows, *self._iteration_limits())
-                self._check_residual(result.residual, stacklevel=6)
+                self._check_residual(result.residual)
                 return result.solution
 
             return self._by_blocks(X, iterate, "Deviations")

@@ -153,7 +153,7 @@ def tree_ntk_diagonal(
     options = (hardness, bias_scale, shape, splits, normalize)
     plan = _tree_planner(depth, options, check_choice("part", part, PARTS), feature_probabilities)
     matrix = as_matrix(X)
-    warn_of_rounded_integers(X, matrix, "X", stacklevel=3)
+    warn_of_rounded_integers(X, matrix, "X")
     diagonals = map_rows(plan(matrix.shape[1]), matrix, n_jobs).diagonals.astype(matrix.dtype)
     return diagonals if _is_grid(depth) else diagonals[0]
 
@@ -220,17 +220,17 @@ def _tree_planner(
     if _is_grid(depth) and (not isinstance(kernel.shape, str) or kernel.shape == "subsets"):
         raise ValueError("Several depths need shape 'perfect', 'oblivious', 'rule' or 'list'.")
     depths = [check_depth(one, kernel.shape) for one in depths]
-    kernel.warn_of_origin(stacklevel=3)
+    kernel.warn_of_origin()
     return lambda width: kernel.plan(width, part=part, depths=depths, probabilities=probabilities)
 
 
 def _matrices(X: Any, Y: Any, planner: Callable[[int], Plan], n_jobs: int | None) -> np.ndarray:
     left = as_matrix(X)
-    warn_of_rounded_integers(X, left, "X", stacklevel=4)
+    warn_of_rounded_integers(X, left, "X")
     right = left
     if Y is not None and Y is not X:
         right = as_matrix(Y, "Y")
-        warn_of_rounded_integers(Y, right, "Y", stacklevel=4)
+        warn_of_rounded_integers(Y, right, "Y")
     if left.shape[1] != right.shape[1]:
         raise ValueError(
             f"X and Y must have the same number of features, got {left.shape[1]} and "

@@ -1,17 +1,17 @@
 """A warning for integers that float64 cannot hold."""
 
-import warnings
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from treecore._core.alerts import warn
 from treecore._core.columns import column_names, describe_column
 
 _LARGEST_EXACT = 2.0**53
 
 
-def warn_of_rounded_integers(given: Any, matrix: np.ndarray, name: str, stacklevel: int) -> None:
+def warn_of_rounded_integers(given: Any, matrix: np.ndarray, name: str) -> None:
     """Name the first column of ``given`` whose integers changed on their way into ``matrix``."""
     if isinstance(given, np.ndarray) and given.dtype.kind == "f":
         return
@@ -26,9 +26,8 @@ def warn_of_rounded_integers(given: Any, matrix: np.ndarray, name: str, stacklev
         pairs = zip(column[large].tolist(), floats[large].tolist(), strict=True)
         if any(isinstance(cell, int) and cell != rounded for cell, rounded in pairs):
             place = describe_column(column_names(given), index)
-            warnings.warn(
+            warn(
                 f"{name} has integers in {place} that float64 cannot hold exactly, so they were "
                 "rounded. Subtract an offset from that column.",
-                stacklevel=stacklevel,
             )
             return

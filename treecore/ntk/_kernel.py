@@ -3,12 +3,12 @@
 The literature's α is ``hardness`` and its β is ``bias_scale``.
 """
 
-import warnings
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
 
+from treecore._core.alerts import warn
 from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
 from treecore._core.options import bad_option, check_choice, check_flag, check_int, check_real
@@ -62,12 +62,11 @@ class Kernel(Stored):
         is_tree = isinstance(self.shape, Tree)
         return lists_features(self.shape) or (is_tree and self.splits != "oblique")
 
-    def warn_of_origin(self, stacklevel: int) -> None:
+    def warn_of_origin(self) -> None:
         if self.splits != "oblique" and self.bias_scale == 0:
-            warnings.warn(
+            warn(
                 f"With splits={self.splits!r} and bias_scale=0 every threshold is at the origin. "
                 "Give a positive bias_scale.",
-                stacklevel=stacklevel + 1,
             )
 
     def plan(

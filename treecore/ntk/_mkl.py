@@ -1,7 +1,6 @@
 """Multiple kernel learning over oblivious trees on every small set of features."""
 
 import itertools
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
+from treecore._core.alerts import warn
 from treecore._core.estimator import atomic
 from treecore._core.jobs import progress_bar, run_job
 from treecore._core.memory import check_memory
@@ -216,10 +216,9 @@ class TreeMKLClassifier(ClassifierMixin, KernelModel):
             work=max_steps * len(K),
         )
         if not converged:
-            warnings.warn(
+            warn(
                 "The margin was not found to within tol. Raise tol or regularization, or lower C.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
         return coefficients, intercept
 

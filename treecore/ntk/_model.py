@@ -129,7 +129,7 @@ class TableModel(Estimator):
         keep_encoder: bool = False,
     ) -> Training:
         scaling = self._table_scaling(kernel)
-        kernel.warn_of_origin(stacklevel=5)
+        kernel.warn_of_origin()
         if keep_encoder:
             matrix, schema = self._read_rows(X), self._encoder.schema
         else:

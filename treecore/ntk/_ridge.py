@@ -1,7 +1,6 @@
 """Kernel ridge regression on the tangent kernel: what the classifiers and regressors share."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 
+from treecore._core.alerts import warn
 from treecore._core.jobs import progress_bar
 from treecore._core.options import check_choice, check_flag, check_int, check_real, draw_seed
 from treecore.ntk._cholesky import Cholesky, check_fits
@@ -26,8 +26,6 @@ SOLVERS = ("cholesky", "cg", "nystrom")
 _MOST_FOR_CHOLESKY, _MOST_FOR_CG = 12_000, 60_000
 # Added in turn, as shares of the diagonal, to a matrix that is singular to working precision.
 _JITTERS = (1e-10, 1e-8, 1e-6)
-# A warning in `_fit_targets` lies under it, `fit` and `atomic`.
-_CALLER_OF_FIT = 4
 
 
 class Candidate(NamedTuple):
@@ -153,11 +151,10 @@ class TreeNTKRidge(KernelModel):
         chosen = self._choose(self._tune(problem, sample, training.heaviest))
         self._kernel, self.ridge_ = chosen.kernel, chosen.ridge
         if chosen.ridge == 0 and problem.has_conflicts():
-            warnings.warn(
+            warn(
                 "X has equal rows with different targets, which ridge=0 cannot interpolate. "
                 "Their mean is fitted. Give a positive ridge, or 'auto'.",
                 LinAlgWarning,
-                stacklevel=_CALLER_OF_FIT,
             )
 
         self.n_iter_, self.converged_, self.residual_ = 1, True, None
@@ -243,7 +240,7 @@ class TreeNTKRidge(KernelModel):
             problem.group_targets, *self._iteration_limits()
         )
         self.n_iter_, self.residual_ = max(n_iter, 1), residual
-        self.converged_ = self._check_residual(residual, _CALLER_OF_FIT + 2)
+        self.converged_ = self._check_residual(residual)
         return coefficients, noise
 
     # These four steps pass over all rows. `treecore.distributed` runs them on a cluster instead.
@@ -263,13 +260,12 @@ class TreeNTKRidge(KernelModel):
         """None leaves the products to `ConjugateGradients`."""
         return None
 
-    def _check_residual(self, residual: float, stacklevel: int) -> bool:
+    def _check_residual(self, residual: float) -> bool:
         if not (converged := bool(residual <= self.tol)):
-            warnings.warn(
+            warn(
                 f"Conjugate gradients stopped at a relative residual of {residual:.1e}, above "
                 f"tol={self.tol:g}. Raise ridge, n_components or max_iter.",
                 ConvergenceWarning,
-                stacklevel=stacklevel,
             )
         return converged
 
@@ -286,11 +282,10 @@ class TreeNTKRidge(KernelModel):
                 "The kernel matrix is not positive definite in float64. Raise ridge, or scale X."
             )
         if jitter:
-            warnings.warn(
+            warn(
                 f"The kernel matrix is singular to working precision, so {jitter:g} of its "
                 "diagonal was added to the ridge. Give a larger ridge, or 'auto'.",
                 LinAlgWarning,
-                stacklevel=_CALLER_OF_FIT + 2,
             )
         return used
 

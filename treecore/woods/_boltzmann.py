@@ -4,7 +4,6 @@ The energy is ``E(x, h) = -b.x - c.h - h'Wx``, where W is ``components_``, b is
 ``intercept_visible_`` and c is ``intercept_hidden_``.
 """
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from treecore._core.alerts import warn
 from treecore._core.estimator import atomic
 from treecore._core.jobs import progress_bar
 from treecore._core.options import check_choice, check_flag, check_int, draw_seed
@@ -199,10 +199,9 @@ class RestrictedBoltzmannForest(
         self._keep(best, judge)
         self._n_draws = 0
         if symptom := describe_saturation(best.parameters, rows):
-            warnings.warn(
+            warn(
                 f"The hidden units are saturated: {symptom}. Lower learning_rate.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         return self
 

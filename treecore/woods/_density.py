@@ -1,11 +1,11 @@
 """What a fitted Boltzmann forest can be asked: posteriors, likelihoods, samples and gaps."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from treecore._core.alerts import warn
 from treecore._core.estimator import Estimator, atomic
 from treecore._core.options import check_choice, check_flag, check_int, draw_seed
 from treecore.woods import _partition, _states
@@ -217,13 +217,12 @@ class BoltzmannDensity(Estimator):
             parameters, self._annealing(parameters), self.n_jobs, inference.verbose
         )
         if n_effective < np.inf:
-            warnings.warn(
+            warn(
                 f"log Z is an estimate, {value:.3f} with a standard error of {error:.2g} "
                 f"(effective sample size {n_effective:.0f}), since the model has "
                 f"2^{parameters.topology.state_bits:.4g} hidden states and the exact sum stops at "
                 f"2^{_states.MOST_STATE_BITS}. estimate_log_partition takes longer runs.",
                 EstimatedLikelihoodWarning,
-                stacklevel=3,
             )
         return value
 
