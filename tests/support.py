@@ -25,9 +25,10 @@ def data_file(name):
 
 def run_python(code, **environment):
     """Run code in a new interpreter, and return what it printed."""
+    path = [str(Path(__file__).parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     result = subprocess.run(
         [sys.executable, "-P", "-c", textwrap.dedent(code)],
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | environment,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))} | environment,
         capture_output=True,
         text=True,
         timeout=300,
@@ -49,4 +50,5 @@ def assert_interruptible(long_call):
         timer.cancel()
         timer.join()
         signal.signal(signal.SIGINT, handler)
-    assert time.monotonic() - start < 1.5
+    # Sanitizers slow the code many times over, and watch only that it stops cleanly.
+    assert SANITIZED or time.monotonic() - start < 1.5

@@ -47,7 +47,7 @@ def test_limits_are_refused_within_a_little_memory():
         "solver",
         "GB",
         "depth",
-        "configurations",
+        "hidden states",
     ]
     for cause, message in zip(causes, printed.splitlines(), strict=True):
         assert cause in message

@@ -18,7 +18,7 @@ def test_the_examples_of_a_page_run(page):
 
 def test_the_papers_accuracies_and_the_rate_are_reproduced(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    script = runpy.run_path(str(DOCS / "examples" / "influence_paper.py"))
+    script = runpy.run_path(str(DOCS / "studies" / "influence_paper.py"))
     assert script["reproduce_table"]()
     assert script["plot_rate"]()
     assert (tmp_path / "influence-rate.png").exists()

@@ -1,5 +1,6 @@
 """Labels, regression targets and sample weights."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,18 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if not weights.any():
         raise ValueError("sample_weight is zero in every row. At least one must be non-zero.")
     return weights
+
+
+def scale_weights(weights: np.ndarray | None) -> tuple[np.ndarray | None, float]:
+    """Weights below 2, or None if all are equal, and the unit that restores them exactly."""
+    if weights is None:
+        return None, 1.0
+    heaviest = float(weights.max())
+    if weights.min() == heaviest:
+        return None, heaviest
+    unit = math.ldexp(1, math.frexp(heaviest)[1] - 1)
+    with np.errstate(under="ignore"):
+        return weights / unit, unit
 
 
 def _finite_floats(name: str, values: np.ndarray) -> np.ndarray:

@@ -14,9 +14,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from treecore._core.targets import scale_weights
 from treecore._ext._runtime import Monitor
 from treecore._ext.cart._sampling import derive_seed
-from treecore.cart._training import Training, scale_weights
+from treecore.cart._training import Training
 from treecore.tree._tree import Tree
 
 # The log-odds of a pure node without smoothing.

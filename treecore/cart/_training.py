@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_real
 from treecore._core.table import Matrix
-from treecore._core.targets import read_weights
+from treecore._core.targets import read_weights, scale_weights
 from treecore._ext._runtime import Monitor
 from treecore._ext.cart._grower import Grower
 from treecore._ext.cart._ranks import RankedTable, rank_dense, rank_sparse
@@ -199,14 +199,3 @@ class Training:
             self._y = np.ldexp(self.targets, -exponent)
             self._exponent = exponent
             self._impurity_exponent = exponent * (2 if self.criterion == "squared_error" else 1)
-
-
-def scale_weights(weights: np.ndarray | None) -> tuple[np.ndarray | None, float]:
-    """Weights near 1, or None if all are equal, and the unit that restores them exactly."""
-    if weights is None:
-        return None, 1.0
-    heaviest = float(weights.max())
-    if weights.min() == heaviest:
-        return None, heaviest
-    unit = math.ldexp(1, math.frexp(heaviest)[1] - 1)
-    return weights / unit, unit

@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from treecore._core.columns import record_columns
 from treecore._core.schema import Schema
 from treecore._core.table import Matrix, read_table
-from treecore._core.targets import encode_labels, read_numbers, read_weights, read_y
+from treecore._core.targets import encode_labels, read_numbers, read_weights, read_y, scale_weights
 from treecore.distributed._cells import PartTargets, finished, merge_cells, trimmed
 from treecore.distributed._cluster import Cluster, constant, merge_all
 from treecore.distributed._partitions import (
@@ -29,7 +29,6 @@ from treecore.influence._grid import (
     merge_spans,
     read_bounds,
 )
-from treecore.influence._grid_cart import _in_units
 from treecore.influence._grid_rows import GridRows
 from treecore.influence._tallies import target_exponent
 from treecore.tree import Tree
@@ -79,7 +78,7 @@ class GridSteps:
         targets = np.concatenate([one.classes if has_classes else [0.0] for one in extents])
         self._learn_targets(targets, len(targets))
         ranges = np.ravel([one.weight_range for one in extents])
-        weights, unit = _in_units(read_weights(ranges, len(ranges)))
+        weights, unit = scale_weights(read_weights(ranges, len(ranges)))
         if len({one.is_sparse for one in extents}) > 1:
             raise ValueError("The partitions of X must be all dense or all sparse.")
 

@@ -1,13 +1,10 @@
 """The GridCART estimators."""
 
-import math
 from typing import Any, Self
-
-import numpy as np
 
 from treecore._core.estimator import atomic
 from treecore._core.options import check_choice, check_flag, check_int
-from treecore._core.targets import read_weights
+from treecore._core.targets import read_weights, scale_weights
 from treecore._core.threads import count_threads
 from treecore.cart._options import read_criterion
 from treecore.influence._cells import Cells
@@ -142,7 +139,7 @@ class _GridCART(SingleTree):
         bounds = read_bounds(self.bounds, self._schema)
         y = self._learn_targets(y, matrix.shape[0])[0]
         n_classes = self._n_values() if isinstance(self, GridCARTClassifier) else 0
-        weights, unit = _in_units(read_weights(sample_weight, len(y)))
+        weights, unit = scale_weights(read_weights(sample_weight, len(y)))
         if weights is not None and not weights.all():
             kept = weights > 0
             matrix, y, weights = matrix[kept], y[kept], weights[kept]
@@ -159,18 +156,6 @@ class _GridCART(SingleTree):
         check_int("n_bins_", self.n_bins_, 2)
         check_int("n_fallback_splits_", self.n_fallback_splits_, 0)
         super()._check_state()
-
-
-def _in_units(weights: np.ndarray | None) -> tuple[np.ndarray | None, float]:
-    """Weights of at most 2 and their unit, without rounding. Equal weights become None."""
-    if weights is None:
-        return None, 1.0
-    largest = float(weights.max())
-    if weights.min() == largest:
-        return None, largest
-    unit = math.ldexp(1, math.frexp(largest)[1] - 1)
-    with np.errstate(under="ignore"):
-        return weights / unit, unit
 
 
 class GridCARTClassifier(TreeClassifier, _GridCART):
