@@ -7,10 +7,13 @@ sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != ROOT]
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
+from support import SANITIZED  # noqa: E402
 
 from treecore._ext import _runtime  # noqa: E402
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=25 if SANITIZED else 60
+)
 settings.load_profile("seeded")
 
 

@@ -31,6 +31,7 @@ Y = np.arange(30) % 3
         RandomForestRegressor(5, bootstrap=False),
     ]
 )
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

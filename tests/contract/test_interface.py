@@ -31,6 +31,7 @@ def waived(model):
     [small(kind, binarize=0.5, n_estimators=10, n_epochs=30) for kind in ESTIMATORS],
     expected_failed_checks=waived,
 )
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -44,6 +45,7 @@ def test_options_are_keyword_only(kind):
 
 
 @every_estimator
+@pytest.mark.slow
 def test_in_a_pipeline_under_a_search(kind):
     model, X, y = fitted(kind)
     pipeline = make_pipeline(FunctionTransformer(), small(kind))

@@ -66,6 +66,7 @@ def test_ctrl_c_stops_a_fit_and_keeps_the_last_model(kind):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+@pytest.mark.slow
 def test_a_forked_child_fits_as_its_parent_did():
     printed = run_python("""
         import os, signal, numpy as np

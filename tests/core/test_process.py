@@ -17,6 +17,7 @@ from treecore._ext import _runtime
 needs_openmp = pytest.mark.skipif(not _runtime.OPENMP_VERSION, reason="built without OpenMP")
 
 
+@pytest.mark.slow
 def test_import_loads_no_extra_and_keeps_subnormals():
     loaded = run_python("""
         import sys, treecore

@@ -62,7 +62,7 @@ def client():
         yield client
 
 
-pytestmark = pytest.mark.usefixtures("client")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("client")]
 
 
 def target(model):

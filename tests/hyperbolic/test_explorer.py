@@ -18,6 +18,8 @@ from treecore.hyperbolic import embed, tempered
 
 X, SCORE = mixed_table()
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def browser():

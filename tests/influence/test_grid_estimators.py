@@ -31,6 +31,7 @@ FOLDS_DIFFER = {
     expected_failed_checks=lambda model: FOLDS_DIFFER if model.n_bins == "cv" else {},
 )
 @pytest.mark.filterwarnings("ignore:Few rows share a line")
+@pytest.mark.slow
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

@@ -11,11 +11,13 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.parametrize("page", ["influence-trees", "context-cart", "infcart"])
+@pytest.mark.slow
 def test_the_examples_of_a_page_run(page):
     result = doctest.testfile(str(DOCS / f"{page}.md"), module_relative=False)
     assert result.attempted and not result.failed
 
 
+@pytest.mark.slow
 def test_the_papers_accuracies_and_the_rate_are_reproduced(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = runpy.run_path(str(DOCS / "studies" / "influence_paper.py"))

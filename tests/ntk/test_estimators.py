@@ -190,6 +190,7 @@ def test_several_label_columns_equal_separate_fits():
         assert_array_equal(TreeNTKClassifier(ridge=0.1).fit(X, labels).predict(X), predicted)
 
 
+@pytest.mark.slow
 def test_prediction_goes_by_blocks(capsys):
     X, Y, _ = table(2000)
     model = TreeNTKRegressor(ridge=0.1, verbose=True).fit(X, Y[:, 0])

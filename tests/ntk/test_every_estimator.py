@@ -53,6 +53,7 @@ def waivers(estimator):
 
 # tests/contract checks every estimator with its default options.
 @parametrize_with_checks(VARIANTS, expected_failed_checks=waivers, xfail_strict=False)
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -105,6 +105,7 @@ def test_auto_moves_on_as_distinct_rows_grow(monkeypatch):
 
 @pytest.mark.parametrize("solver", ["cg", "nystrom"])
 class TestLargeSolvers:
+    @pytest.mark.slow
     def test_bytes_do_not_depend_on_threads(self, solver):
         X, Y, weights = table(1500)
         options = {"solver": solver, "n_components": 600, "tuning_rows": 200}
@@ -114,6 +115,7 @@ class TestLargeSolvers:
         )
         assert_array_equal(one, two)
 
+    @pytest.mark.slow
     def test_the_matrix_is_never_held(self, solver, capsys):
         X, Y, _ = table(5000)
         model = TreeNTKRegressor(solver=solver, n_components=200, ridge=1, tol=1e-3, verbose=True)

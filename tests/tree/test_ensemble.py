@@ -124,6 +124,7 @@ def test_a_damaged_state_is_refused(boosted, change, message):
         TreeEnsemble._from_state(boosted._to_state() | change)
 
 
+@pytest.mark.slow
 def test_no_source_library_is_imported():
     loaded = run_python("import sys, treecore.io; print(*sys.modules)").split()
     assert not {"xgboost", "lightgbm", "catboost", "sklearn.ensemble"} & set(loaded)

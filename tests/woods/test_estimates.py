@@ -37,6 +37,7 @@ def test_the_error_of_ais_is_the_spread_of_its_estimates():
     assert 0.7 < runs[:, 0].std() / runs[:, 1].mean() < 1.4
 
 
+@pytest.mark.slow
 def test_beyond_the_limit_likelihoods_are_labelled_estimates(monkeypatch):
     monkeypatch.setattr(_partition, "_DEFAULT_WORK", 0)
     model, X = random_model(9, 2, 27, 0.2), random_rows(3, 27)

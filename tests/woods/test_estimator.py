@@ -18,6 +18,7 @@ def fit(X, **options):
     return RestrictedBoltzmannForest(**{"n_epochs": 2, "random_state": 0} | options).fit(X)
 
 
+@pytest.mark.slow
 def test_the_docstring_example_runs():
     results = doctest.testmod(_boltzmann)
     assert results.attempted and not results.failed

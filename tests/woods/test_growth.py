@@ -82,6 +82,7 @@ def learn(X, **options):
 
 
 @pytest.mark.parametrize(("seed", "units"), [(0, "binary"), (1, "signed"), (2, "binary")])
+@pytest.mark.slow
 def test_a_planted_forest_is_recovered(seed, units):
     X, truth = planted(seed)
     model = learn(X, units=units, random_state=seed, n_jobs=1)
@@ -99,6 +100,7 @@ def test_independent_bits_grow_nothing():
 
 
 @pytest.mark.parametrize(("n_trees", "depth", "sizes"), [(1, 0, [1]), (2, 0, [1, 1]), (1, 1, [3])])
+@pytest.mark.slow
 def test_growth_keeps_to_the_budgets(n_trees, depth, sizes):
     model = learn(planted(0)[0], n_trees=n_trees, depth=depth, method="pcd", n_jobs=1)
     assert np.bincount(model.unit_tree_).tolist() == sizes

@@ -136,6 +136,7 @@ def test_only_layers_that_the_gradient_reaches_are_tuned(layers, is_tuned):
     assert (tuned.score(X, y) > frozen.score(X, y)) == any(is_tuned)
 
 
+@pytest.mark.slow
 def test_the_regressor_learns_several_targets_of_any_size():
     X, y = make_friedman1(1200, 5, random_state=0)
     Y = np.column_stack([y + 1e9, y * 1e-9, np.full(len(y), 1000.0)])
@@ -209,6 +210,7 @@ def test_ctrl_c_stops_fine_tuning():
 
 
 @pytest.mark.parametrize("module", [_stack, _supervised])
+@pytest.mark.slow
 def test_the_docstring_examples_run(module):
     results = doctest.testmod(module)
     assert results.attempted and not results.failed

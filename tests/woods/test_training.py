@@ -163,6 +163,7 @@ def test_the_seed_alone_fixes_the_model(simd, method, optimizer):
 
 @METHODS
 @OPTIMIZERS
+@pytest.mark.slow
 def test_training_beats_independent_bits_by_far(method, optimizer):
     X = np.random.default_rng(0).permutation(load_digits().data > 7)
     train, test = X[:1400], X[1400:]
