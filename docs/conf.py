@@ -33,3 +33,11 @@ sphinx_gallery_conf = {
     "write_computation_times": False,
     "within_subsection_order": "FileNameSortKey",
 }
+
+
+def setup(app):
+    # Methods inherited from scikit-learn link to its own manual, which a build should not need.
+    inherited = {"accuracy_score", "r2_score"}
+    app.connect(
+        "warn-missing-reference", lambda _, __, node: node["reftarget"] in inherited or None
+    )

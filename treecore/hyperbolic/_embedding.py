@@ -221,7 +221,7 @@ def embed(
 ) -> DiskEmbedding:
     """Place a model's monotonic trees in the Poincaré disk, each node as far out as it is sure.
 
-    With two classes, t = 1 and no smoothing, a node of probability p lies at radius |2 p - 1|.
+    With two classes, t = 1 and no smoothing, a node of probability p lies at radius ``|2 p - 1|``.
 
     Parameters
     ----------
