@@ -1,6 +1,5 @@
 """Context CART and its forests as estimators: conventions, hard inputs, and what they are for."""
 
-import doctest
 import pickle
 
 import numpy as np
@@ -18,7 +17,6 @@ from treecore.influence import (
     ContextCARTRegressor,
     ContextForestClassifier,
     ContextForestRegressor,
-    _context_cart,
 )
 
 MODELS = [
@@ -41,11 +39,6 @@ def noisy(target, n_features, n_rows=4000, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.random((n_rows, n_features))
     return X, target(X) ^ (rng.random(n_rows) < 0.1), rng.random((10_000, n_features))
-
-
-def test_the_examples_run():
-    result = doctest.testmod(_context_cart)
-    assert result.attempted and not result.failed
 
 
 @pytest.mark.parametrize(

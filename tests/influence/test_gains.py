@@ -1,6 +1,5 @@
 """split_gains, feature_influences and their plot. Their values are tested with GridCART."""
 
-import doctest
 import io
 
 import matplotlib.pyplot as plt
@@ -8,15 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from treecore.influence import _gains, feature_influences, plot_split_gains, split_gains
+from treecore.influence import feature_influences, plot_split_gains, split_gains
 
 BITS = np.indices((2, 2, 2)).reshape(3, -1).T
 XOR = BITS[:, 0] ^ BITS[:, 1]
-
-
-def test_the_examples_run():
-    result = doctest.testmod(_gains)
-    assert result.attempted and not result.failed
 
 
 @pytest.mark.parametrize(

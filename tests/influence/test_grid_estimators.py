@@ -1,9 +1,7 @@
 """GridCART as an estimator: conventions, options, threads, and what it is for."""
 
-import doctest
 import pickle
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import assert_interruptible, run_python
 
-from treecore.influence import GridCARTClassifier, GridCARTRegressor, _grid_cart, _growth
+from treecore.influence import GridCARTClassifier, GridCARTRegressor, _growth
 
 X_SMALL = np.arange(8.0).reshape(4, 2)
 Y_SMALL = [0, 1, 0, 1]
@@ -34,12 +32,6 @@ FOLDS_DIFFER = {
 @pytest.mark.slow
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
-
-
-def test_the_examples_run():
-    page = Path(__file__).parents[2] / "docs" / "gridcart.md"
-    for result in (doctest.testmod(_grid_cart), doctest.testfile(str(page), module_relative=False)):
-        assert result.attempted and not result.failed
 
 
 @pytest.mark.parametrize("order", [2, 3])

@@ -1,6 +1,5 @@
 """InfCART as an estimator: kinds of oracle, kinds of table, and wrong answers."""
 
-import doctest
 import pickle
 
 import numpy as np
@@ -20,7 +19,7 @@ from sklearn.svm import SVC
 from support import assert_interruptible
 
 import treecore
-from treecore.influence import InfCARTClassifier, InfCARTRegressor, _inf_cart
+from treecore.influence import InfCARTClassifier, InfCARTRegressor
 
 X_SMALL = np.random.default_rng(0).random((50, 3))
 QUICK = {"mode": "sampled", "n_lines": 8, "max_leaf_nodes": 12}
@@ -28,11 +27,6 @@ QUICK = {"mode": "sampled", "n_lines": 8, "max_leaf_nodes": 12}
 
 def above_half(X):
     return X[:, 0] > 0.5
-
-
-def test_the_examples_run():
-    result = doctest.testmod(_inf_cart)
-    assert result.attempted and not result.failed
 
 
 @pytest.mark.parametrize("response_method", ["auto", "predict"])

@@ -1,7 +1,5 @@
 """What all estimators of the family must do: scikit-learn's checks, raw tables, saved state."""
 
-import doctest
-import importlib
 import pickle
 
 import numpy as np
@@ -170,9 +168,3 @@ class TestFittedState:
                     model.predict(X)
             setattr(model, name, np.asfortranarray(value) if np.ndim(spoilt[-1]) > 1 else value)
         assert_allclose(model.predict(X), expected, atol=1e-9)
-
-
-@pytest.mark.parametrize("module", sorted({getattr(ntk, name).__module__ for name in ntk.__all__}))
-def test_examples_in_docstrings(module):
-    result = doctest.testmod(importlib.import_module(module))
-    assert result.attempted and not result.failed

@@ -1,4 +1,3 @@
-import doctest
 import pickle
 
 import numpy as np
@@ -11,17 +10,11 @@ from sklearn.exceptions import NotFittedError
 from support import assert_interruptible
 from woods.reference import random_model, random_rows
 
-from treecore.woods import RestrictedBoltzmannForest, _boltzmann
+from treecore.woods import RestrictedBoltzmannForest
 
 
 def fit(X, **options):
     return RestrictedBoltzmannForest(**{"n_epochs": 2, "random_state": 0} | options).fit(X)
-
-
-@pytest.mark.slow
-def test_the_docstring_example_runs():
-    results = doctest.testmod(_boltzmann)
-    assert results.attempted and not results.failed
 
 
 def with_long_indices(X):

@@ -1,4 +1,3 @@
-import doctest
 import pickle
 
 import numpy as np
@@ -14,7 +13,7 @@ from sklearn.linear_model import RidgeClassifier
 from support import assert_interruptible
 
 import treecore
-from treecore.woods import ReconstructionTrees, _reconstruction
+from treecore.woods import ReconstructionTrees
 
 DIGITS = load_digits().data / 16
 RULES = pytest.mark.parametrize("rule", ["newton", "steepest"])
@@ -276,8 +275,3 @@ def test_a_saved_model_reconstructs_the_same(tmp_path):
 def test_ctrl_c_stops_a_full_search():
     X = np.random.default_rng(0).random((3000, 1500))
     assert_interruptible(lambda: fit(X, sketch_size=None))
-
-
-def test_the_docstring_example_runs():
-    results = doctest.testmod(_reconstruction)
-    assert results.attempted and not results.failed

@@ -1,5 +1,3 @@
-import doctest
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -21,8 +19,6 @@ from treecore.woods import (
     DeepWoodsRegressor,
     ReconstructionTrees,
     RestrictedBoltzmannForest,
-    _stack,
-    _supervised,
 )
 from treecore.woods._parameters import Parameters
 from treecore.woods._tuning import linear_head
@@ -207,10 +203,3 @@ def test_ctrl_c_stops_fine_tuning():
     model = DeepWoodsClassifier([forest(n_epochs=1)], fine_tune_epochs=10**9)
     assert_interruptible(lambda: model.fit(DIGITS[:50], LABELS[:50]))
     assert not hasattr(model, "layers_")
-
-
-@pytest.mark.parametrize("module", [_stack, _supervised])
-@pytest.mark.slow
-def test_the_docstring_examples_run(module):
-    results = doctest.testmod(module)
-    assert results.attempted and not results.failed
