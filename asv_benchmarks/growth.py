@@ -6,9 +6,11 @@ as Nyström and the others are left out. Words on the command line select estima
 
 import sys
 import warnings
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from comparisons import best_time, extra_bytes
+from comparisons import best_times, extra_bytes
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.datasets import make_friedman1
 
@@ -30,11 +32,9 @@ OPTIONS = {
 }
 
 
-def measure(model: BaseEstimator, n_rows: int) -> tuple[float, int]:
+def fitting(model: BaseEstimator, n_rows: int) -> Callable[[], object]:
     X, y = make_friedman1(n_rows, noise=1, random_state=0)
-    y = y > np.median(y) if is_classifier(model) else y
-    peak = extra_bytes(lambda: model.fit(X, y))
-    return best_time(lambda: model.fit(X, y), budget=0.3), peak
+    return partial(model.fit, X, y > np.median(y) if is_classifier(model) else y)
 
 
 def main() -> None:
@@ -45,7 +45,9 @@ def main() -> None:
         wanted = name not in QUADRATIC and any(word in name for word in sys.argv[1:] or [""])
         if wanted and isinstance(kind, type) and issubclass(kind, BaseEstimator):
             options = {key: OPTIONS[key] for key in OPTIONS.keys() & kind().get_params()}
-            (time, peak), (more_time, more_peak) = (measure(kind(**options), n) for n in ROWS)
+            calls = [fitting(kind(**options), n_rows) for n_rows in ROWS]
+            time, more_time = best_times(*calls, budget=0.5)
+            peak, more_peak = map(extra_bytes, calls)
             times = f"{more_time:.3g} s | {more_time / time:.1f}x"
             peaks = f"{more_peak / 1e6:.0f} MB | {more_peak / max(peak, 1):.1f}x"
             print(f"| {name} | {times} | {peaks} |", flush=True)

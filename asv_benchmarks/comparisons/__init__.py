@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 THREADS = 2
+_TURNS = 5
 
 
 @dataclass
@@ -23,16 +24,27 @@ class Row:
     unit: str = "s"
 
 
+def best_times(*calls: Callable[[], object], budget: float = 3.0) -> list[float]:
+    """Each call's fastest run, of as many as fit in ``budget`` seconds, and at least two.
+
+    The calls take turns, so that a busy spell of the machine does not fall on one side.
+    """
+    times: list[list[float]] = [[] for _ in calls]
+    for turn in range(_TURNS):
+        for call, own in zip(calls, times, strict=True):
+            if len(own) >= 2 and sum(own) > 2 * budget:
+                continue
+            # The last library's idle workers keep spinning for a moment, and would take a core.
+            time.sleep(0.3)
+            while len(own) <= turn or sum(own) < budget * (turn + 1) / _TURNS:
+                start = time.perf_counter()
+                call()
+                own.append(time.perf_counter() - start)
+    return [min(own) for own in times]
+
+
 def best_time(call: Callable[[], object], *, budget: float = 3.0) -> float:
-    """The fastest of as many runs as fit in ``budget`` seconds; at least 3, or 2 long ones."""
-    # The last library's idle workers keep spinning for a moment, and would take a core.
-    time.sleep(0.3)
-    times: list[float] = []
-    while len(times) < (2 if sum(times) > 2 * budget else 3) or sum(times) < budget:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return best_times(call, budget=budget)[0]
 
 
 def _resident(field: str) -> int:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from benchmarks.datasets import ordinal, sparse_table, synthetic, table, with_gaps
 from sklearn import ensemble
+from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import treecore
-from comparisons import THREADS, Row, best_time, extra_bytes
+from comparisons import THREADS, Row, best_times, extra_bytes
 from treecore import CARTClassifier, CARTRegressor, RandomForestClassifier
 
 SKLEARN = "scikit-learn"
@@ -23,10 +24,9 @@ def race(work: str, name: str, target: float, ours: Any, peer: Any, data: Any, *
     """``data`` is (X, y, X_test, y_test). The peer gets a frame's text as ordinal codes."""
     X, y, X_test, y_test = data
     coded, coded_test = (ordinal(X), ordinal(X_test, X)) if hasattr(X, "columns") else (X, X_test)
-    our_time = best_time(lambda: ours.fit(X, y, **fit), budget=1.5)
-    peer_time = best_time(lambda: peer.fit(coded, y, **fit), budget=1.5)
+    times = best_times(lambda: ours.fit(X, y, **fit), lambda: peer.fit(coded, y, **fit), budget=2)
     scores = f"score {ours.score(X_test, y_test):.3f}, {peer.score(coded_test, y_test):.3f}"
-    return Row(work, name, our_time, peer_time, target, scores)
+    return Row(work, name, *times, target, scores)
 
 
 def race_trees(work: str, target: float, data: Any, weights: Any = None, **options: Any) -> Row:
@@ -80,7 +80,7 @@ def trees_with_options() -> Iterator[Row]:
     work = "sparse 100000 x 50000 at 0.1%, depth 20"
     yield race_trees(work, 1, (X, y, X, y), max_depth=20)
     peak = extra_bytes(lambda: CARTClassifier(max_depth=20).fit(X, y))
-    yield Row(f"CART, {work}: memory", "a limit", peak / 1e6, 1000, 1, unit="MB")
+    yield Row(f"CART, {work}: memory", "the limit", peak / 1e6, 1000, 1, unit="MB")
 
 
 def tree_memory() -> Iterator[Row]:
@@ -94,16 +94,18 @@ def forests() -> Iterator[Row]:
     X_test = data[2]
     ours = RandomForestClassifier(50, random_state=0)
     peer = ensemble.RandomForestClassifier(50, random_state=0, n_jobs=THREADS)
-    fit = race("forest, 50 trees, 50000 rows of S", SKLEARN, 4, ours, peer, data)
-    yield fit
-    times = [best_time(lambda model=model: model.predict(X_test)) for model in (ours, peer)]
+    yield race("forest, 50 trees, 50000 rows of S", SKLEARN, 4, ours, peer, data)
+    times = best_times(lambda: ours.predict(X_test), lambda: peer.predict(X_test))
     yield Row("it predicts 50000 rows", SKLEARN, *times, 3)
     peer.set_params(n_jobs=1)
-    times = [best_time(lambda m=m: m.predict(X_test[:1]), budget=0.5) for m in (ours, peer)]
+    times = best_times(
+        lambda: ours.predict(X_test[:1]), lambda: peer.predict(X_test[:1]), budget=0.5
+    )
     yield Row("it predicts one row", f"{SKLEARN}, `n_jobs=1`", *times, 10)
     yield from sizes("its size", ours, peer, 2)
-    alone = best_time(lambda: ours.set_params(n_jobs=1).fit(*data[:2]))
-    yield Row("its fit on 2 threads", "treecore on 1", fit.ours, alone, 1.6)
+    alone = clone(ours).set_params(n_jobs=1)
+    times = best_times(lambda: ours.fit(*data[:2]), lambda: alone.fit(*data[:2]), budget=5)
+    yield Row("its fit on 2 threads", "treecore on 1", *times, 1.6)
 
 
 def forest_of_many_classes() -> Iterator[Row]:

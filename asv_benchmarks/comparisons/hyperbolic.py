@@ -8,7 +8,7 @@ from benchmarks.datasets import synthetic
 from benchmarks.hyperbolic import random_tree
 from sklearn.ensemble import GradientBoostingClassifier
 
-from comparisons import THREADS, Row, best_time
+from comparisons import THREADS, Row, best_time, best_times
 from treecore.cart import LogisticBoostClassifier
 from treecore.hyperbolic import embed
 
@@ -19,7 +19,7 @@ def linear_layout() -> Iterator[Row]:
             functools.partial(embed, random_tree(n_nodes, shape), layout=layout)
             for n_nodes in (100_000, 1_000_000)
         ]
-        small, large = (best_time(call, budget=1) for call in calls)
+        small, large = best_times(*calls, budget=1)
         yield Row(
             f"monotonic tree and {layout} layout, {shape} tree of 1e6 nodes",
             "15 times that of 1e5 nodes",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from benchmarks.influence import parity
 from sklearn.tree import DecisionTreeClassifier
 
-from comparisons import Row, best_time
+from comparisons import Row, best_time, best_times
 from treecore.influence import ContextCARTClassifier, GridCARTClassifier
 
 
@@ -38,8 +38,7 @@ def context_cart() -> Iterator[Row]:
     yield Row(
         "context CART order 1, XOR, 4000 x 50, 4 leaves",
         "scikit-learn tree",
-        best_time(lambda: ours.fit(X, y)),
-        best_time(lambda: peer.fit(X, y)),
+        *best_times(lambda: ours.fit(X, y), lambda: peer.fit(X, y)),
         target=1,
         quality=f"accuracy {ours.score(*test):.3f}, {peer.score(*test):.3f}",
     )

@@ -12,7 +12,7 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from comparisons import THREADS, Row, best_time, extra_bytes
+from comparisons import THREADS, Row, best_times, extra_bytes
 from treecore.ntk import SoftTreeEnsembleClassifier, TreeNTKClassifier, TreeNTKRegressor, tree_ntk
 
 DEPTH, HARDNESS = 5, 2.0
@@ -42,9 +42,7 @@ def numpy_formula() -> Iterator[Row]:
     X, Y = rows()
     for work, other, target in ((SYMMETRIC, X, 15), (RECTANGULAR, Y, 10)):
         mine, peer = partial(ours, X, other), partial(formula, np, X, other)
-        yield Row(
-            work, "NumPy", best_time(mine), best_time(peer), target, agreement(mine(), peer())
-        )
+        yield Row(work, "NumPy", *best_times(mine, peer), target, agreement(mine(), peer()))
 
 
 def jax_formula() -> Iterator[Row]:
@@ -58,14 +56,12 @@ def jax_formula() -> Iterator[Row]:
         return compiled(on_device, on_device).block_until_ready()
 
     quality = agreement(ours(X), np.asarray(peer()))
-    yield Row(SYMMETRIC, "jax.jit", best_time(partial(ours, X)), best_time(peer), 7, quality)
+    yield Row(SYMMETRIC, "jax.jit", *best_times(partial(ours, X), peer), 7, quality)
 
 
 def bare_product() -> Iterator[Row]:
     X, Y = rows()
-    yield Row(
-        SYMMETRIC, "X @ Y.T", best_time(partial(ours, X)), best_time(lambda: X @ Y.T), 1 / 2.2
-    )
+    yield Row(SYMMETRIC, "X @ Y.T", *best_times(partial(ours, X), lambda: X @ Y.T), 1 / 2.2)
 
 
 def one_thread() -> Iterator[Row]:
@@ -73,7 +69,7 @@ def one_thread() -> Iterator[Row]:
     for work, other in ((SYMMETRIC, X), (RECTANGULAR, Y)):
         two, one = partial(ours, X, other), partial(ours, X, other, n_jobs=1)
         quality = "same bytes" if np.array_equal(two(), one()) else "different bytes"
-        yield Row(work, "one thread", best_time(two), best_time(one), 1.6, quality)
+        yield Row(work, "one thread", *best_times(two, one), 1.6, quality)
 
 
 def memory_row(work, model, X, y, limit, quality) -> Row:
@@ -114,7 +110,7 @@ def nystrom() -> Iterator[Row]:
             StandardScaler(), Nystroem(n_components=2000, random_state=0), RidgeClassifier(0.1)
         ),
     ]
-    times = [best_time(partial(model.fit, X, y)) for model in models]
+    times = best_times(*(partial(model.fit, X, y) for model in models))
     quality = "accuracy " + ", ".join(f"{model.score(X_test, y_test):.4f}" for model in models)
     yield Row("kernel ridge, 1e5 x 28, 2000 centres", "Nystroem + Ridge", *times, 2, quality)
 
@@ -156,7 +152,7 @@ def soft_trees() -> Iterator[Row]:
         mine, peer = partial(model.fit, X, y), partial(torch_epoch, start, X, y, size)
         quality = f"loss {mine().loss_curve_[0]:.3f}, {peer():.3f}"
         work = f"soft trees, 100 of depth 5, an epoch of 50000 x 28, batch {size}"
-        yield Row(work, "PyTorch", best_time(mine, budget=1), best_time(peer), 3, quality)
+        yield Row(work, "PyTorch", *best_times(mine, peer), 3, quality)
 
 
 COMPARISONS = [

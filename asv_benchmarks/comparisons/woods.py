@@ -10,7 +10,7 @@ from benchmarks.woods import noisy_prototypes, random_forest
 from scipy.special import logit, logsumexp
 from sklearn.neural_network import BernoulliRBM
 
-from comparisons import THREADS, Row, best_time
+from comparisons import THREADS, Row, best_time, best_times
 from treecore.woods import ReconstructionTrees, RestrictedBoltzmannForest
 
 N_UNITS = 256
@@ -85,15 +85,12 @@ def fit_torch(X, batch_size):
 def training() -> Iterator[Row]:
     train, test = binary_mnist()
 
-    def measure(fit, batch_size):
-        call = partial(fit, train, batch_size)
-        return best_time(call, budget=1.0), pseudo_likelihood(test, *call())
-
     peers = {"BernoulliRBM": fit_scikit_learn, "PyTorch": fit_torch}
     for batch_size, targets in TRAINING_TARGETS.items():
-        ours, our_score = measure(fit_treecore, batch_size)
-        for (peer, fit), target in zip(peers.items(), targets, strict=True):
-            theirs, their_score = measure(fit, batch_size)
+        calls = [partial(fit, train, batch_size) for fit in (fit_treecore, *peers.values())]
+        ours, *times = best_times(*calls)
+        our_score, *scores = (pseudo_likelihood(test, *call()) for call in calls)
+        for peer, theirs, their_score, target in zip(peers, times, scores, targets, strict=True):
             work = f"RBM of {N_UNITS} units, one PCD-1 epoch of mnist_10k, batch {batch_size}"
             quality = f"test pseudo-likelihood {our_score:.1f}, {their_score:.1f}"
             yield Row(work, peer, ours, theirs, target, quality)
@@ -101,11 +98,13 @@ def training() -> Iterator[Row]:
 
 def inference() -> Iterator[Row]:
     """Each forest has about 2048 units, so that the weights take the same room in cache."""
-    X, per_node = binary_mnist()[0][:4000], {}
-    for depth in range(3, 11):
-        model = random_forest(2 ** (10 - depth), depth, X).set_params(n_jobs=THREADS)
-        seconds = best_time(partial(model.transform, X), budget=0.3)
-        per_node[depth] = 1e9 * seconds / (len(X) * len(model.components_))
+    X = binary_mnist()[0][:4000]
+    models = [random_forest(2 ** (10 - depth), depth, X) for depth in range(3, 11)]
+    calls = [partial(model.set_params(n_jobs=THREADS).transform, X) for model in models]
+    per_node = {
+        model.depth: 1e9 * seconds / (len(X) * len(model.components_))
+        for model, seconds in zip(models, best_times(*calls, budget=1), strict=True)
+    }
     slowest, fastest = max(per_node, key=per_node.get), min(per_node, key=per_node.get)
     yield Row(
         f"transform, time per node at the slowest of depths 3 to 10 ({slowest})",
@@ -150,7 +149,7 @@ def log_partition() -> Iterator[Row]:
         model.intercept_hidden_[0] += 1e-4
         return model.log_partition()
 
-    ours, theirs = best_time(afresh, budget=0.5), best_time(partial(numpy_log_partition, model))
+    ours, theirs = best_times(afresh, partial(numpy_log_partition, model), budget=1)
     quality = f"{model.log_partition():.10f}, {numpy_log_partition(model):.10f}"
     yield Row("exact log Z, 2^20 states, 112 columns", "NumPy", ours, theirs, 10, quality)
 
