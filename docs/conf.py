@@ -35,9 +35,10 @@ sphinx_gallery_conf = {
 }
 
 
+def leave_unlinked(app, env, node, text):
+    """Methods inherited from scikit-learn link to its manual, which a build should not need."""
+    return text if node["reftarget"] in {"accuracy_score", "r2_score"} else None
+
+
 def setup(app):
-    # Methods inherited from scikit-learn link to its own manual, which a build should not need.
-    inherited = {"accuracy_score", "r2_score"}
-    app.connect(
-        "warn-missing-reference", lambda _, __, node: node["reftarget"] in inherited or None
-    )
+    app.connect("missing-reference", leave_unlinked)
