@@ -12,8 +12,8 @@ cdef extern from "simd/rows.h" nogil:
         Py_ssize_t partition(uint32_t*, Py_ssize_t, const uint8_t*, uint32_t*) noexcept nogil
         void sort_short(const uint64_t*, Py_ssize_t, uint64_t*) noexcept nogil
         void add_items(
-            const uint32_t*, Py_ssize_t, const uint8_t*, const uint32_t*, const double*,
-            Py_ssize_t, double*, uint8_t*,
+            const uint32_t*, Py_ssize_t, const uint8_t*, const uint32_t*, Py_ssize_t,
+            const double*, Py_ssize_t, double*, uint8_t*,
         ) noexcept nogil
         Py_ssize_t list_seen(uint8_t*, Py_ssize_t, uint32_t*) noexcept nogil
 

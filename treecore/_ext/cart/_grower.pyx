@@ -9,12 +9,14 @@ import numpy as np
 
 from treecore._ext._nodes import NODE
 
+from libc.float cimport DBL_MAX
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from treecore._ext.cart._cart cimport ABSOLUTE, ENTROPY, GINI, POISSON, SQUARED, Problem, weight_of
 from treecore._ext.cart._growth cimport (
-    Arena, Grown, Growth, free_arenas, grow, right_child, values_of,
+    BETWEEN_CODES, Arena, Grown, Growth, free_arenas, grow, right_child, values_of,
 )
 from treecore._ext.cart._memory cimport Pool
 from treecore._ext._nodes cimport FEATURE_BITS, MASK_CODES, SET_IS_LIST, SET_IS_MASK, Node
@@ -182,6 +184,7 @@ cdef dict export(const Growth* growth, const Grown* root):
     cdef double[::1] impurity = tree["impurity"]
     with nogil:
         n_listed = flatten(problem, root, order, parents, &nodes[0], &impurity[0])
+        place_thresholds(problem, order, &nodes[0], n_nodes, parents)
     tree["sets"] = np.empty(n_listed, dtype=np.int32)
     tree["n_samples"] = np.empty((n_nodes + 1) // 2, dtype=np.int32)
     tree["weights"] = np.empty((n_nodes + 1) // 2)
@@ -239,6 +242,34 @@ cdef Py_ssize_t flatten(
             n_parents += 1
             node = node.children
         i += 1
+
+
+cdef void place_thresholds(
+    const Problem* problem, const Grown** order, Node* nodes, Py_ssize_t n_nodes, int32_t* waiting
+) noexcept nogil:
+    """Each takes four reads that miss the cache. In one short loop, those of many nodes overlap."""
+    cdef Py_ssize_t i, n_waiting = 0
+    cdef const Feature* feature
+    cdef const uint32_t* codes
+    for i in range(n_nodes):
+        waiting[n_waiting] = i
+        n_waiting += order[i].children != NULL and (order[i].test & BETWEEN_CODES) != 0
+    for i in waiting[:n_waiting]:
+        nodes[i].test ^= BETWEEN_CODES
+        feature = problem.table.features + (nodes[i].test & FEATURE_BITS)
+        codes = order[i].rule.codes
+        nodes[i].threshold = halfway(
+            value_at(feature, feature.highest[codes[0]]),
+            value_at(feature, feature.lowest[codes[1]]),
+        )
+
+
+cdef inline double halfway(double low, double high) noexcept nogil:
+    cdef double middle = low / 2 + high / 2
+    if low == -INFINITY:
+        return -DBL_MAX if high > -DBL_MAX else low
+    # Halfway to infinity, or to the next float, is the high value itself.
+    return middle if low <= middle < high else low
 
 
 cdef inline int32_t level_of(const Feature* feature, uint32_t code) noexcept nogil:

@@ -4,8 +4,13 @@ from treecore._ext.cart._cart cimport Problem, Split, Work
 from treecore._ext._runtime cimport Pulse
 
 
+cdef enum:
+    BETWEEN_CODES = 0x20000000  # in `Grown.test`, where a finished Node has SET_IS_MASK
+
+
 ctypedef union Test:
     double threshold
+    uint32_t[2] codes  # those on either side of a threshold that is still to be placed
     const uint32_t* members  # their number, then their codes
 
 # A grown node. One value for each output follows it in memory; its children lie side by side.

@@ -6,7 +6,6 @@ from its parent's, so the tree depends neither on that order nor on the number o
 """
 
 from cython.parallel cimport prange, threadid
-from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, isnan
 from libc.stdint cimport INT32_MAX, uint8_t
 from libc.stdlib cimport free, malloc, realloc
@@ -15,7 +14,7 @@ from libc.string cimport memcpy
 from treecore._ext.cart._cart cimport Summary
 from treecore._ext._nodes cimport MISSING_LEFT_SHIFT, SET_GOES_RIGHT, SET_IS_LIST
 from treecore._ext._random cimport substream
-from treecore._ext.cart._ranks cimport Feature, code_of, value_at
+from treecore._ext.cart._ranks cimport Feature, code_of
 from treecore._ext._runtime cimport advance, stopped
 from treecore._ext.cart._sort cimport index_of, key_of
 from treecore._ext.cart._splitter cimport find_split
@@ -164,7 +163,12 @@ cdef bint examine(const Growth* growth, Task* task, int thread, int n_threads) n
     cdef uint32_t* members
     node.test = task.split.feature | <uint32_t>task.split.missing_left << MISSING_LEFT_SHIFT
     if not feature.categorical:
-        node.rule.threshold = threshold_of(feature, &task.split)
+        node.rule.threshold = task.split.threshold
+        if task.split.high_code == feature.n_codes:
+            node.rule.threshold = INFINITY
+        elif isnan(task.split.threshold):
+            node.rule.codes[0], node.rule.codes[1] = task.split.low_code, task.split.high_code
+            node.test |= BETWEEN_CODES
         return True
     members = <uint32_t*>allocate(growth.arenas + thread, (work.n_members + 1) * sizeof(uint32_t))
     if members == NULL:
@@ -178,20 +182,6 @@ cdef bint examine(const Growth* growth, Task* task, int thread, int n_threads) n
 
 cdef inline bint may_split(const Growth* growth, const Task* task) noexcept nogil:
     return task.depth < growth.max_depth and task.node.n_rows >= growth.min_split_rows
-
-
-cdef double threshold_of(const Feature* feature, const Split* split) noexcept nogil:
-    if split.high_code == feature.n_codes:
-        return INFINITY
-    if not isnan(split.threshold):
-        return split.threshold
-    cdef double low = value_at(feature, feature.highest[split.low_code])
-    cdef double high = value_at(feature, feature.lowest[split.high_code])
-    cdef double middle = low / 2 + high / 2
-    if low == -INFINITY:
-        return -DBL_MAX if high > -DBL_MAX else low
-    # Halfway to infinity, or to the next float, is the high value itself.
-    return middle if low <= middle < high else low
 
 
 cdef bint divide(

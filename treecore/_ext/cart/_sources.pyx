@@ -64,8 +64,8 @@ cdef Sequence count_bins(
             add_classes(problem, node, work, feature.wide)
     else:
         problem.on_rows.add_items(
-            node.rows, node.n, feature.narrow, feature.wide, node.items, node.n_channels + 1,
-            work.cells, work.seen,
+            node.rows, node.n, feature.narrow, feature.wide, feature.n_codes + feature.has_missing,
+            node.items, node.n_channels + 1, work.cells, work.seen,
         )
     if feature.n_codes <= MOST_BINS + 128 * node.n:
         n_bins = problem.on_rows.list_seen(work.seen, feature.n_codes + 1, work.bins)
@@ -178,14 +178,17 @@ cdef Sequence order_sparse(
 ) noexcept nogil:
     cdef const Feature* feature = problem.table.features + f
     cdef const uint64_t* entries = work.keys
+    cdef const uint64_t* column = feature.entries
+    cdef const uint8_t* is_member = node.is_member
+    cdef uint64_t* kept = work.keys
     cdef Py_ssize_t i, n = 0
     cdef Feature spread
     if node.gathered:
         entries, n = node.entries + index_of(node.segments[f]), key_of(node.segments[f])
     else:
         for i in range(feature.n_entries):
-            work.keys[n] = feature.entries[i]
-            n += node.is_member[index_of(feature.entries[i])]
+            kept[n] = column[i]
+            n += is_member[index_of(column[i])]
     if n == 0:
         return Sequence(work.bins, 0, True, NULL, NULL, 0)
     if problem.criterion != ABSOLUTE:
@@ -205,28 +208,21 @@ cdef Sequence bin_entries(
     uint32_t zero_code,
 ) noexcept nogil:
     """Bins are numbered as they come, from 1; bin 0 holds the zeros."""
-    cdef Py_ssize_t i, output, channel, n_bins = 0, n_negative = 0, stride = node.n_channels + 1
-    cdef uint32_t row, code, previous = UINT32_MAX
-    cdef double weight
-    cdef double* cell
+    cdef Py_ssize_t i, channel, n_bins = 0, n_negative = 0, stride = node.n_channels + 1
+    cdef uint32_t code, previous = UINT32_MAX
+    cdef uint32_t* bin_of = work.ordered
+    cdef uint32_t* bin_codes = work.bin_codes
     for i in range(n):
-        code, row = key_of(entries[i]), index_of(entries[i])
+        code = key_of(entries[i])
         n_bins += code != previous
-        work.bin_codes[n_bins] = code
-        work.bin_rows[n_bins] = (work.bin_rows[n_bins] if code == previous else 0) + 1
-        previous = code
+        bin_of[i] = n_bins
+        bin_codes[n_bins] = previous = code
         n_negative = n_bins if code < zero_code else n_negative
-        weight = weight_of(problem, row)
-        cell = work.cells + n_bins * stride
-        cell[0] += weight
-        for output in range(problem.n_outputs):
-            if counts_classes(problem):
-                channel = problem.labels[output * problem.table.n_rows + row]
-                cell[1 + node.channel_of[output * problem.n_classes + channel]] += weight
-            else:
-                cell[1 + output] += weight * (
-                    problem.y[output * problem.table.n_rows + row] - node.moments[output].center
-                )
+    if problem.min_leaf_rows > 1:
+        memset(work.bin_rows, 0, (n_bins + 1) * sizeof(double))
+        for i in range(n):
+            work.bin_rows[bin_of[i]] += 1
+    add_entries(problem, node, entries, bin_of, n, work.cells)
     cdef bint has_zeros = n < node.n
     for i in range(n_bins):
         work.bins[i + (has_zeros and i >= n_negative)] = i + 1
@@ -235,10 +231,45 @@ cdef Sequence bin_entries(
         work.bin_codes[0] = zero_code
         work.bin_rows[0] = node.n - n
         for channel in range(stride):
-            weight = node.channel_totals[channel - 1] if channel else node.weight
-            for i in range(1, n_bins + 1):
-                weight -= work.cells[i * stride + channel]
-            work.cells[channel] = weight
+            work.cells[channel] = (
+                node.channel_totals[channel - 1] if channel else node.weight
+            ) - strided_sum(work.cells + stride + channel, stride, n_bins)
         # The difference can round to nothing, though those rows do weigh something.
         work.cells[0] = max(work.cells[0], node.weight * 2e-16)
     return Sequence(work.bins, n_bins + has_zeros, True, NULL, work.bin_codes, 0)
+
+
+cdef inline void add_entries(
+    const Problem* problem, const Summary* node, const uint64_t* entries, const uint32_t* bin_of,
+    Py_ssize_t n, double* cells,
+) noexcept nogil:
+    cdef Py_ssize_t i, output, first, stride = node.n_channels + 1
+    cdef const uint8_t* two_labels = problem.two_labels
+    cdef const int32_t* channel_of
+    cdef uint32_t row
+    cdef double target, center
+    cdef double* cell
+    for i in range(n):
+        cells[bin_of[i] * stride] += weight_of(problem, index_of(entries[i]))
+    for output in range(problem.n_outputs):
+        first = output * problem.table.n_rows
+        if counts_classes(problem):
+            channel_of = node.channel_of + output * problem.n_classes
+            for i in range(n):
+                row, cell = index_of(entries[i]), cells + bin_of[i] * stride
+                cell[1 + channel_of[problem.labels[first + row]]] += weight_of(problem, row)
+        else:
+            center = node.moments[output].center
+            for i in range(n):
+                row, cell = index_of(entries[i]), cells + bin_of[i] * stride
+                target = two_labels[row] if two_labels != NULL else problem.y[first + row]
+                cell[1 + output] += weight_of(problem, row) * (target - center)
+
+
+cdef inline double strided_sum(const double* terms, Py_ssize_t stride, Py_ssize_t n) noexcept nogil:
+    """Two terms a step, so that the sum waits for half as many additions."""
+    cdef double total = terms[(n - 1) * stride] if n % 2 else 0
+    cdef Py_ssize_t i
+    for i in range(n // 2):
+        total += terms[2 * i * stride] + terms[(2 * i + 1) * stride]
+    return total

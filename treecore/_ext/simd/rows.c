@@ -102,11 +102,38 @@ TC_INLINE void add_items_of(const uint32_t *restrict rows, ptrdiff_t n,
     }
 }
 
-static void add_items(const uint32_t *rows, ptrdiff_t n, const uint8_t *narrow,
-                      const uint32_t *wide, const double *items, ptrdiff_t stride, double *cells,
-                      uint8_t *seen)
+enum { TURNS = 4 };
+
+/* A row would wait for the last one of its code, which in a skewed column is the row before. So
+ * rows take turns among several copies of the cells. */
+static void add_pairs_in_turns(const uint32_t *restrict rows, ptrdiff_t n,
+                               const uint8_t *restrict codes, ptrdiff_t n_codes,
+                               const double *restrict items, double *restrict cells,
+                               uint8_t *restrict seen)
 {
-    if (stride == 2 && narrow)
+    typedef double pair __attribute__((vector_size(16), aligned(8), may_alias));
+    const pair *pairs = (const pair *)items;
+    pair copies[UINT8_MAX + 1][TURNS];
+    memset(copies, 0, n_codes * sizeof *copies);
+    ptrdiff_t i = 0;
+    for (; i + TURNS <= n; i += TURNS)
+        for (int turn = 0; turn < TURNS; turn++)
+            copies[codes[rows[i + turn]]][turn] += pairs[i + turn];
+    for (; i < n; i++) copies[codes[rows[i]]][0] += pairs[i];
+    for (ptrdiff_t code = 0; code < n_codes; code++) {
+        pair sum = (copies[code][0] + copies[code][1]) + (copies[code][2] + copies[code][3]);
+        ((pair *)cells)[code] = sum;
+        seen[code] = sum[0] > 0;
+    }
+}
+
+static void add_items(const uint32_t *rows, ptrdiff_t n, const uint8_t *narrow,
+                      const uint32_t *wide, ptrdiff_t n_codes, const double *items,
+                      ptrdiff_t stride, double *cells, uint8_t *seen)
+{
+    if (stride == 2 && narrow && n >= 2 * TURNS * n_codes)
+        add_pairs_in_turns(rows, n, narrow, n_codes, items, cells, seen);
+    else if (stride == 2 && narrow)
         add_items_of(rows, n, narrow, wide, 1, items, 2, cells, seen);
     else if (stride == 2)
         add_items_of(rows, n, narrow, wide, 0, items, 2, cells, seen);

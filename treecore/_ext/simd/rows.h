@@ -13,11 +13,11 @@ typedef struct {
     ptrdiff_t (*partition)(uint32_t *rows, ptrdiff_t n, const uint8_t *marks, uint32_t *spare);
     /* Stably sort at most TC_SHORT_SORT words by their upper halves. */
     void (*sort_short)(const uint64_t *words, ptrdiff_t n, uint64_t *sorted);
-    /* Add item i, `stride` numbers, to the cell of its row's code, and set seen[code].
-     * One of `narrow` and `wide` holds the codes. */
+    /* Sum the items, a positive weight and `stride` - 1 more numbers each, in the empty cells of
+     * their rows' codes, and set seen[code]. One of `narrow` and `wide` holds the codes. */
     void (*add_items)(const uint32_t *rows, ptrdiff_t n, const uint8_t *narrow,
-                      const uint32_t *wide, const double *items, ptrdiff_t stride, double *cells,
-                      uint8_t *seen);
+                      const uint32_t *wide, ptrdiff_t n_codes, const double *items,
+                      ptrdiff_t stride, double *cells, uint8_t *seen);
     /* List the codes below n_codes that were seen, in order, and clear `seen`. */
     ptrdiff_t (*list_seen)(uint8_t *seen, ptrdiff_t n_codes, uint32_t *codes);
 } tc_rows;
