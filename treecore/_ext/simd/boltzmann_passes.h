@@ -43,8 +43,13 @@ TC_INLINE void project_down(const tc_forest *forest, tc_tile hidden, const real 
     for (ptrdiff_t first = 0; first < forest->n_features; first += LANES) {
         for (ptrdiff_t feature = first; feature < first + LANES; feature++)
             EACH_LANE(lane) out[feature][lane] = bias ? bias[feature] : 0;
-        dense_product(n_used, (const real *)forest->weights + first * stride, stride, weight_at,
-                      hidden.values, line_at, out[first], LANES);
+        const real *weights = (const real *)forest->weights + first * stride;
+        if (8 * n_used >= 7 * forest->n_units)
+            dense_product(forest->n_units, weights, stride, NULL, hidden.values, NULL, out[first],
+                          LANES);
+        else
+            dense_product(n_used, weights, stride, weight_at, hidden.values, line_at, out[first],
+                          LANES);
     }
 }
 

@@ -68,11 +68,12 @@ static void sparse_product(const terms *lists, const real *matrix, ptrdiff_t n_c
 }
 
 /* Line i of out += sum over k of scalars[i * step + scalar_at[k]] * (the line at line_at[k]),
- * for LANES lines. */
+ * for LANES lines. If the two lists are NULL, scalars and lines follow one another. */
 TC_INLINE void dense_product(ptrdiff_t n_terms, const real *scalars, ptrdiff_t step,
                              const ptrdiff_t *scalar_at, const real *lines,
                              const ptrdiff_t *line_at, real *out, ptrdiff_t stride)
 {
+    enum { RUN = 4 };
     for (int first = 0; first < LANES; first += DENSE_LINES) {
         vector sums[DENSE_LINES][VECTORS_PER_LINE];
         const real *rows[DENSE_LINES];
@@ -82,9 +83,18 @@ TC_INLINE void dense_product(ptrdiff_t n_terms, const real *scalars, ptrdiff_t s
     UNROLLED for (int i = 0; i < DENSE_LINES; i++) \
     UNROLLED for (int v = 0; v < VECTORS_PER_LINE; v++)
         EACH_SUM sums[i][v] = ((const vector *)(out + (first + i) * stride))[v];
-        for (ptrdiff_t k = 0; k < n_terms; k++) {
-            const vector *term = (const vector *)(lines + line_at[k]);
-            EACH_SUM sums[i][v] += rows[i][scalar_at[k]] * term[v];
+        ptrdiff_t k = 0;
+        /* Constant offsets need no loads of their own, and make cheaper instructions. */
+        for (; !scalar_at && k + RUN <= n_terms; k += RUN) {
+            UNROLLED
+            for (int j = 0; j < RUN; j++) {
+                const vector *term = (const vector *)(lines + (k + j) * LANES);
+                EACH_SUM sums[i][v] += rows[i][k + j] * term[v];
+            }
+        }
+        for (; k < n_terms; k++) {
+            const vector *term = (const vector *)(lines + (line_at ? line_at[k] : k * LANES));
+            EACH_SUM sums[i][v] += rows[i][scalar_at ? scalar_at[k] : k] * term[v];
         }
         EACH_SUM((vector *)(out + (first + i) * stride))[v] = sums[i][v];
 #undef EACH_SUM
