@@ -9,8 +9,8 @@ from sklearn.datasets import load_digits, make_friedman1
 from support import assert_interruptible
 from woods.reference import MIXED, random_rows, shaped_model
 
-from treecore._ext._runtime import Monitor
-from treecore._ext.woods._boltzmann import LANES, Rows, aligned_zeros
+from treecore._ext._runtime import Monitor, aligned_zeros
+from treecore._ext.woods._boltzmann import LANES, Rows
 from treecore._ext.woods._boltzmann_steps import Stepper
 from treecore._ext.woods._boltzmann_tuning import Tuner
 from treecore.woods import (

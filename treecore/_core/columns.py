@@ -82,3 +82,8 @@ def _match_names(names: list[str], fitted: list[str]) -> None:
             f"Out of place: {listing(moved)}. Select the columns by feature_names_in_.",
         ]
     raise ValueError("\n".join(lines) + "\n")
+
+
+def match_fitted(estimator: Any, names: list[str] | None, n_columns: int) -> None:
+    fitted = getattr(estimator, "feature_names_in_", None)
+    match_columns(type(estimator).__name__, fitted, estimator.n_features_in_, names, n_columns)

@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from treecore._core.columns import column_names, describe_column, match_columns, record_columns
+from treecore._core.columns import (
+    column_names,
+    describe_column,
+    match_fitted,
+    record_columns,
+)
 from treecore._ext._runtime import find_non_finite
 
 
@@ -40,18 +45,13 @@ def read_matrix(
     """`as_matrix` for an estimator, which records its columns (``reset``) or checks them."""
     names = column_names(X)
     if names is not None and not reset:
-        _match_fitted(estimator, names, len(names))
+        match_fitted(estimator, names, len(names))
     matrix = as_matrix(X, dtype=dtype)
     if reset:
         record_columns(estimator, names, matrix.shape[1])
     elif names is None:
-        _match_fitted(estimator, None, matrix.shape[1])
+        match_fitted(estimator, None, matrix.shape[1])
     return matrix
-
-
-def _match_fitted(estimator: Any, names: list[str] | None, n_columns: int) -> None:
-    fitted = getattr(estimator, "feature_names_in_", None)
-    match_columns(type(estimator).__name__, fitted, estimator.n_features_in_, names, n_columns)
 
 
 def _refuse_text(X: Any, name: str, names: Sequence[str] | None) -> None:

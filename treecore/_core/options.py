@@ -18,6 +18,10 @@ def is_real(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
 def bad_option(name: str, value: object, expected: str) -> ValueError:
     return ValueError(f"{name} must be {expected}, got {value!r}.")
 

@@ -23,7 +23,7 @@ from treecore._core.cells import (
     read_array,
 )
 from treecore._core.columns import column_names, describe_column, match_columns
-from treecore._core.options import bad_option, is_int
+from treecore._core.options import bad_option, is_auto, is_int
 from treecore._core.schema import UNSEEN, Schema
 from treecore._core.text import parse_dates, warn_if_misread
 
@@ -193,7 +193,7 @@ def _canonical(X: Any, layout: str) -> Any:
 
 
 def _listed_columns(option: Any, names: list[str] | None, n_columns: int) -> set[int]:
-    if isinstance(option, str) and option == "auto":
+    if is_auto(option):
         return set()
     if isinstance(option, str) or not np.iterable(option):
         expected = "'auto', or a list of column names, indices or booleans"

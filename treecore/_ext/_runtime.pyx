@@ -1,6 +1,9 @@
 """The state that all extensions share: OpenMP, the SIMD level, and the line to a running job."""
 
+import math
 import os
+
+import numpy as np
 
 from cython cimport floating
 
@@ -71,6 +74,16 @@ def find_non_finite(const floating[::1] values):
             else:
                 found = checks.non_finite64(&values[0], values.shape[0])
     return found & TC_HAS_NAN != 0, found & TC_HAS_INF != 0
+
+
+def aligned_zeros(shape, dtype):
+    """Zeros that start at a cache line, and share none with other memory."""
+    cdef size_t line = 64
+    n_bytes = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(n_bytes + 2 * line, np.uint8)
+    cdef unsigned char[::1] view = memory
+    start = line - <size_t>&view[0] % line
+    return memory[start:start + n_bytes].view(dtype).reshape(shape)
 
 
 cdef class Monitor:

@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
-from treecore._core.options import check_choice, check_int
+from treecore._core.options import check_choice, check_int, is_auto
 from treecore._core.schema import Schema
 from treecore._core.threads import count_threads
 from treecore._ext.influence import _grid_lines
@@ -165,7 +165,7 @@ class Root:
             check_memory(32 * math.prod(X.shape), "Product weighting", "Use weighting='joint'.")
             X = X.toarray()
         rows = model._learn_rows(X, y, sample_weight)
-        if isinstance(n_bins, str) and n_bins == "auto":
+        if is_auto(n_bins):
             n_bins = rows.default_bins()
         n_bins = check_int("n_bins", n_bins, 2, MOST_BINS, alternatives="'auto'")
         return cls(*rows.on_grid(n_bins, n_jobs), rows.schema, n_bins, weighting, n_jobs)

@@ -13,13 +13,13 @@ from treecore._core.alerts import warn
 from treecore._core.estimator import Estimator, atomic, expect_array
 from treecore._core.matrix import read_matrix
 from treecore._core.memory import check_memory
-from treecore._core.options import bad_option, check_flag, check_int, check_real
+from treecore._core.options import bad_option, check_flag, check_int, check_real, is_auto
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import count_threads, one_blas_thread
 from treecore.ntk._blas import blocks, matmul
 from treecore.ntk._dynamics import Descent, diverged, logistic_loss
 from treecore.ntk._gaussian_process import TreeNTK
-from treecore.ntk._model import class_members, finite_array, is_auto, progress
+from treecore.ntk._model import class_members, finite_array, progress
 from treecore.ntk._problem import Problem
 
 _BLOCK_ENTRIES = 2**21

@@ -12,7 +12,7 @@ from treecore._core.columns import record_columns
 from treecore._core.estimator import Estimator, expect_array
 from treecore._core.jobs import progress_bar
 from treecore._core.memory import check_memory
-from treecore._core.options import bad_option, check_flag, check_int
+from treecore._core.options import bad_option, check_flag, check_int, is_auto
 from treecore._core.table import Matrix, learn_table, read_table
 from treecore._core.targets import read_weights
 from treecore._core.threads import count_threads
@@ -44,10 +44,6 @@ def progress(verbose: bool, total: int, label: str, unit: str) -> Iterator[Calla
         return
     with progress_bar(total, label, unit) as bar:
         yield bar.update
-
-
-def is_auto(option: object) -> bool:
-    return isinstance(option, str) and option == "auto"
 
 
 def relative_weights(sample_weight: Any, n_rows: int) -> tuple[np.ndarray, float]:

@@ -10,12 +10,19 @@ from sklearn.exceptions import ConvergenceWarning
 
 from treecore._core.alerts import warn
 from treecore._core.jobs import progress_bar
-from treecore._core.options import check_choice, check_flag, check_int, check_real, draw_seed
+from treecore._core.options import (
+    check_choice,
+    check_flag,
+    check_int,
+    check_real,
+    draw_seed,
+    is_auto,
+)
 from treecore.ntk._cholesky import Cholesky, check_fits
 from treecore.ntk._conjugate import ConjugateGradients
 from treecore.ntk._kernel import Kernel
 from treecore.ntk._leave_one_out import FIRST, Trial, best_trial, leave_one_out
-from treecore.ntk._model import KernelModel, Training, is_auto, progress
+from treecore.ntk._model import KernelModel, Training, progress
 from treecore.ntk._nystrom import N_CENTRES, Features, fit_nystrom
 from treecore.ntk._problem import Problem
 from treecore.ntk._scaling import apply_scaling, weighted_moments

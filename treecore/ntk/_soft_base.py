@@ -10,14 +10,21 @@ from numpy.typing import ArrayLike
 
 from treecore._core.estimator import expect_array
 from treecore._core.jobs import run_job
-from treecore._core.options import check_choice, check_flag, check_int, check_real, draw_seed
+from treecore._core.options import (
+    check_choice,
+    check_flag,
+    check_int,
+    check_real,
+    draw_seed,
+    is_auto,
+)
 from treecore._core.table import read_table
 from treecore._core.threads import count_threads
 from treecore._ext.ntk._soft_trees import Bundles, Trainer
 from treecore.ntk._dynamics import logistic_loss
 from treecore.ntk._empirical import empirical_kernel
 from treecore.ntk._kernel import Kernel
-from treecore.ntk._model import TableModel, finite_array, is_auto, progress
+from treecore.ntk._model import TableModel, finite_array, progress
 from treecore.ntk._soft_layout import (
     Parameters,
     draw_parameters,

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from treecore._core.jobs import progress_bar
+from treecore._core.options import is_auto
 from treecore._ext.woods._boltzmann import Rows
 from treecore.woods import _states, _surgery, _training
 from treecore.woods._inference import Inference
@@ -21,7 +22,7 @@ from treecore.woods._progress import Progress
 from treecore.woods._proposals import Population, Proposal, propose
 from treecore.woods._rows import spread_rows, values_of
 from treecore.woods._seeds import GROWTH, derive_seed, generator_for
-from treecore.woods._settings import Settings, is_auto
+from treecore.woods._settings import Settings
 from treecore.woods._shapes import is_signed, read_size
 from treecore.woods._topology import Topology
 from treecore.woods._validation import Checkpoint, Judge

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from treecore._ext._runtime import Monitor
-from treecore._ext.woods._boltzmann import aligned_zeros
+from treecore._ext._runtime import Monitor, aligned_zeros
 from treecore._ext.woods._reconstruction import BLOCK, take_step
 
 
@@ -74,7 +73,7 @@ def from_blocks(blocks: np.ndarray) -> np.ndarray:
 
 
 def new_blocks(n_blocks: int, n_rows: int) -> np.ndarray:
-    return aligned_zeros(n_blocks * n_rows * BLOCK, np.float64).reshape(n_blocks, n_rows, BLOCK)
+    return aligned_zeros((n_blocks, n_rows, BLOCK), np.float64)
 
 
 class Residuals:

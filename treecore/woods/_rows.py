@@ -6,7 +6,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from treecore._core.columns import column_names, describe_column, match_columns, record_columns
+from treecore._core.columns import (
+    column_names,
+    describe_column,
+    match_fitted,
+    record_columns,
+)
 from treecore._core.matrix import read_matrix
 from treecore._core.memory import check_memory
 from treecore._core.options import check_real
@@ -37,7 +42,7 @@ def read_numbers(model: Any, X: Any, *, reset: bool) -> Any:
     if reset:
         record_columns(model, None, matrix.shape[1])
     else:
-        _match_fitted(model, None, matrix.shape[1])
+        match_fitted(model, None, matrix.shape[1])
     return matrix
 
 
@@ -56,7 +61,7 @@ def read_gaps(model: Any, X: Any) -> np.ndarray:
     if sparse.issparse(X):
         X = densify(read_table(X, Schema(max(1, X.shape[-1])), type(model).__name__))
     gaps = check_array(X, dtype=np.float64, order="C", copy=True, ensure_all_finite="allow-nan")
-    _match_fitted(model, names, gaps.shape[1])
+    match_fitted(model, names, gaps.shape[1])
     missing = np.isnan(gaps)
     gaps[missing] = 0
     if threshold is None:
@@ -86,11 +91,6 @@ def values_of(rows: Rows) -> np.ndarray:
     """The dense values that compiled code sees, which compares in float64."""
     matrix = densify(rows.array)
     return matrix if rows.threshold is None else (matrix > np.float64(rows.threshold)).view("u1")
-
-
-def _match_fitted(model: Any, names: list[str] | None, n_columns: int) -> None:
-    fitted = getattr(model, "feature_names_in_", None)
-    match_columns(type(model).__name__, fitted, model.n_features_in_, names, n_columns)
 
 
 def is_in_unit_interval(matrix: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from treecore._core.options import check_choice, check_int, check_real
+from treecore._core.options import check_choice, check_int, check_real, is_auto
 from treecore.woods._states import enumeration_work
 
 # Counts that compiled code keeps in integers.
@@ -101,10 +101,6 @@ class Settings:
     def schedule(self) -> Schedule:
         turn = self.n_epochs / 2 if self.anneals else math.inf
         return Schedule(self.learning_rate, turn, self.n_epochs)
-
-
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
 
 
 def _count(name: str, value: Any, auto: int) -> int:

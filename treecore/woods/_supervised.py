@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from treecore._core.estimator import atomic, expect_array
-from treecore._core.options import check_flag, check_int, check_real, draw_seed
+from treecore._core.options import check_flag, check_int, check_real, draw_seed, is_auto
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import one_blas_thread
 from treecore._ext.woods._boltzmann import Rows
@@ -18,7 +18,7 @@ from treecore.woods._boltzmann import RestrictedBoltzmannForest
 from treecore.woods._parameters import FLOATS, Parameters
 from treecore.woods._rows import read_rows
 from treecore.woods._seeds import LAYERS, derive_seed
-from treecore.woods._settings import MOST_STEPS, Schedule, is_auto
+from treecore.woods._settings import MOST_STEPS, Schedule
 from treecore.woods._stack import Stack, plain_output
 from treecore.woods._tuning import Layer, Tuning, linear_head, wake
 from treecore.woods._validation import hold_out, read_fraction

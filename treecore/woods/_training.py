@@ -8,8 +8,8 @@ import numpy as np
 from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
 from treecore._core.threads import count_threads
-from treecore._ext._runtime import Monitor
-from treecore._ext.woods._boltzmann import LANES, Forest, Rows, aligned_zeros
+from treecore._ext._runtime import Monitor, aligned_zeros
+from treecore._ext.woods._boltzmann import LANES, Forest, Rows
 from treecore._ext.woods._boltzmann_steps import Stepper
 from treecore._ext.woods._boltzmann_training import Trainer
 from treecore.woods._inference import pass_work

@@ -9,8 +9,8 @@ import numpy as np
 from treecore._core.jobs import progress_bar, run_job
 from treecore._core.memory import check_memory
 from treecore._core.threads import count_threads, one_blas_thread
-from treecore._ext._runtime import Monitor
-from treecore._ext.woods._boltzmann import LANES, Rows, aligned_zeros
+from treecore._ext._runtime import Monitor, aligned_zeros
+from treecore._ext.woods._boltzmann import LANES, Rows
 from treecore._ext.woods._boltzmann_steps import Stepper
 from treecore._ext.woods._boltzmann_tuning import Tuner
 from treecore.woods._inference import pass_work

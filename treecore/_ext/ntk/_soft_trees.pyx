@@ -14,6 +14,8 @@ from libc.string cimport memcpy
 from treecore._ext.ntk._ntk_kernel cimport align, count_blocks
 from treecore._ext._runtime cimport Monitor, advance, simd_level, stopped
 
+from treecore._ext._runtime import aligned_zeros
+
 
 cdef extern from "simd/soft.h" nogil:
     ctypedef struct Node "tc_soft_node":
@@ -63,13 +65,6 @@ cdef enum:
     # Rows in a task of prediction, and between the two passes of training.
     FEW_ROWS = 32
     CHUNK = 128
-
-
-cdef aligned_zeros(shape, dtype):
-    size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 cdef unsigned char[:, ::1] as_bytes(array):

@@ -9,8 +9,6 @@ from treecore._ext.woods._boltzmann_shapes import Numbering
 
 LANES: int
 
-def aligned_zeros(n: int, dtype: DTypeLike) -> np.ndarray: ...
-
 @disjoint_base
 class Arena: ...
 

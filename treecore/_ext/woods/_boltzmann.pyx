@@ -11,22 +11,13 @@ from libc.math cimport NAN
 from treecore._ext._runtime cimport Monitor, advance, simd_level, stopped
 from treecore._ext.woods._boltzmann_shapes cimport Numbering
 
-LANES = TC_LANES
+from treecore._ext._runtime import aligned_zeros
 
-cdef enum:
-    CACHE_LINE = 64
+LANES = TC_LANES
 
 
 cdef void* address(array) except? NULL:
     return <void*><size_t>array.__array_interface__["data"][0]
-
-
-def aligned_zeros(Py_ssize_t n, dtype):
-    """Zeros that start at a cache line, and share none with other memory."""
-    n_bytes = n * np.dtype(dtype).itemsize
-    memory = np.zeros(n_bytes + 2 * CACHE_LINE, np.uint8)
-    start = CACHE_LINE - <size_t>address(memory) % CACHE_LINE
-    return memory[start:start + n_bytes].view(dtype)
 
 
 cdef class Arena:
@@ -36,10 +27,9 @@ cdef class Arena:
         self.arrays = []
 
     cdef void* take(self, Py_ssize_t n_bytes) except NULL:
-        array = np.zeros(n_bytes + 2 * CACHE_LINE, np.uint8)
-        self.arrays.append(array)
-        cdef unsigned char[::1] memory = array
-        return &memory[CACHE_LINE - <size_t>&memory[0] % CACHE_LINE]
+        cdef unsigned char[::1] memory = aligned_zeros(n_bytes + 1, np.uint8)
+        self.arrays.append(memory)
+        return &memory[0]
 
 
 cdef class Rows:
