@@ -10,9 +10,16 @@ import time
 from pathlib import Path
 
 import pytest
+import sklearn
+from packaging.version import Version
 
 # .ci/sanitize sets it.
 SANITIZED = "ASAN_OPTIONS" in os.environ
+
+needs_recent_sklearn = pytest.mark.skipif(
+    Version(sklearn.__version__) < Version("1.9"),
+    reason="the peer in this test is an older scikit-learn, whose own results differ",
+)
 
 
 def data_file(name):

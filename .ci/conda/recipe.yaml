@@ -23,7 +23,7 @@ requirements:
     - pip
     - meson-python >=0.18
     - cython >=3.1
-    - scipy >=1.13
+    - scipy >=1.13.1
     - if: linux
       then: libgomp
     - if: osx
@@ -31,7 +31,7 @@ requirements:
   run:
     - python
     - numpy >=2.0
-    - scipy >=1.13
+    - scipy >=1.13.1
     - scikit-learn >=1.6
     - narwhals >=2.0
     - threadpoolctl >=3.5

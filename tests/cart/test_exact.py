@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from support import needs_recent_sklearn
 
 from treecore import CARTClassifier, CARTRegressor
 
@@ -116,6 +117,7 @@ def test_nodes_longer_than_a_block_are_exact(simd, criterion, n_classes, weighte
     ],
     ids=str,
 )
+@needs_recent_sklearn
 def test_scikit_learn_grows_the_same_tree(criterion, options):
     X, y, w = smooth_problem(criterion)
     X[::9, 1] = np.nan if criterion != "absolute_error" else 0

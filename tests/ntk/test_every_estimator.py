@@ -50,7 +50,7 @@ def waivers(estimator):
 
 
 # tests/contract checks every estimator with its default options.
-@parametrize_with_checks(VARIANTS, expected_failed_checks=waivers, xfail_strict=False)
+@parametrize_with_checks(VARIANTS, expected_failed_checks=waivers)
 @pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -20,6 +20,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
+from support import needs_recent_sklearn
 from threadpoolctl import threadpool_limits
 
 from treecore.tree import import_trees
@@ -164,6 +165,7 @@ def test_histogram_boosting_on_listed_columns_of_an_array():
     assert_same_predictions(model, X)
 
 
+@needs_recent_sklearn
 def test_histogram_boosting_on_polars_nulls():
     X, y = frame()
     towns = [town if isinstance(town, str) else None for town in X["town"]]

@@ -70,14 +70,15 @@ class QueryTable:
         return pandas.DataFrame(columns, copy=False).set_axis(X.columns, axis=1)
 
     def _other_frame(self, points: np.ndarray, rows: dict[int, np.ndarray]) -> Any:
-        backend, columns = self._X.implementation, {}
+        backend, columns = self._X.implementation, []
         for column, source in enumerate(self._X.iter_columns()):
             if column in rows:
-                columns[source.name] = source[rows[column]]
+                columns.append(source[rows[column]])
                 continue
             cells: Any = np.ascontiguousarray(points[:, column])
             if source.null_count():
                 cells = [None if cell != cell else cell for cell in cells.tolist()]
             series = nw.new_series(source.name, cells, nw.Float64, backend=backend)
-            columns[source.name] = series.cast(source.dtype)
-        return nw.from_dict(columns, backend=backend).to_native()
+            columns.append(series.cast(source.dtype))
+        # In older narwhals, from_dict changes the types of Arrow's text columns.
+        return columns[0].to_frame().with_columns(columns[1:]).to_native()

@@ -257,7 +257,7 @@ cdef void place_thresholds(
     for i in waiting[:n_waiting]:
         nodes[i].test ^= BETWEEN_CODES
         feature = problem.table.features + (nodes[i].test & FEATURE_BITS)
-        codes = order[i].rule.codes
+        codes = &order[i].rule.codes[0]
         nodes[i].threshold = halfway(
             value_at(feature, feature.highest[codes[0]]),
             value_at(feature, feature.lowest[codes[1]]),
