@@ -57,11 +57,11 @@ LIMITS = st.fixed_dictionaries(
     n_targets=st.sampled_from([2, 3, 7]),
     n_outputs=st.sampled_from([1, 1, 2]),
     missing=st.sampled_from([0, 0.2]),
-    weighted=st.booleans(),
+    weights=st.sampled_from([None, (0.3, 1, 2.5), (1, 2, 255), (1, 3, 256)]),
     layout=st.sampled_from([np.asarray, np.float32, sparse.csr_array]),
 )
 def test_every_split_is_the_first_of_the_best(
-    criterion, seed, limits, n_values, n_targets, n_outputs, missing, weighted, layout
+    criterion, seed, limits, n_values, n_targets, n_outputs, missing, weights, layout
 ):
     rng = np.random.default_rng(seed)
     n_rows = rng.integers(1, 25)
@@ -70,7 +70,7 @@ def test_every_split_is_the_first_of_the_best(
     X[rng.random(X.shape) < missing] = np.nan
     y = rng.integers(n_targets, size=(n_rows, n_outputs))
     y[0] = 1
-    w = rng.choice([0.3, 1, 2.5], n_rows) if weighted else None
+    w = weights and rng.choice(weights, n_rows)
     assert_exact(cart(criterion, **limits).fit(layout(X), y, w), X, y, w)
 
 

@@ -39,7 +39,7 @@ cdef extern from "simd/gains.h" nogil:
             double carry, double* sums,
         ) noexcept nogil
         void running_weights(
-            const uint32_t*, Py_ssize_t, const double*, double, double*
+            const uint32_t*, Py_ssize_t, const double*, const uint8_t*, double, double*, double*
         ) noexcept nogil
         bint any_squared_above(
             const double*, const double*, Py_ssize_t, double, double, double

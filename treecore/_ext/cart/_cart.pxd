@@ -18,6 +18,7 @@ cdef enum Criterion:
 cdef enum:
     BLOCK = 256  # cuts scored at once: their arrays stay in the first-level cache
     MOST_BINS = 4096  # a numeric feature with more codes is sorted, not counted
+    MOST_COUNTS = 256
     EVERY_SUBSET = 10  # up to this many levels, all their subsets can be tried
     MEDIAN_TABLE_CELLS = 1 << 22
 
@@ -32,6 +33,10 @@ ctypedef struct Problem:
     const int32_t* labels  # outputs x rows
     const uint8_t* two_labels  # y again, if it is the label of two classes; else NULL
     const double* weights  # NULL if all are 1
+    # If weights are small multiples of one number, as in a bootstrap, `multiples[counts[row]]` is
+    # the row's weight too, and takes an eighth of the cache. Otherwise `counts` is NULL.
+    const uint8_t* counts
+    double[MOST_COUNTS] multiples
     uint32_t** lists  # for each feature NULL, or each node's rows in order of code
     bint counts_bins  # whether any dense feature has no list
     const signed char* directions  # for each feature, its monotonic constraint; or NULL
@@ -118,6 +123,7 @@ ctypedef struct Work:
     Summary summary
     double best_score
     # For each cut of a block or a histogram.
+    double* weights  # of the row before the cut, if the problem has any
     double* left
     double* left_rows
     double* sums

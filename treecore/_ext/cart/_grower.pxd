@@ -1,3 +1,5 @@
+from libc.stdint cimport uint8_t
+
 from treecore._ext.cart._growth cimport Growth
 from treecore._ext.cart._memory cimport Pool
 
@@ -6,4 +8,5 @@ cdef class Grower:
     cdef Growth growth
     cdef Pool pool
     cdef object inputs
+    cdef uint8_t* counts
     cdef bint owns, spent

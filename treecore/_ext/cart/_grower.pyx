@@ -14,7 +14,9 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from treecore._ext.cart._cart cimport ABSOLUTE, ENTROPY, GINI, POISSON, SQUARED, Problem, weight_of
+from treecore._ext.cart._cart cimport (
+    ABSOLUTE, ENTROPY, GINI, MOST_COUNTS, POISSON, SQUARED, Problem, weight_of,
+)
 from treecore._ext.cart._growth cimport (
     BETWEEN_CODES, Arena, Grown, Growth, free_arenas, grow, right_child, values_of,
 )
@@ -88,6 +90,7 @@ cdef class Grower:
         growth.max_depth = max_depth
         growth.max_leaves = max_leaves
         growth.min_split_rows = min_split_rows
+        self.counts = <uint8_t*>self.pool.take(n, 1)
         growth.rows = <uint32_t*>self.pool.take(n, 4)
         growth.listed = <int32_t*>self.pool.take(d, 4)
         problem.lists = <uint32_t**>self.pool.take(d, sizeof(void*), True)
@@ -131,6 +134,7 @@ cdef class Grower:
         growth.pulse = &monitor.pulse
         try:
             with nogil:
+                count_weights(&growth.problem, self.counts)
                 n_rows = select_rows(growth)
                 if n_rows:
                     root = grow(growth, n_rows, seed)
@@ -148,6 +152,27 @@ cdef class Grower:
     def rows_by_leaf(self, Py_ssize_t n_rows):
         """The ``n_rows`` rows of the last tree, leaf after leaf."""
         return np.array(<uint32_t[:min(n_rows, self.growth.problem.table.n_rows)]>self.growth.rows)
+
+
+cdef void count_weights(Problem* problem, uint8_t* counts) noexcept nogil:
+    """Give the problem its `counts`, if all weights are small multiples of the least."""
+    cdef const double* weights = problem.weights
+    cdef Py_ssize_t row, count
+    cdef double least = DBL_MAX
+    problem.counts = NULL
+    if weights == NULL:
+        return
+    for row in range(problem.table.n_rows):
+        least = min(least, weights[row] if weights[row] > 0 else DBL_MAX)
+    for count in range(MOST_COUNTS):
+        problem.multiples[count] = count * least
+    for row in range(problem.table.n_rows):
+        if not 0 <= weights[row] / least < MOST_COUNTS:
+            return
+        counts[row] = <uint8_t>(weights[row] / least)
+        if problem.multiples[counts[row]] != weights[row]:
+            return
+    problem.counts = counts
 
 
 cdef Py_ssize_t select_rows(Growth* growth) noexcept nogil:

@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
 from treecore._ext.cart._cart cimport (
-    ABSOLUTE, BLOCK, ENTROPY, GINI, POISSON, SQUARED, code_at, counts_classes, weight_of,
+    ABSOLUTE, BLOCK, ENTROPY, GINI, POISSON, SQUARED, code_at, counts_classes,
 )
 from treecore._ext.cart._medians cimport absolute_gains
 from treecore._ext._simd cimport tc_moments
@@ -59,6 +59,7 @@ cdef Py_ssize_t scan_rows(
 ) noexcept nogil:
     cdef Py_ssize_t start = 0, n, skipped, cut = 0
     cdef const uint32_t* rows
+    cdef const double* weights = &problem.multiples[0] if problem.counts else problem.weights
     cdef double passed = 0
     cdef bint promising
     if first > last:
@@ -75,7 +76,9 @@ cdef Py_ssize_t scan_rows(
         rows = sequence.items + start
         n = min(<Py_ssize_t>BLOCK, last - start)
         skipped = max(first - 1 - start, 0)
-        problem.on_gains.running_weights(rows, n, problem.weights, passed, work.left)
+        problem.on_gains.running_weights(
+            rows, n, weights, problem.counts, passed, work.weights, work.left
+        )
         passed = work.left[n - 1]
         promising = True
         if problem.criterion == ABSOLUTE:
@@ -101,16 +104,17 @@ cdef inline bint score_means(
     double bar,
 ) noexcept nogil:
     """Returns False, with no gains computed, if it is cheaper to see that none reaches `bar`."""
+    cdef const double* weights = work.weights if problem.weights != NULL else NULL
     cdef Py_ssize_t output
     for output in range(problem.n_outputs):
         if problem.two_labels != NULL:
             problem.on_gains.running_labels(
-                rows, n, problem.two_labels, problem.weights, node.moments[0].center,
+                rows, n, problem.two_labels, weights, node.moments[0].center,
                 work.carried[0], work.sums,
             )
         else:
             problem.on_gains.running_sums(
-                rows, n, problem.y + output * problem.table.n_rows, problem.weights,
+                rows, n, problem.y + output * problem.table.n_rows, weights,
                 node.moments[output].center, work.carried[output], work.sums,
             )
         work.carried[output] = work.sums[n - 1]
@@ -150,6 +154,7 @@ cdef void score_gini(
 ) noexcept nogil:
     """A row changes one class's weight on each side, so a cut costs O(1) for any class count."""
     cdef const double* totals = node.channel_totals
+    cdef const double* weights = work.weights if problem.weights != NULL else NULL
     cdef double* passed = work.carried
     cdef double* squares_left = work.sums
     cdef double* squares_right = work.more_sums
@@ -169,7 +174,7 @@ cdef void score_gini(
             squares += totals[channel] * totals[channel]
         for i in range(n):
             channel = channel_of[labels[rows[i]]]
-            weight = weight_of(problem, rows[i])
+            weight = weights[i] if weights != NULL else 1
             both = 2 * passed[channel] + weight
             passed[channel] += weight
             on_left += weight * both
@@ -185,6 +190,7 @@ cdef void score_entropy(
     const Problem* problem, const Summary* node, Work* work, const uint32_t* rows, Py_ssize_t n
 ) noexcept nogil:
     """As for Gini; a class's term is f(weight on the left) + f(on the right), f(x) = x ln x."""
+    cdef const double* weights = work.weights if problem.weights != NULL else NULL
     cdef double* passed = work.carried
     cdef double* class_terms = work.carried_terms
     cdef const int32_t* labels
@@ -201,7 +207,7 @@ cdef void score_entropy(
             terms += class_terms[channel] - node.channel_terms[channel]
         for i in range(n):
             work.cut_channels[i] = channel = channel_of[labels[rows[i]]]
-            passed[channel] += weight_of(problem, rows[i])
+            passed[channel] += weights[i] if weights != NULL else 1
             work.sums[i] = passed[channel]
             work.more_sums[i] = node.channel_totals[channel] - passed[channel]
         problem.on_gains.entropy_terms(work.sums, work.more_sums, n, work.terms)
@@ -212,7 +218,7 @@ cdef void score_entropy(
             work.gains[i] += terms
     if problem.directions != NULL:
         problem.on_gains.running_sums(
-            rows, n, problem.y, problem.weights, 0, passed[node.n_channels], work.sums
+            rows, n, problem.y, weights, 0, passed[node.n_channels], work.sums
         )
         passed[node.n_channels] = work.sums[n - 1]
 

@@ -17,7 +17,11 @@ cdef void summarize(const Problem* problem, Work* work) noexcept nogil:
     cdef Summary* node = &work.summary
     cdef Py_ssize_t i
     cdef double weight = 0
-    if problem.weights != NULL:
+    if problem.counts != NULL:
+        for i in range(node.n):
+            node.weights[i] = problem.multiples[problem.counts[node.rows[i]]]
+            weight += node.weights[i]
+    elif problem.weights != NULL:
         for i in range(node.n):
             node.weights[i] = problem.weights[node.rows[i]]
             weight += node.weights[i]

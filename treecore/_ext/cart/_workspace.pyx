@@ -34,13 +34,14 @@ cdef int equip(
     cdef Py_ssize_t cuts = max(n_bins, 1 << EVERY_SUBSET), n_words = max(n, d)
 
     # Row functions read past the last cut, so these must hold ordinary numbers from the start.
-    cdef double* by_cut = <double*>pool.take(6 * whole_lines(cuts), 8, True)
+    cdef double* by_cut = <double*>pool.take(7 * whole_lines(cuts), 8, True)
     work.left = by_cut
     work.sums = by_cut + whole_lines(cuts)
     work.gains = by_cut + 2 * whole_lines(cuts)
     work.more_sums = by_cut + 3 * whole_lines(cuts)
     work.terms = by_cut + 4 * whole_lines(cuts)
     work.left_rows = by_cut + 5 * whole_lines(cuts)
+    work.weights = by_cut + 6 * whole_lines(cuts)
     work.cut_channels = <int32_t*>pool.take(cuts, 4)
 
     node.moments = <tc_moments*>pool.take(outputs, sizeof(tc_moments), True)

@@ -69,27 +69,26 @@ static tc_moments moments(const double *y, const double *w, ptrdiff_t n, double 
 }
 
 /* Four terms a step, so that the running sum waits for one addition in four. */
-#define RUNNING(out, TERM)                                                           \
-    do {                                                                             \
-        ptrdiff_t i = 0;                                                             \
-        for (; i + 4 <= n; i += 4) {                                                 \
-            double a = TERM(rows[i]), b = a + TERM(rows[i + 1]);                     \
-            double c = TERM(rows[i + 2]), d = c + TERM(rows[i + 3]);                 \
-            out[i] = carry + a;                                                      \
-            out[i + 1] = carry + b;                                                  \
-            out[i + 2] = out[i + 1] + c;                                             \
-            out[i + 3] = carry += b + d;                                             \
-        }                                                                            \
-        for (; i < n; i++) out[i] = carry += TERM(rows[i]);                          \
+#define RUNNING(out, TERM)                                   \
+    do {                                                     \
+        ptrdiff_t i = 0;                                     \
+        for (; i + 4 <= n; i += 4) {                         \
+            double a = TERM(i), b = a + TERM(i + 1);         \
+            double c = TERM(i + 2), d = c + TERM(i + 3);     \
+            out[i] = carry + a;                              \
+            out[i + 1] = carry + b;                          \
+            out[i + 2] = out[i + 1] + c;                     \
+            out[i + 3] = carry += b + d;                     \
+        }                                                    \
+        for (; i < n; i++) out[i] = carry += TERM(i);        \
     } while (0)
-#define PLAIN(row) (y[row] - center)
-#define WEIGHTED(row) (w[row] * (y[row] - center))
-#define WEIGHT(row) w[row]
 
 static void running_sums(const uint32_t *restrict rows, ptrdiff_t n, const double *restrict y,
                          const double *restrict w, double center, double carry,
                          double *restrict sums)
 {
+#define PLAIN(i) (y[rows[i]] - center)
+#define WEIGHTED(i) (w[i] * PLAIN(i))
     if (w)
         RUNNING(sums, WEIGHTED);
     else
@@ -101,26 +100,30 @@ static void running_labels(const uint32_t *restrict rows, ptrdiff_t n, const uin
                            double *restrict sums)
 {
     const double term[2] = {-center, 1 - center};
-#define LABEL(row) term[y[row]]
-#define WEIGHTED_LABEL(row) (w[row] * LABEL(row))
+#define LABEL(i) term[y[rows[i]]]
+#define WEIGHTED_LABEL(i) (w[i] * LABEL(i))
     if (w)
         RUNNING(sums, WEIGHTED_LABEL);
     else
         RUNNING(sums, LABEL);
 }
 
-static void running_weights(const uint32_t *restrict rows, ptrdiff_t n, const double *restrict w,
-                            double carry, double *restrict left)
+static void running_weights(const uint32_t *restrict rows, ptrdiff_t n,
+                            const double *restrict values, const uint8_t *restrict places,
+                            double carry, double *restrict w, double *restrict left)
 {
-    if (w) {
-        RUNNING(left, WEIGHT);
-        return;
-    }
+#define LISTED(i) (w[i] = values[places[rows[i]]])
+#define OWN(i) (w[i] = values[rows[i]])
     static const double steps[LANES] = {1, 2, 3, 4, 5, 6, 7, 8};
-    for (ptrdiff_t i = 0; i < n; i += LANES, carry += LANES) {
+    if (places)
+        RUNNING(left, LISTED);
+    else if (values)
+        RUNNING(left, OWN);
+    else
+        for (ptrdiff_t i = 0; i < n; i += LANES, carry += LANES) {
 #pragma omp simd
-        for (int k = 0; k < LANES; k++) left[i + k] = carry + steps[k];
-    }
+            for (int k = 0; k < LANES; k++) left[i + k] = carry + steps[k];
+        }
 }
 
 static int any_squared_above(const double *sums, const double *left, ptrdiff_t n, double total,

@@ -19,15 +19,16 @@ typedef struct {
 typedef struct {
     /* The moments of y, with weights w (NULL for 1) that sum to `total`. */
     tc_moments (*moments)(const double *y, const double *w, ptrdiff_t n, double total);
-    /* sums[i] = carry + the sum of w (y - center) over rows[0..i]. */
+    /* sums[i] = carry + the sum of w[k] (y[rows[k]] - center) for k up to i. */
     void (*running_sums)(const uint32_t *rows, ptrdiff_t n, const double *y, const double *w,
                          double center, double carry, double *sums);
     /* The same for y of 0 and 1 as bytes, which stay in cache for eight times the rows. */
     void (*running_labels)(const uint32_t *rows, ptrdiff_t n, const uint8_t *y, const double *w,
                            double center, double carry, double *sums);
-    /* left[i] = carry + the sum of w over rows[0..i]. */
-    void (*running_weights)(const uint32_t *rows, ptrdiff_t n, const double *w, double carry,
-                            double *left);
+    /* w[i] = values[places[rows[i]]], and left[i] = carry + the sum of w[0..i]. Without `places`,
+     * each row has its own value. Without `values`, weights are 1 and `w` is not written. */
+    void (*running_weights)(const uint32_t *rows, ptrdiff_t n, const double *values,
+                            const uint8_t *places, double carry, double *w, double *left);
     /* Whether any squared-error gain is above `bar`. It needs no division. */
     int (*any_squared_above)(const double *sums, const double *left, ptrdiff_t n, double total,
                              double mean, double bar);
