@@ -4,6 +4,7 @@ The limits are 15 and 11 times. Exact kernel methods are quadratic by nature, so
 as Nyström and the others are left out. Words on the command line select estimators.
 """
 
+import multiprocessing
 import sys
 import warnings
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from functools import partial
 
 import numpy as np
 from comparisons import best_times, extra_bytes
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.datasets import make_friedman1
 
 import treecore
@@ -37,20 +38,29 @@ def fitting(model: BaseEstimator, n_rows: int) -> Callable[[], object]:
     return partial(model.fit, X, y > np.median(y) if is_classifier(model) else y)
 
 
+def peak_of(model: BaseEstimator, n_rows: int) -> int:
+    fitting(model, 2000)()  # loads the code, whose pages would count
+    return extra_bytes(fitting(model, n_rows))
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
-    print(f"| estimator | time at {ROWS[1]} rows | growth | memory | growth |\n" + "|---" * 5 + "|")
+    models = []
     for name in treecore.__all__:
         kind = getattr(treecore, name)
         wanted = name not in QUADRATIC and any(word in name for word in sys.argv[1:] or [""])
         if wanted and isinstance(kind, type) and issubclass(kind, BaseEstimator):
             options = {key: OPTIONS[key] for key in OPTIONS.keys() & kind().get_params()}
-            calls = [fitting(kind(**options), n_rows) for n_rows in ROWS]
-            time, more_time = best_times(*calls, budget=0.5)
-            peak, more_peak = map(extra_bytes, calls)
-            times = f"{more_time:.3g} s | {more_time / time:.1f}x"
-            peaks = f"{more_peak / 1e6:.0f} MB | {more_peak / max(peak, 1):.1f}x"
-            print(f"| {name} | {times} | {peaks} |", flush=True)
+            models.append(kind(**options))
+    # A new process for each, since memory that an earlier fit freed is used again unseen.
+    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+        peaks = [[pool.apply(peak_of, (model, n_rows)) for n_rows in ROWS] for model in models]
+    print(f"| estimator | time at {ROWS[1]} rows | growth | memory | growth |\n" + "|---" * 5 + "|")
+    for model, (peak, more_peak) in zip(models, peaks, strict=True):
+        time, more_time = best_times(*(fitting(clone(model), n) for n in ROWS), budget=1)
+        times = f"{more_time:.3g} s | {more_time / time:.1f}x"
+        memory = f"{more_peak / 1e6:.0f} MB | {more_peak / max(peak, 1):.1f}x"
+        print(f"| {type(model).__name__} | {times} | {memory} |", flush=True)
 
 
 if __name__ == "__main__":
