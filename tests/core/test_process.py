@@ -1,5 +1,6 @@
 """How the library behaves in its process: import, threads and fork."""
 
+import importlib.metadata
 import subprocess
 import sys
 from pathlib import Path
@@ -78,3 +79,7 @@ def test_a_warning_points_at_the_callers_line():
     with pytest.warns(UserWarning, match="become equal") as caught:
         treecore.CARTRegressor().fit(2**60 + np.arange(2)[:, None], [0, 1])
     assert caught[0].filename == __file__
+
+
+def test_the_compiled_version_is_that_of_the_package():
+    assert treecore.__version__ == importlib.metadata.version("treecore")

@@ -59,11 +59,13 @@ cdef Py_ssize_t scan_rows(
 ) noexcept nogil:
     cdef Py_ssize_t start = 0, n, skipped, cut = 0
     cdef const uint32_t* rows
-    cdef const double* weights = &problem.multiples[0] if problem.counts else problem.weights
+    cdef const double* weights = problem.weights
     cdef double passed = 0
     cdef bint promising
     if first > last:
         return 0
+    if problem.counts != NULL:
+        weights = &problem.multiples[0]
     if problem.criterion == ABSOLUTE:
         absolute_gains(problem, node, work, sequence.items)
     elif problem.n_outputs == 1 and not counts_classes(problem):
