@@ -39,7 +39,8 @@ endif
 vector_args = cc.get_supported_arguments(
   '-fopenmp-simd',
   '-fno-trapping-math',
-  '-ffp-contract=fast',
+  # GCC fuses only under 'fast'; Clang then misses some, and paths that should agree would not.
+  '-ffp-contract=' + (cc.get_id() == 'gcc' ? 'fast' : 'on'),
 )
 simd_libraries = []
 foreach level, level_args : simd_levels
