@@ -131,7 +131,7 @@ def draw(scores):
     ax.set(yticks=range(scores.shape[1]), yticklabels=scores.columns, xlabel="five-fold accuracy")
     ax.invert_yaxis()
     ax.grid(axis="y", alpha=0.3)
-    ax.legend()
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
     figure.savefig("ntk_tables.png", dpi=90)
 
 
