@@ -7,6 +7,14 @@ import pytest
 from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import get_tags
+from support import SANITIZED
+
+from treecore import (
+    RandomForestClassifier,
+    RandomForestRegressor,
+    ReconstructionTrees,
+    RestrictedBoltzmannForest,
+)
 
 _MODULES = ["", ".cart", ".hyperbolic", ".influence", ".ntk", ".woods"]
 _SMALL = {
@@ -39,9 +47,25 @@ ESTIMATORS = sorted(
 every_estimator = pytest.mark.parametrize("kind", ESTIMATORS, ids=lambda kind: kind.__name__)
 
 
+def _small_parts(model):
+    """The default oracle, layers and grid would take most of a run under the sanitizers."""
+    forest = RandomForestClassifier if is_classifier(model) else RandomForestRegressor
+    return {
+        "oracle": forest(3, random_state=0),
+        "layers": [
+            ReconstructionTrees(n_trees=3),
+            RestrictedBoltzmannForest(n_trees=3, n_epochs=2),
+        ],
+        "depths": (1, 3),
+        "hardnesses": (1, 2),
+    }
+
+
 def small(kind, **options):
     """The estimator, with those of the options that it has."""
     model = kind()
+    if SANITIZED:
+        options = _small_parts(model) | options
     options = _SMALL | ({"max_leaf_nodes": 12} if hasattr(model, "oracle") else {}) | options
     return model.set_params(**{name: options[name] for name in options.keys() & model.get_params()})
 

@@ -96,6 +96,7 @@ def test_subsets_of_levels_are_exact(criterion, seed, n_levels, n_targets, missi
 @pytest.mark.parametrize("criterion", CRITERIA)
 @pytest.mark.parametrize("n_classes", [2, 5])
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.slow
 def test_nodes_longer_than_a_block_are_exact(simd, criterion, n_classes, weighted):
     X, y, w = smooth_problem(criterion, 150 if criterion == "absolute_error" else 530, n_classes)
     X = np.column_stack([X[:, 0], X[:, 1].round()])

@@ -196,6 +196,7 @@ pendigits penguins phoneme sonar taxis titanic"""
 
 @pytest.mark.filterwarnings("ignore:The text in column")
 @pytest.mark.parametrize("name", TABLES.split())
+@pytest.mark.slow
 def test_public_tables_give_one_tree_from_pandas_and_polars(name):
     path = data_file(f"tables/{name}.csv.gz")
     kind = CARTRegressor if name in ("abalone", "casp", "diamonds", "taxis") else CARTClassifier

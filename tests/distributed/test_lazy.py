@@ -19,6 +19,8 @@ import treecore
 from treecore import CARTClassifier, RandomForestRegressor, TreeNTKRegressor, ntk
 from treecore.distributed import fit, predict, tree_ntk
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).normal(size=(90, 3))
 
 

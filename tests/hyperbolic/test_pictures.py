@@ -22,6 +22,8 @@ from treecore.cart import LogisticBoostClassifier
 from treecore.hyperbolic import embed
 from treecore.hyperbolic._words import number, percent
 
+pytestmark = pytest.mark.slow
+
 X, SCORE = mixed_table(1500)
 LONG = X.rename(columns=lambda name: f"{name} " + "WM measured at the second visit " * 4)
 MODELS = {

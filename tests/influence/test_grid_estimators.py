@@ -71,6 +71,7 @@ def test_cross_validation_heeds_weights_and_any_scale():
 
 @pytest.mark.parametrize("weighting", ["joint", "product"])
 @pytest.mark.parametrize("as_table", [np.asarray, sparse.csr_array])
+@pytest.mark.slow
 def test_a_warning_points_to_context_cart_when_few_rows_share_a_line(weighting, as_table):
     X = np.random.default_rng(0).integers(2, size=(4000, 20))
     y = X[:, 0] ^ X[:, 1]

@@ -224,6 +224,7 @@ def test_nodes_hold_their_entropy_in_bits():
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
 @pytest.mark.parametrize(("n_classes", "loss"), TASKS)
 @pytest.mark.parametrize("kind", ["plain", "missing", "levels", "sparse"])
+@pytest.mark.slow
 def test_gains_and_influences_follow_the_definition(weighting, n_classes, loss, kind):
     for seed in range(6):
         X, y, weights, model = random_problem(seed, n_classes, missing=0.15 * (kind != "plain"))

@@ -91,6 +91,7 @@ def test_the_search_finds_a_minimum_within_its_range(best, found):
     assert minimize_exponent(lambda power: 1 + (power - best) ** 2) == pytest.approx(found)
 
 
+@pytest.mark.slow
 def test_auto_ridge_follows_the_noise_and_can_be_reused():
     X, y = make_friedman1(3000, 5, random_state=0)
     noisy = y + np.random.default_rng(0).normal(0, 5, len(y))

@@ -37,6 +37,7 @@ def test_the_eight_lines_of_tic_tac_toe():
 
 
 @pytest.mark.parametrize("splits", ["axis", "axis-init"])
+@pytest.mark.slow
 def test_matches_the_quadratic_program_and_svc(simd, splits):
     X = np.random.default_rng(0).normal(size=(101, 3))
     signs = np.sign(X[:, 0] * X[:, 2] + 0.3 * X[:, 1])

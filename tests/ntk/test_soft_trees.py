@@ -159,6 +159,7 @@ def test_the_shares_of_the_leaves_sum_to_one():
 
 @pytest.mark.parametrize("splits", SPLITS)
 @pytest.mark.parametrize("shape", [shape for shape, _ in SHAPES], ids=range(len(SHAPES)))
+@pytest.mark.slow
 def test_the_empirical_kernel_is_unbiased(shape, splits):
     X, options = normal(4, 3) / 2, shape | {"splits": splits}
     kernels = [

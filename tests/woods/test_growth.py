@@ -106,6 +106,7 @@ def test_growth_keeps_to_the_budgets(n_trees, depth, sizes):
     assert np.bincount(model.unit_tree_).tolist() == sizes
 
 
+@pytest.mark.slow
 def test_threads_do_not_change_the_learned_forest():
     X = planted(0)[0][:600]
     assert_array_equal(

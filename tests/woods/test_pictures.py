@@ -7,6 +7,8 @@ from woods.reference import MIXED, random_model, shaped_model
 
 from treecore import woods
 
+pytestmark = pytest.mark.slow
+
 X = (load_digits().data[:200] > 7) * 1.0
 
 

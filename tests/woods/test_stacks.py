@@ -162,6 +162,7 @@ def test_the_default_layers_scale_their_input_and_clip_new_rows():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow
 def test_the_seed_alone_fixes_the_model(simd, dtype):
     X = DIGITS[:300].astype(dtype)
 
