@@ -173,6 +173,7 @@ def test_training_beats_independent_bits_by_far(method, optimizer):
     assert model.set_params(random_state=0).fit(train).score(test) > independent + 4
 
 
+@pytest.mark.slow
 def test_defaults_model_mushrooms():
     with np.load(data_file("binary/mushrooms.npz")) as data:
         model = RestrictedBoltzmannForest(random_state=0, n_jobs=1).fit(data["train"])
