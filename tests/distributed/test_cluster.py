@@ -248,6 +248,23 @@ def test_kernel_ridge_equals_the_local_model(model, tmp_path):
     assert_ordinary(model, local, X[:50], tmp_path)
 
 
+@pytest.mark.parametrize("solver", ["cg", "nystrom"])
+@pytest.mark.parametrize("n_rows", [2, 90])
+def test_kernel_ridge_on_fewer_rows_than_it_would_tune_on(solver, n_rows):
+    rows, y = X[:n_rows], np.arange(n_rows) % 2
+    for model in TreeNTKRegressor(solver=solver), TreeNTKClassifier(solver=solver):
+        local = clone(model).fit(rows, y)
+        fit(model, lazy(rows, 40), y)
+        np.testing.assert_allclose(model.predict(X[:99]), local.predict(X[:99]), atol=1e-6)
+
+
+def test_conjugate_gradients_refuses_what_no_worker_could_hold():
+    rows = da.random.default_rng(0).random((100_000, 2), chunks=(20_000, 2))
+    model = TreeNTKRegressor(solver="cg", ridge=1, n_components=20_000)
+    with pytest.raises(MemoryError, match=r"rank 20000 .* on every worker.*add workers"):
+        fit(model, rows, rows[:, 0])
+
+
 def test_kernel_ridge_encodes_a_frame_as_a_whole():
     frame, y = mixed_frame(), np.column_stack([NUMBERS, X[:, 2]])
     local = TreeNTKRegressor(solver="nystrom", n_components=80, ridge=0.1).fit(frame, y)
@@ -325,9 +342,10 @@ def test_ctrl_c_stops_a_fit_and_frees_the_cluster(client):
         (RandomForestRegressor(24, random_state=0), "grow_trees"),
         (GridCARTRegressor(), "count_cells"),
         (TreeNTKRegressor(solver="cg", ridge=0.1), "multiply"),
+        (TreeNTKRegressor(solver="cg", ridge=0.1, n_components=600), "new_panel"),
         (TreeNTKRegressor(solver="nystrom", n_components=100, ridge=0.1), "add_block"),
     ],
-    ids=["forest", "grid", "cg", "nystrom"],
+    ids=["forest", "grid", "cg", "preconditioner", "nystrom"],
 )
 def test_a_worker_that_ends_in_mid_fit_changes_nothing(client, model, task):
     class Fuse(WorkerPlugin):

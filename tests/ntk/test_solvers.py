@@ -13,7 +13,7 @@ from support import assert_interruptible
 
 from treecore.ntk import TreeNTKRegressor, _ridge, tree_ntk
 from treecore.ntk._blas import inverse_root, matmul
-from treecore.ntk._kernel import Kernel, kernel_product
+from treecore.ntk._kernel import Kernel, kernel_product, kernel_products
 
 OPTIONS = {"bias_scale": 1, "normalize": True}
 
@@ -31,6 +31,21 @@ def test_the_symmetric_product_equals_the_matrix(simd, n_rows, n_vectors):
     rows = Kernel.checked(3, 2, 0, "perfect", "oblique", False).map_rows(X, None)
     vectors = Y[:, :n_vectors]
     assert_allclose(kernel_product(rows, rows, vectors, 2), tree_ntk(X) @ vectors, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("n_left", "n_right", "n_vectors"), [(1, 1, 1), (97, 300, 1), (385, 130, 3)]
+)
+def test_a_block_serves_its_mirror_image(simd, n_left, n_right, n_vectors):
+    (X, U, _), (Y, V, _) = table(n_left), table(n_right, seed=1)
+    kernel, K = Kernel.checked(3, 2, 0, "perfect", "oblique", False), tree_ntk(X, Y)
+    left, right = kernel.map_rows(X, None), kernel.map_rows(Y, None)
+    direct, mirrored = kernel_products(left, right, U[:, :n_vectors], V[:, :n_vectors])
+    assert_allclose(direct, K @ V[:, :n_vectors], atol=1e-9)
+    assert_allclose(mirrored, K.T @ U[:, :n_vectors], atol=1e-9)
+    for sides in (left, left, U, U), (left, right, U[:, :1], V), (left, right, U, V[1:]):
+        with pytest.raises(ValueError, match="vectors"):
+            kernel_products(*sides)
 
 
 def test_the_symmetric_product_with_bands_of_several_tiles():

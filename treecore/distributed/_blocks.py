@@ -1,8 +1,9 @@
 """A table that stays on the workers, as blocks of rows encoded for a kernel."""
 
 import functools
+import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ class RowBlocks:
     cluster: Cluster
     blocks: list[Future]
     starts: np.ndarray
+    n_columns: int
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -44,7 +46,20 @@ class RowBlocks:
             if len(rows) < self.starts[i + 1] - self.starts[i]:
                 block = self.cluster.submit(np.take, block, rows - self.starts[i], 0)
             blocks.append(block)
-        return type(self)(self.cluster, blocks, starts)
+        return replace(self, blocks=blocks, starts=starts)
+
+    def recut(self, n_blocks: int) -> Self:
+        """The same rows in equal blocks. They pass straight from worker to worker."""
+        starts, blocks = np.arange(n_blocks + 1) * len(self) // n_blocks, []
+        for slot, (start, stop) in enumerate(itertools.pairwise(starts)):
+            first = int(np.searchsorted(self.starts, start, "right")) - 1
+            pieces = [
+                self.cluster.submit(_cut, self.blocks[i], start, stop, self.starts[i], slot=i)
+                for i in range(first, int(np.searchsorted(self.starts, stop)))
+            ]
+            blocks.append(self.cluster.submit(np.concatenate, pieces, slot=slot))
+        self.cluster.wait(blocks)
+        return replace(self, blocks=blocks, starts=starts)
 
     def collect(self) -> np.ndarray:
         return np.concatenate(self.cluster.gather(self.blocks))
@@ -85,7 +100,11 @@ def encode_rows(
         cluster.submit(Encoder.transform, held, matrix, slot=i)
         for i, matrix in enumerate(started[: len(counts)])
     ]
-    return RowBlocks(cluster, blocks, np.cumsum([0, *counts])), encoder
+    return RowBlocks(cluster, blocks, np.cumsum([0, *counts]), encoder.n_features), encoder
+
+
+def _cut(block: np.ndarray, start: int, stop: int, offset: int) -> np.ndarray:
+    return block[max(start - offset, 0) : stop - offset]
 
 
 def _read_matrix(partition: Partition, schema: Schema, weights: np.ndarray | None) -> np.ndarray:

@@ -4,7 +4,9 @@ Every value on a worker is the result of a task that changes none of its inputs,
 scattered. So the scheduler can make again whatever a lost worker held. A task runs on one thread.
 """
 
+import functools
 import math
+import operator
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -14,10 +16,10 @@ from typing import Any
 import dask
 import distributed
 from dask.delayed import Delayed
-from distributed import Client, Future
+from distributed import Client, Future, as_completed
 
 # How many results one task merges.
-_FAN_IN = 4
+FAN_IN = 4
 # Dask advises scattering large values, which would not survive their worker.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
 
@@ -53,13 +55,21 @@ class Cluster:
     def gather(self, futures: list[Future]) -> list[Any]:
         return list(self.client.gather(futures))
 
+    def wait(self, futures: list[Future]) -> None:
+        """Dask may move a task from a worker that has others waiting. After this, none has."""
+        for _ in as_completed(futures, loop=self.client.loop):
+            pass
+
     def compute(self, collections: list[Any]) -> list[Any]:
         return self.gather(self.start(collections))
 
-    def check_memory(self, n_bytes: float, what: str, remedy: str) -> None:
+    def memory_limit(self) -> float:
+        """That of the smallest worker, in bytes."""
         workers = self.client.scheduler_info()["workers"].values()
-        limit = min((worker["memory_limit"] or math.inf for worker in workers), default=math.inf)
-        if n_bytes > limit:
+        return min((worker["memory_limit"] or math.inf for worker in workers), default=math.inf)
+
+    def check_memory(self, n_bytes: float, what: str, remedy: str) -> None:
+        if n_bytes > (limit := self.memory_limit()):
             raise MemoryError(
                 f"{what} needs {n_bytes / 1e9:,.2f} GB on every worker, and a worker's limit is "
                 f"{limit / 1e9:,.2f} GB. {remedy}"
@@ -113,9 +123,13 @@ def constant(value: Any) -> Delayed:
 def merge_all(merge: Callable[..., Any], parts: Sequence[Any], apply: Any = call) -> Any:
     """Merge neighbours, level by level, so that the order of sums never depends on timing."""
     while len(parts) > 1:
-        groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
+        groups = [parts[start : start + FAN_IN] for start in range(0, len(parts), FAN_IN)]
         parts = [apply(merge, *group) if len(group) > 1 else group[0] for group in groups]
     return parts[0]
+
+
+def add(*terms: Any) -> Any:
+    return functools.reduce(operator.add, terms)
 
 
 class _Boxed:

@@ -1,8 +1,5 @@
 """Kernel ridge: the client steers, with a few numbers for each row, and workers meet the kernel."""
 
-import functools
-import operator
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
@@ -11,23 +8,19 @@ import numpy as np
 from distributed import as_completed
 
 from treecore._core.columns import record_columns
+from treecore._core.memory import check_memory
 from treecore._core.targets import read_y
-from treecore._ext.ntk._ntk_kernel import MappedRows
 from treecore.distributed._blocks import RowBlocks, encode_rows
-from treecore.distributed._cluster import Cluster, merge_all
+from treecore.distributed._cluster import Cluster, add, merge_all
+from treecore.distributed._operator import BlockOperator
 from treecore.distributed._partitions import Partition, partition_weights, split_training
 from treecore.distributed._schemas import learn_schema
 from treecore.ntk._encoder import Encoder
-from treecore.ntk._kernel import Kernel, kernel_product
+from treecore.ntk._kernel import Kernel
 from treecore.ntk._model import Training, progress, relative_weights
 from treecore.ntk._nystrom import Features
 from treecore.ntk._problem import Problem, row_keys
-from treecore.ntk._ridge import choose_solver
-
-# The entries of the kernel that are worth a task of their own.
-_LEAST_ENTRIES = 2**20
-# A worker holds the rows for conjugate gradients as they came, and mapped.
-_COPIES_OF_ROWS = 3
+from treecore.ntk._ridge import Fit, choose_solver
 
 
 class RidgeSteps:
@@ -35,6 +28,7 @@ class RidgeSteps:
 
     _cluster: Cluster
     _kernel: Kernel
+    X_fit_: Any
     solver: str
     verbose: bool
 
@@ -82,14 +76,20 @@ class RidgeSteps:
         kept = weights > 0
         return Training(cast(Any, rows), y[kept], weights[kept], heaviest, "float64")
 
+    def _fit_targets(self, training: Training, targets: np.ndarray, *, same_units: bool) -> Fit:
+        fit = super()._fit_targets(training, targets, same_units=same_units)  # type: ignore[misc]
+        if isinstance(self.X_fit_, RowBlocks):
+            # An exact model predicts from its rows, and must outlive the cluster.
+            self.X_fit_ = self.X_fit_.collect()
+        return fit
+
     def _merge_rows(self, X: RowBlocks, targets: np.ndarray, weights: np.ndarray) -> Problem:
         problem = Problem.merged(X.map(_fingerprints), targets, weights)
         distinct: Any = X
         if len(problem.X) < len(X):
             distinct = X.select(np.unique(problem.groups, return_index=True)[1])
         solver = choose_solver(len(distinct)) if self.solver == "auto" else self.solver
-        # An exact model keeps its rows, so they must come to the client once.
-        return replace(problem, X=distinct if solver == "nystrom" else distinct.collect())
+        return replace(problem, X=distinct.collect() if solver == "cholesky" else distinct)
 
     def _diagonal(self, kernel: Kernel, X: Any) -> np.ndarray:
         if isinstance(X, RowBlocks):
@@ -113,47 +113,14 @@ class RidgeSteps:
                 advance(int(sizes.pop(future)))
         return list(merge_all(_add_pairs, list(totals.values()), cluster.submit).result())
 
-    def _multiplier(self, X: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        cluster = self._cluster
-        cluster.check_memory(_COPIES_OF_ROWS * X.nbytes, "solver='cg'", "Use solver='nystrom'.")
-        slots = cluster.slots[: max(len(X) ** 2 // 2 // _LEAST_ENTRIES, 1)]
-        held = cluster.hold(X)
-        # Dask drops a replica that no task awaits. A worker's own result stays between steps.
-        matrices = {
-            address: cluster.submit(_Matrix, self._kernel, held, slot=slots.index(address))
-            for address in dict.fromkeys(slots)
-        }
-
-        def multiply(vectors: np.ndarray) -> np.ndarray:
-            sent = cluster.hold(vectors)
-            shares = [
-                cluster.submit(_Matrix.multiply, matrices[address], sent, i, len(slots), slot=i)
-                for i, address in enumerate(slots)
-            ]
-            return np.asarray(merge_all(_add, shares, cluster.submit).result())
-
-        return multiply
-
-
-class _Matrix:
-    """The kernel of the rows with themselves. A worker's threads share the mapped rows."""
-
-    def __init__(self, kernel: Kernel, X: np.ndarray) -> None:
-        self._kernel, self._X = kernel, X
-        self._lock = threading.Lock()
-        self._rows: MappedRows | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._kernel, self._X)
-
-    def __sizeof__(self) -> int:
-        return 2 * self._X.nbytes
-
-    def multiply(self, vectors: np.ndarray, share: int, n_shares: int) -> np.ndarray:
-        with self._lock:
-            if self._rows is None:
-                self._rows = self._kernel.map_rows(self._X, 1)
-        return kernel_product(self._rows, self._rows, vectors, 1, share=(share, n_shares))
+    def _operator(self, X: RowBlocks) -> BlockOperator:
+        # The blocks and their concatenation, once the solve is done.
+        check_memory(
+            2 * 8 * len(X) * X.n_columns,
+            f"An exact model, which keeps its {len(X)} rows,",
+            "Use solver='nystrom'.",
+        )
+        return BlockOperator(self._kernel, X)
 
 
 def _read_vectors(partition: Partition, matrix: Any) -> tuple[np.ndarray, np.ndarray | None]:
@@ -173,9 +140,5 @@ def _add_block(
     return sums if before is None else _add_pairs(before, sums)
 
 
-def _add(*terms: np.ndarray) -> np.ndarray:
-    return functools.reduce(operator.add, terms)
-
-
 def _add_pairs(*pairs: list[np.ndarray]) -> list[np.ndarray]:
-    return [_add(*terms) for terms in zip(*pairs, strict=True)]
+    return [add(*terms) for terms in zip(*pairs, strict=True)]

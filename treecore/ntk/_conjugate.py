@@ -5,19 +5,19 @@ diagonal is the noise plus what the factor misses, which is treecore's choice: h
 kernel that is far from low rank, and the missed part then acts as more noise.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from treecore._ext.ntk._ntk_kernel import MappedRows
 from treecore.ntk._blas import blocks, inverse_root, matmul
 from treecore.ntk._kernel import kernel_matrix, kernel_product, map_rows
-from treecore.ntk._low_rank import pivoted_cholesky
+from treecore.ntk._low_rank import Factor, LocalFactor, pivoted_cholesky
 from treecore.ntk._model import progress
 
-# By default the factor has an eighth as many columns as rows, and at most so many bytes.
+# By default the factor has an eighth as many columns as rows, and at most so many bytes a process.
 _FACTOR_BYTES = 7e8
+LEAST_RANK, _MOST_RANK = 100, 3400
 # Below this share of the kernel's diagonal, Woodbury's subtraction would leave no digits.
 _LEAST_DIAGONAL = 1e-9
 _QUERIES_AT_ONCE = 96
@@ -31,40 +31,66 @@ class Iterated(NamedTuple):
     residual: float
 
 
+class KernelOperator(Protocol):
+    """The kernel matrix K of a table with itself, which is never stored."""
+
+    diagonal: np.ndarray
+
+    def multiply(self, vectors: np.ndarray) -> np.ndarray: ...
+
+    def new_factor(self, rank: int | None) -> Factor: ...
+
+
+class LocalOperator:
+    """A `KernelOperator` in this process."""
+
+    def __init__(self, X: np.ndarray, rows: MappedRows, n_jobs: int | None) -> None:
+        self._X, self._rows, self._n_jobs = X, rows, n_jobs
+        self.diagonal = rows.diagonal
+
+    def multiply(self, vectors: np.ndarray) -> np.ndarray:
+        return kernel_product(self._rows, self._rows, vectors, self._n_jobs)
+
+    def new_factor(self, rank: int | None) -> Factor:
+        return LocalFactor(self._X, self._rows, rank or default_rank(len(self._X)), self._n_jobs)
+
+
+def default_rank(n_rows: int, n_processes: int = 1) -> int:
+    affordable = int(n_processes * _FACTOR_BYTES / 8 / n_rows)
+    return max(min(n_rows // 8, affordable, _MOST_RANK), LEAST_RANK)
+
+
 class ConjugateGradients:
-    """Solves with A = K + diag(noise). ``multiplier`` may compute ``K @ vectors`` elsewhere."""
+    """Solves with A = K + diag(noise)."""
 
     def __init__(
         self,
-        X: np.ndarray,
-        rows: MappedRows,
+        kernel: KernelOperator,
         noise: np.ndarray,
         rank: int | None,
         seed: int,
         n_jobs: int | None,
         verbose: bool,
-        multiplier: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
-        self._multiplier = multiplier or (lambda v: kernel_product(rows, rows, v, n_jobs))
-        self._rows, self._noise, self._n_jobs, self._verbose = rows, noise[:, None], n_jobs, verbose
-        if rank is None:
-            rank = max(min(len(X) // 8, int(_FACTOR_BYTES / 8 / len(X))), 100)
-        floor = _LEAST_DIAGONAL * np.maximum(rows.diagonal, 1e-100 * rows.diagonal.max())
+        self._kernel, self._noise = kernel, noise[:, None]
+        self._n_jobs, self._verbose = n_jobs, verbose
+        self._factor, diagonal = kernel.new_factor(rank), kernel.diagonal
+        floor = _LEAST_DIAGONAL * np.maximum(diagonal, 1e-100 * diagonal.max())
         importance = 1 / (noise + floor.mean())
-        factor, _, missed = pivoted_cholesky(X, rows, importance, rank, seed, n_jobs, verbose)
-        self._scale = 1 / np.sqrt(np.maximum(noise + missed.mean(), floor))[:, None]
-        factor *= self._scale
-        inner = matmul(factor.T, factor, n_jobs, add_to=np.eye(factor.shape[1]), lower=True)
-        self._factor, self._inner_root = factor, inverse_root(inner, n_jobs)
+        _, missed = pivoted_cholesky(self._factor, diagonal, importance, seed, n_jobs, verbose)
+        self._inverse_diagonal = 1 / np.maximum(noise + missed.mean(), floor)[:, None]
+        inner = self._factor.gram(np.sqrt(self._inverse_diagonal))
+        inner[np.diag_indices(len(inner))] += 1
+        self._inner_root = inverse_root(inner, n_jobs)
 
     def _multiply(self, vectors: np.ndarray) -> np.ndarray:
-        return self._multiplier(vectors) + self._noise * vectors
+        return self._kernel.multiply(vectors) + self._noise * vectors
 
     def _precondition(self, vectors: np.ndarray) -> np.ndarray:
-        scaled = explained = self._scale * vectors
-        for matrix in (self._factor.T, self._inner_root, self._inner_root.T, self._factor):
-            explained = matmul(matrix, explained, self._n_jobs)
-        return self._scale * (scaled - explained)
+        inner = self._factor.project(self._inverse_diagonal * vectors)
+        for matrix in (self._inner_root, self._inner_root.T):
+            inner = matmul(matrix, inner, self._n_jobs)
+        return self._inverse_diagonal * (vectors - self._factor.expand(inner))
 
     def solve(self, targets: np.ndarray, tol: float, max_iter: int) -> Iterated:
         """Columns iterate side by side, so that they share each pass over the kernel."""
@@ -94,12 +120,14 @@ class ConjugateGradients:
                     break
         return Iterated(solution * lengths, n_iter, worst)
 
-    def posterior_variance(self, X: np.ndarray, tol: float, max_iter: int) -> Iterated:
+    def posterior_variance(
+        self, fitted: MappedRows, X: np.ndarray, tol: float, max_iter: int
+    ) -> Iterated:
         """K(x, x) − k A⁻¹ k for each row x, where k is its kernel with the fitted rows."""
         variance, worst = np.empty(len(X)), 0.0
         for block in blocks(len(X), _QUERIES_AT_ONCE):
-            queries = map_rows(self._rows.plan, X[block], self._n_jobs)
-            columns = kernel_matrix(self._rows, queries, self._n_jobs)
+            queries = map_rows(fitted.plan, X[block], self._n_jobs)
+            columns = kernel_matrix(fitted, queries, self._n_jobs)
             solved, _, residual = self.solve(columns, tol, max_iter)
             # The error of this form is quadratic in the residual, and never lowers the variance.
             variance[block] = queries.diagonal - _dots(solved, 2 * columns - self._multiply(solved))

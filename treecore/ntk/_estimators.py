@@ -12,7 +12,7 @@ from treecore._core.options import check_flag, check_int, check_real
 from treecore._core.table import Matrix
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore.ntk._cholesky import Cholesky
-from treecore.ntk._conjugate import ConjugateGradients
+from treecore.ntk._conjugate import ConjugateGradients, LocalOperator
 from treecore.ntk._leave_one_out import fit_sharpness
 from treecore.ntk._model import (
     best_classes,
@@ -141,11 +141,11 @@ class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
             )
         noise = finite_array(self, "_noise", (len(fitted),))
         if self.solver_ == "cg":
-            X_fit = np.ascontiguousarray(self.X_fit_)
-            solver = ConjugateGradients(X_fit, fitted, noise, self._rank(), 0, n_jobs, self.verbose)
+            operator = LocalOperator(np.ascontiguousarray(self.X_fit_), fitted, n_jobs)
+            solver = ConjugateGradients(operator, noise, self._rank(), 0, n_jobs, self.verbose)
 
             def iterate(rows: np.ndarray) -> np.ndarray:
-                result = solver.posterior_variance(rows, *self._iteration_limits())
+                result = solver.posterior_variance(fitted, rows, *self._iteration_limits())
                 self._check_residual(result.residual)
                 return result.solution
 

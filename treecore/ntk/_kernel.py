@@ -173,17 +173,32 @@ def kernel_matrix(left: MappedRows, right: MappedRows, n_jobs: int | None) -> np
 
 
 def kernel_product(
-    left: MappedRows,
-    right: MappedRows,
-    vectors: np.ndarray,
-    n_jobs: int | None,
-    share: tuple[int, int] = (0, 1),
+    left: MappedRows, right: MappedRows, vectors: np.ndarray, n_jobs: int | None
 ) -> np.ndarray:
-    """``K(left, right) @ vectors``, without the matrix. ``share=(i, n)`` is term i of n in it."""
-    vectors = np.require(vectors, np.float64, ["C", "A"])
-    work = len(left) * len(right) * (left.plan.entry_work + vectors.shape[1] / 20)
+    """``K(left, right) @ vectors``, without the matrix."""
+    vectors = _packed(vectors)
     return run_blas_job(
-        lambda n, monitor: _ntk_products.multiply(left, right, vectors, n, monitor, *share),
-        work,
+        lambda n_threads, monitor: _ntk_products.multiply(left, right, vectors, n_threads, monitor),
+        _product_work(left, right, vectors),
         n_jobs,
     )
+
+
+def kernel_products(
+    left: MappedRows, right: MappedRows, left_vectors: np.ndarray, right_vectors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """``K(left, right) @ right_vectors`` and ``K(right, left) @ left_vectors``, on one thread."""
+    sides = left, right, _packed(left_vectors), _packed(right_vectors)
+    return run_blas_job(
+        lambda _, monitor: _ntk_products.multiply_both_ways(*sides, monitor),
+        _product_work(left, right, right_vectors),
+        1,
+    )
+
+
+def _packed(vectors: np.ndarray) -> np.ndarray:
+    return np.require(vectors, np.float64, ["C", "A"])
+
+
+def _product_work(left: MappedRows, right: MappedRows, vectors: np.ndarray) -> float:
+    return len(left) * len(right) * (left.plan.entry_work + vectors.shape[1] / 20)

@@ -13,7 +13,7 @@ import numpy as np
 from treecore._ext.ntk._ntk_kernel import MappedRows
 from treecore.ntk._blas import blocks, inverse_root, matmul, mirrored
 from treecore.ntk._kernel import Kernel, kernel_matrix, map_rows
-from treecore.ntk._low_rank import pivoted_cholesky
+from treecore.ntk._low_rank import LocalFactor, pivoted_cholesky
 from treecore.ntk._model import progress
 from treecore.ntk._problem import Problem
 
@@ -82,10 +82,11 @@ def fit_nystrom(
     sample = np.sort(np.random.default_rng(seed).permutation(len(X))[: _CANDIDATES * n_centres])
     sampled = X[sample]
     candidates = kernel.map_rows(sampled, n_jobs)
-    factor, pivots, missed = pivoted_cholesky(
-        sampled, candidates, weights[sample], n_centres, seed, n_jobs, verbose
+    factor = LocalFactor(sampled, candidates, n_centres, n_jobs)
+    pivots, missed = pivoted_cholesky(
+        factor, candidates.diagonal, weights[sample], seed, n_jobs, verbose
     )
-    whitener = inverse_root(factor[pivots], n_jobs, is_factor=True)
+    whitener = inverse_root(factor.take(pivots).factor, n_jobs, is_factor=True)
     del factor
     centres = sampled[pivots]
 

@@ -42,8 +42,6 @@ class Problem:
 
     def sample(self, n_groups: int) -> Self:
         """At most so many of the groups, the same ones every time."""
-        if len(self.X) <= n_groups:
-            return self
         chosen = np.zeros(len(self.X), dtype=bool)
         chosen[np.random.RandomState(0).permutation(len(self.X))[:n_groups]] = True
         kept = chosen[self.groups]

@@ -19,7 +19,7 @@ from treecore._core.options import (
     is_auto,
 )
 from treecore.ntk._cholesky import Cholesky, check_fits
-from treecore.ntk._conjugate import ConjugateGradients
+from treecore.ntk._conjugate import ConjugateGradients, KernelOperator, LocalOperator
 from treecore.ntk._kernel import Kernel
 from treecore.ntk._leave_one_out import FIRST, Trial, best_trial, leave_one_out
 from treecore.ntk._model import KernelModel, Training, progress
@@ -228,20 +228,14 @@ class TreeNTKRidge(KernelModel):
         self, problem: Problem, penalty: float, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients, and the noise that they were found with."""
-        rows, noise = self._kernel.map_rows(problem.X, self.n_jobs), problem.noise(penalty)
+        noise = problem.noise(penalty)
         if self.solver_ == "cholesky":
+            rows = self._kernel.map_rows(problem.X, self.n_jobs)
             factor = Cholesky(rows, self.n_jobs)
             noise = self._factorize(factor, noise, rows.diagonal)
             return factor.solve(problem.group_targets), noise
         solver = ConjugateGradients(
-            problem.X,
-            rows,
-            noise,
-            self._rank(),
-            seed,
-            self.n_jobs,
-            self.verbose,
-            self._multiplier(problem.X),
+            self._operator(problem.X), noise, self._rank(), seed, self.n_jobs, self.verbose
         )
         coefficients, n_iter, residual = solver.solve(
             problem.group_targets, *self._iteration_limits()
@@ -263,9 +257,8 @@ class TreeNTKRidge(KernelModel):
             problem.X, problem.group_weights, problem.group_targets, self.n_jobs, self.verbose
         )
 
-    def _multiplier(self, X: np.ndarray) -> Callable[[np.ndarray], np.ndarray] | None:
-        """None leaves the products to `ConjugateGradients`."""
-        return None
+    def _operator(self, X: np.ndarray) -> KernelOperator:
+        return LocalOperator(X, self._kernel.map_rows(X, self.n_jobs), self.n_jobs)
 
     def _check_residual(self, residual: float) -> bool:
         if not (converged := bool(residual <= self.tol)):

@@ -10,9 +10,14 @@ def multiply(
     vectors: NDArray[np.float64],
     n_threads: int,
     monitor: Monitor,
-    share: int = 0,
-    n_shares: int = 1,
 ) -> NDArray[np.float64]: ...
+def multiply_both_ways(
+    left: MappedRows,
+    right: MappedRows,
+    left_vectors: NDArray[np.float64],
+    right_vectors: NDArray[np.float64],
+    monitor: Monitor,
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]: ...
 def quadratic_forms(
     rows: MappedRows, vector: NDArray[np.float64], n_threads: int, monitor: Monitor
 ) -> NDArray[np.float64]: ...

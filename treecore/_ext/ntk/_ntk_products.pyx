@@ -22,9 +22,15 @@ cdef enum:
     LINE = 8
 
 
-ctypedef struct Product:
+ctypedef struct Side:
     double* vectors
     double* out
+
+
+# `mirror` is the product with the transpose, and is all NULL if that is not wanted.
+ctypedef struct Product:
+    Side direct
+    Side mirror
     int n_vectors
     Pulse* pulse
 
@@ -35,23 +41,13 @@ def multiply(
     const double[:, ::1] vectors not None,
     int n_threads,
     Monitor monitor not None,
-    Py_ssize_t share=0,
-    Py_ssize_t n_shares=1,
 ):
-    """``K(left, right) @ vectors``. If ``left is right``, each tile serves its mirror image too.
-
-    The blocks of such a matrix can be dealt into shares, whose products add up to the whole.
-    """
-    if not 0 <= share < n_shares or (n_shares > 1 and left is not right):
-        raise ValueError("There is no such share of the product.")
-    left.check_partner(right)
-    left.check_plain()
-    if vectors.shape[0] != right.rows.count or vectors.shape[1] == 0:
-        raise ValueError("vectors does not match the rows.")
-    result = np.zeros((left.rows.count, vectors.shape[1]))
-    cdef double[:, ::1] out = result
+    """``K(left, right) @ vectors``. If ``left is right``, each tile serves its mirror image too."""
+    cdef Product job = Product(Side(NULL, NULL), Side(NULL, NULL), vectors.shape[1], &monitor.pulse)
+    result = start_side(&job.direct, left, right, vectors)
+    if left is right:
+        job.mirror = job.direct
     cdef unsigned char[:, ::1] scratch = left.new_scratch(n_threads)
-    cdef Product job = Product(<double*>&vectors[0, 0], &out[0, 0], out.shape[1], &monitor.pulse)
     cdef Py_ssize_t band, other, turn, side = TILE
     if left is right:
         side *= count_blocks(left.rows.count, TILE * MOST_BANDS)
@@ -70,11 +66,45 @@ def multiply(
         for turn in range(n_bands):
             for band in prange(n_bands, num_threads=n_threads, schedule="dynamic"):
                 other = (turn + n_bands - band) % n_bands
-                if other <= band and (band * (band + 1) // 2 + other) % n_shares == share:
+                if other <= band:
                     add_block(
                         left, right, band * side, side, other * side, side,
                         &job, align(&scratch[threadid(), 0]),
                     )
+    return result
+
+
+def multiply_both_ways(
+    MappedRows left not None,
+    MappedRows right not None,
+    const double[:, ::1] left_vectors not None,
+    const double[:, ::1] right_vectors not None,
+    Monitor monitor not None,
+):
+    """``K @ right_vectors`` and ``K.T @ left_vectors`` in one pass over K, on one thread."""
+    if left is right or left_vectors.shape[1] != right_vectors.shape[1]:
+        raise ValueError("The two sides must have their own rows, and equally many vectors.")
+    cdef Product job
+    job.n_vectors, job.pulse = left_vectors.shape[1], &monitor.pulse
+    results = (
+        start_side(&job.direct, left, right, right_vectors),
+        start_side(&job.mirror, right, left, left_vectors),
+    )
+    cdef unsigned char[:, ::1] scratch = left.new_scratch(1)
+    with nogil:
+        add_block(left, right, 0, left.rows.count, 0, right.rows.count, &job, align(&scratch[0, 0]))
+    return results
+
+
+cdef start_side(Side* side, MappedRows left, MappedRows right, const double[:, ::1] vectors):
+    """Point ``side`` at the vectors, and at the zeros that are returned."""
+    left.check_partner(right)
+    left.check_plain()
+    if vectors.shape[0] != right.rows.count or vectors.shape[1] == 0:
+        raise ValueError("vectors does not match the rows.")
+    result = np.zeros((left.rows.count, vectors.shape[1]))
+    cdef double[:, ::1] out = result
+    side[0] = Side(<double*>&vectors[0, 0], &out[0, 0])
     return result
 
 
@@ -97,7 +127,7 @@ cdef void add_block(
             n_columns = min(<Py_ssize_t>TILE, end - column)
             left.functions.tile(&left.plan.spec, &left.rows, row, &right.rows, column, tile, NULL)
             add_tile(<double*>tile, n_rows, n_columns, False, column, row, job)
-            if left is right and column < row:
+            if job.mirror.out and (left is not right or column < row):
                 add_tile(<double*>tile, n_rows, n_columns, True, row, column, job)
             column += TILE
         row += TILE
@@ -115,8 +145,9 @@ cdef void add_tile(
     cdef int stride = TILE, unit = 1, n_vectors = job.n_vectors
     cdef int n_in = n_rows if mirrored else n_columns, n_out = n_columns if mirrored else n_rows
     cdef double one = 1
-    cdef double* vectors = job.vectors + source * n_vectors
-    cdef double* out = job.out + target * n_vectors
+    cdef Side side = job.mirror if mirrored else job.direct
+    cdef double* vectors = side.vectors + source * n_vectors
+    cdef double* out = side.out + target * n_vectors
     cdef char* flags = "NTN"
     if n_vectors == 1:
         dgemv(

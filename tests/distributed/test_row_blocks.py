@@ -1,0 +1,154 @@
+"""Conjugate gradients on row blocks: against dense algebra, and where the rows are meanwhile.
+
+Twelve workers live in this process, so that their memory can be seen.
+"""
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+from treecore import TreeNTKClassifier, TreeNTKRegressor, ntk
+from treecore.distributed import _operator, fit
+from treecore.distributed._blocks import RowBlocks
+from treecore.distributed._cluster import Cluster, using
+from treecore.distributed._factor import BlockFactor
+from treecore.distributed._operator import BlockOperator, bands_of, deal_cells
+from treecore.ntk._conjugate import LEAST_RANK, default_rank
+from treecore.ntk._kernel import Kernel
+from treecore.ntk._low_rank import pivoted_cholesky
+
+N_WORKERS = 12
+X = np.random.default_rng(0).normal(size=(1200, 5))
+KERNEL = Kernel.checked(3, 2, 1, "perfect", "oblique", False)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        LocalCluster(
+            n_workers=N_WORKERS,
+            threads_per_worker=1,
+            processes=False,
+            protocol="tcp://",
+            memory_limit=None,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_tasks():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_operator, "_LEAST_ENTRIES", 16)
+        yield
+
+
+def row_blocks(cluster, rows, cuts):
+    blocks = [cluster.hold(block) for block in np.split(rows, cuts)]
+    return RowBlocks(cluster, blocks, np.array([0, *cuts, len(rows)]), rows.shape[1])
+
+
+@given(st.lists(st.integers(1, 4), min_size=1, max_size=40), st.integers(1, 80))
+def test_every_cell_is_dealt_once_and_evenly(threads, n_bands):
+    addresses = [worker for turn in range(4) for worker, n in enumerate(threads) if turn < n]
+    patches = deal_cells(n_bands, addresses)
+    dealt = sorted(np.concatenate(patches).tolist())
+    assert dealt == np.transpose(np.tril_indices(n_bands)).tolist()
+    work = [sum(1 + (row != column) for row, column in cells) for cells in patches]
+    assert max(work) < n_bands**2 / len(addresses) + 2
+
+
+@pytest.mark.parametrize("n_threads", [1, 8])
+@pytest.mark.parametrize("n_workers", [12, 25, 100, 400])
+def test_a_worker_needs_few_of_the_bands(n_workers, n_threads):
+    n_bands = int(8 * (n_workers * n_threads) ** 0.5)
+    patches = deal_cells(n_bands, list(range(n_workers)) * n_threads)
+    needs = [len(bands_of(np.concatenate(patches[i::n_workers]))) for i in range(n_workers)]
+    assert max(needs) / n_bands < 2.5 / n_workers**0.5
+
+
+@pytest.mark.slow
+@settings(max_examples=8)
+@given(st.integers(1, 400), st.lists(st.floats(0, 1), max_size=4), st.integers(1, 300))
+def test_products_and_the_factor_equal_dense_algebra(client, n_rows, shares, rank):
+    rows, K = X[:n_rows], ntk.tree_ntk(X[:n_rows], bias_scale=1)
+    vectors, scale = X[-n_rows:, :2], 1 + X[-n_rows:, 2:3] ** 2
+    with using(client) as cluster:
+        blocks = row_blocks(cluster, rows, sorted(int(share * n_rows) for share in shares))
+        operator = BlockOperator(KERNEL, blocks)
+        assert_allclose(operator.multiply(vectors), K @ vectors, atol=1e-10)
+
+        factor = operator.new_factor(rank)
+        pivots, missed = pivoted_cholesky(factor, operator.diagonal, np.ones(n_rows), 0, 1, False)
+        taken, F = factor.take(np.arange(n_rows))
+        assert_array_equal(taken, rows)
+        assert F.shape[1] == len(pivots) == min(rank, n_rows)
+        assert_allclose(F @ F[pivots].T, K[:, pivots], atol=1e-10)
+        assert_allclose(missed, np.diag(K - F @ F.T), atol=1e-10)
+        assert_allclose(np.tril(factor.gram(scale)), np.tril(F.T @ (scale**2 * F)), atol=1e-8)
+        assert_allclose(factor.expand(factor.project(vectors)), F @ F.T @ vectors, atol=1e-10)
+
+
+@pytest.mark.slow
+def test_rows_stay_on_the_workers_and_steps_move_only_vectors(client, monkeypatch):
+    workers = list(client.cluster.workers.values())
+    collect, multiply = RowBlocks.collect, BlockOperator.multiply
+    collected, passed, held, factor_rows = [], [], [], []
+
+    def watched_collect(blocks):
+        collected.append((len(blocks), len(passed)))
+        return collect(blocks)
+
+    def watched_multiply(operator, vectors):
+        product = multiply(operator, vectors)
+        passed.append(sum(worker.state.transfer_incoming_count_total for worker in workers))
+        for worker in workers:
+            for key, value in list(worker.data.items()):
+                if isinstance(value, _operator._Bands):
+                    held.append(sum(map(len, value._X.values())))
+                elif "new_panel" in str(key):
+                    factor_rows.append(len(value))
+        return product
+
+    monkeypatch.setattr(RowBlocks, "collect", watched_collect)
+    monkeypatch.setattr(BlockOperator, "multiply", watched_multiply)
+    y = np.digitize(X[:, 0] * X[:, 1], [-0.3, 0.3])
+    local = TreeNTKClassifier(solver="cg", ridge=1, n_components=100, tuning_rows=80, tol=1e-9)
+    local.fit(X, y)
+    model = fit(clone(local), da.from_array(X, (170, 5)), y, client=client)
+
+    assert_allclose(model.decision_function(X), local.decision_function(X), atol=1e-6)
+    assert abs(model.n_iter_ - local.n_iter_) <= 1
+    # The client sees the tuning sample, and after the last step the rows that the model keeps.
+    assert collected == [(80, 0), (len(X), len(passed))]
+    assert len(passed) > 10 and passed[0] == passed[-1] > 0
+    assert len(held) == N_WORKERS * len(passed) and max(held) < 0.7 * len(X)
+    assert factor_rows == [len(X) // N_WORKERS] * len(held)
+
+
+@pytest.mark.slow
+def test_the_default_rank_follows_the_workers_memory(client, monkeypatch):
+    rows, ranks = np.zeros((200_000, 1)), []
+    for limit in np.inf, 4e8, 4e7:
+        monkeypatch.setattr(Cluster, "memory_limit", lambda _, limit=limit: limit)
+        with using(client) as cluster:
+            ranks.append(BlockFactor(KERNEL, row_blocks(cluster, rows, []), None, 0).rank)
+    assert ranks[0] > 5 * default_rank(len(rows))
+    assert ranks[0] > ranks[1] > ranks[2] >= LEAST_RANK
+    assert 4e8 / 4 < 8 * ranks[1] * len(rows) / N_WORKERS < 4e8 / 2
+
+
+@pytest.mark.slow
+def test_bands_that_would_not_fit_are_refused(client, monkeypatch):
+    monkeypatch.setattr(Cluster, "memory_limit", lambda _: X.nbytes)
+    with pytest.raises(MemoryError, match="more workers, or solver='nystrom'"):
+        fit(TreeNTKRegressor(solver="cg", ridge=1), X, X[:, 0], client=client)
