@@ -1,7 +1,7 @@
 from libc.stdint cimport uint8_t
 
+from treecore._ext._memory cimport Pool
 from treecore._ext.cart._growth cimport Growth
-from treecore._ext.cart._memory cimport Pool
 
 
 cdef class Grower:

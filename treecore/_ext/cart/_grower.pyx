@@ -20,7 +20,7 @@ from treecore._ext.cart._cart cimport (
 from treecore._ext.cart._growth cimport (
     BETWEEN_CODES, Arena, Grown, Growth, free_arenas, grow, right_child, values_of,
 )
-from treecore._ext.cart._memory cimport Pool
+from treecore._ext._memory cimport Pool
 from treecore._ext._nodes cimport FEATURE_BITS, MASK_CODES, SET_IS_LIST, SET_IS_MASK, Node
 from treecore._ext.cart._ranks cimport Feature, RankedTable, value_at
 from treecore._ext._runtime cimport Monitor, simd_level, stopped

@@ -1,11 +1,12 @@
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
 from treecore._ext.cart._cart cimport Problem, Split, Work
+from treecore._ext._nodes cimport SET_IS_MASK
 from treecore._ext._runtime cimport Pulse
 
 
 cdef enum:
-    BETWEEN_CODES = 0x20000000  # in `Grown.test`, where a finished Node has SET_IS_MASK
+    BETWEEN_CODES = SET_IS_MASK  # in `Grown.test`, which has no masks yet
 
 
 ctypedef union Test:

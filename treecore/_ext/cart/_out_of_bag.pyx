@@ -9,7 +9,7 @@ import numpy as np
 from cython cimport floating
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
-from treecore._ext.cart._memory cimport Pool
+from treecore._ext._memory cimport Pool
 from treecore._ext._nodes cimport FEATURE_BITS, CheckedTree, Flat, Node, add_values, goes_right
 from treecore._ext._random cimport next_below, substream
 from treecore._ext._runtime cimport Monitor, stopped

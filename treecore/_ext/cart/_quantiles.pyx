@@ -3,7 +3,7 @@
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
-from treecore._ext.cart._memory cimport Pool
+from treecore._ext._memory cimport Pool
 from treecore._ext._runtime cimport Monitor, stopped
 from treecore._ext.cart._sort cimport index_of, order_key, rank_keys
 

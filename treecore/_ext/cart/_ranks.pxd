@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
-from treecore._ext.cart._memory cimport Pool
+from treecore._ext._memory cimport Pool
 
 
 # A column whose values are replaced by codes: 0 to n_codes - 1 for its distinct values (or bins

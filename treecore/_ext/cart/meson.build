@@ -3,7 +3,6 @@ extensions += {
     '_grower',
     '_growth',
     '_medians',
-    '_memory',
     '_out_of_bag',
     '_prune',
     '_quantiles',

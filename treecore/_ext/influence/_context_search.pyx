@@ -12,10 +12,10 @@ from libc.math cimport M_LN2, NAN, log
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
+from treecore._ext._memory cimport Pool
 from treecore._ext._runtime cimport Pulse, simd_level, stopped
 from treecore._ext.cart._cart cimport GINI, SQUARED, Problem, Rival, Split, Work, counts_classes
 from treecore._ext.cart._grower cimport Grower
-from treecore._ext.cart._memory cimport Pool
 from treecore._ext.cart._ranks cimport Feature
 from treecore._ext.cart._sort cimport index_of, key_of, word
 from treecore._ext.influence._context_node cimport code_feature, read_targets, share_out, sort_node

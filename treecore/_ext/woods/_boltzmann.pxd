@@ -1,5 +1,6 @@
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 
+from treecore._ext._memory cimport Pool
 from treecore._ext._random cimport next_bits, substream
 
 
@@ -111,11 +112,6 @@ cdef extern from "simd/boltzmann.h" nogil:
     const tc_boltzmann* tc_boltzmann64_for(int level)
 
 
-cdef class Arena:
-    cdef list arrays
-    cdef void* take(self, Py_ssize_t n_bytes) except NULL
-
-
 cdef class Rows:
     cdef tc_rows source
     cdef readonly Py_ssize_t n_rows
@@ -129,8 +125,8 @@ cdef class Forest:
     cdef Py_ssize_t itemsize
     cdef const int32_t[::1] owner, opposite
     cdef readonly object parameters
-    cdef tc_tile new_tile(self, Arena arena, Py_ssize_t n_columns) except *
-    cdef tc_workspace* new_workspaces(self, Arena arena, int n_threads) except NULL
+    cdef tc_tile new_tile(self, Pool pool, Py_ssize_t n_columns) except *
+    cdef tc_workspace* new_workspaces(self, Pool pool, int n_threads) except NULL
 
 
 cdef void* address(array) except? NULL

@@ -10,9 +10,6 @@ from treecore._ext.woods._boltzmann_shapes import Numbering
 LANES: int
 
 @disjoint_base
-class Arena: ...
-
-@disjoint_base
 class Rows:
     def __new__(cls, array: Any, threshold: float | None = None) -> Self: ...
     @property

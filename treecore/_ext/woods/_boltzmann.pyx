@@ -20,18 +20,6 @@ cdef void* address(array) except? NULL:
     return <void*><size_t>array.__array_interface__["data"][0]
 
 
-cdef class Arena:
-    """Zeroed, aligned buffers that live as long as this object."""
-
-    def __cinit__(self):
-        self.arrays = []
-
-    cdef void* take(self, Py_ssize_t n_bytes) except NULL:
-        cdef unsigned char[::1] memory = aligned_zeros(n_bytes + 1, np.uint8)
-        self.arrays.append(memory)
-        return &memory[0]
-
-
 cdef class Rows:
     """A matrix of uint8, float32 or float64, read as it is or as ``X > threshold``.
 
@@ -95,34 +83,34 @@ cdef class Forest:
             flat[end + stride:end + stride + n_features],
         )
 
-    cdef tc_tile new_tile(self, Arena arena, Py_ssize_t n_columns) except *:
+    cdef tc_tile new_tile(self, Pool pool, Py_ssize_t n_columns) except *:
         cdef Py_ssize_t n_lines = count_tiles(n_columns) * TC_LANES
         cdef Py_ssize_t value_bytes = n_lines * TC_LANES * self.itemsize
-        cdef char* memory = <char*>arena.take(value_bytes + n_lines * sizeof(uint16_t))
+        cdef char* memory = <char*>pool.zeros(value_bytes + n_lines * sizeof(uint16_t))
         return tc_tile(memory, <uint16_t*>(memory + value_bytes))
 
-    cdef tc_workspace* new_workspaces(self, Arena arena, int n_threads) except NULL:
-        cdef tc_workspace* spaces = <tc_workspace*>arena.take(n_threads * sizeof(tc_workspace))
+    cdef tc_workspace* new_workspaces(self, Pool pool, int n_threads) except NULL:
+        cdef tc_workspace* spaces = <tc_workspace*>pool.zeros(n_threads * sizeof(tc_workspace))
         cdef Py_ssize_t n_outcomes = 2 * self.model.n_units + 1
         cdef Py_ssize_t n_terms = (
             TC_LANES * (self.model.n_features + TC_LANES * TC_TILE_GROUP) + n_outcomes
         )
         cdef int thread
         for thread in range(n_threads):
-            spaces[thread].visible = self.new_tile(arena, self.model.n_features)
-            spaces[thread].hidden = self.new_tile(arena, n_outcomes)
-            spaces[thread].outcomes = self.new_tile(arena, n_outcomes).values
-            spaces[thread].scratch.rows = self.new_tile(arena, self.model.stride).values
-            spaces[thread].scratch.factors = arena.take(n_terms * self.itemsize)
-            spaces[thread].scratch.offsets = arena.take(n_terms * sizeof(Py_ssize_t))
+            spaces[thread].visible = self.new_tile(pool, self.model.n_features)
+            spaces[thread].hidden = self.new_tile(pool, n_outcomes)
+            spaces[thread].outcomes = self.new_tile(pool, n_outcomes).values
+            spaces[thread].scratch.rows = self.new_tile(pool, self.model.stride).values
+            spaces[thread].scratch.factors = pool.zeros(n_terms * self.itemsize)
+            spaces[thread].scratch.offsets = pool.zeros(n_terms * sizeof(Py_ssize_t))
         return spaces
 
     def probabilities(
         self, Rows X, const int32_t[::1] outcomes, out, int n_threads, Monitor monitor
     ):
         """The posterior probabilities of the listed outcomes, or if None the units' means."""
-        cdef Arena arena = Arena()
-        cdef tc_workspace* spaces = self.new_workspaces(arena, n_threads)
+        cdef Pool pool = Pool()
+        cdef tc_workspace* spaces = self.new_workspaces(pool, n_threads)
         cdef tc_workspace* space
         cdef char* cells = <char*>address(out)
         cdef Py_ssize_t tile, n_columns = out.shape[1]
@@ -151,8 +139,8 @@ cdef class Forest:
         self, Rows X, Numbering numbering, int64_t[:, ::1] out, int n_threads, Monitor monitor
     ):
         """The number of the likeliest state of each group of trees, for a float64 forest."""
-        cdef Arena arena = Arena()
-        cdef tc_workspace* spaces = self.new_workspaces(arena, n_threads)
+        cdef Pool pool = Pool()
+        cdef tc_workspace* spaces = self.new_workspaces(pool, n_threads)
         cdef tc_workspace* space
         cdef Py_ssize_t tile, group, unit
         cdef int64_t state
@@ -180,8 +168,8 @@ cdef class Forest:
             advance(&monitor.pulse, n)
 
     def free_energy(self, Rows X, out, int n_threads, Monitor monitor):
-        cdef Arena arena = Arena()
-        cdef tc_workspace* spaces = self.new_workspaces(arena, n_threads)
+        cdef Pool pool = Pool()
+        cdef tc_workspace* spaces = self.new_workspaces(pool, n_threads)
         cdef tc_workspace* space
         cdef char* cells = <char*>address(out)
         cdef Py_ssize_t tile

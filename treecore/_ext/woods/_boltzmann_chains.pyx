@@ -8,11 +8,11 @@ from cython.parallel cimport prange, threadid
 from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
+from treecore._ext._memory cimport Pool
 from treecore._ext._runtime cimport Monitor, Pulse, advance, stopped
 from treecore._ext.woods._boltzmann cimport (
     TC_CHOICES,
     TC_LANES,
-    Arena,
     Forest,
     Rows,
     address,
@@ -68,8 +68,8 @@ def gibbs(
 
     ``hidden_out`` may be None.
     """
-    cdef Arena arena = Arena()
-    cdef tc_workspace* spaces = forest.new_workspaces(arena, n_threads)
+    cdef Pool pool = Pool()
+    cdef tc_workspace* spaces = forest.new_workspaces(pool, n_threads)
     cdef Chains chains = describe(forest, len(visible_out), n_steps, seed, monitor)
     chains.visible = <char*>address(visible_out)
     if visible_start is not None:
@@ -121,15 +121,15 @@ def sum_missing(
 
     Chains start from independent bits with the ``base_logits``.
     """
-    cdef Arena arena = Arena()
-    cdef tc_workspace* spaces = forest.new_workspaces(arena, n_threads)
-    cdef tc_tile* tiles = <tc_tile*>arena.take(2 * n_threads * sizeof(tc_tile))
+    cdef Pool pool = Pool()
+    cdef tc_workspace* spaces = forest.new_workspaces(pool, n_threads)
+    cdef tc_tile* tiles = <tc_tile*>pool.zeros(2 * n_threads * sizeof(tc_tile))
     cdef Chains chains = describe(forest, X.n_rows, n_steps, seed, monitor)
     chains.visible, chains.visible_start = <char*>address(out), &X.source
     chains.base_logits = address(base_logits)
     cdef Py_ssize_t tile
     for tile in range(2 * n_threads):
-        tiles[tile] = forest.new_tile(arena, forest.model.n_features)
+        tiles[tile] = forest.new_tile(pool, forest.model.n_features)
     for tile in prange(
         count_tiles(chains.n_rows), nogil=True, num_threads=n_threads, schedule="guided"
     ):
@@ -166,8 +166,8 @@ def anneal(
 
     The mean weight estimates Z over the partition function of the base's independent bits.
     """
-    cdef Arena arena = Arena()
-    cdef tc_workspace* spaces = forest.new_workspaces(arena, n_threads)
+    cdef Pool pool = Pool()
+    cdef tc_workspace* spaces = forest.new_workspaces(pool, n_threads)
     cdef Chains chains = describe(forest, log_weights.shape[0], n_steps, seed, monitor)
     chains.base_logits = address(base_logits)
     cdef Py_ssize_t tile

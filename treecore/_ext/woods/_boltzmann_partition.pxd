@@ -1,8 +1,9 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t
 
+from treecore._ext._memory cimport Pool
 from treecore._ext._runtime cimport Pulse
-from treecore._ext.woods._boltzmann cimport Arena, Forest, tc_forest
+from treecore._ext.woods._boltzmann cimport Forest, tc_forest
 from treecore._ext.woods._boltzmann_shapes cimport Numbering
 
 
@@ -52,7 +53,7 @@ ctypedef struct Scratch:
 cdef class States:
     cdef Forest forest
     cdef Numbering numbering
-    cdef Arena arena
+    cdef Pool pool
     cdef const tc_partition* kernels
     cdef const tc_forest* model
     cdef Py_ssize_t n_inner, n_padded, width

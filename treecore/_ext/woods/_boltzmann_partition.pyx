@@ -32,8 +32,8 @@ cdef inline Py_ssize_t whole_panels(Py_ssize_t n) noexcept nogil:
     return (n + TC_PANEL - 1) // TC_PANEL * TC_PANEL
 
 
-cdef inline double* doubles(Arena arena, Py_ssize_t n) except NULL:
-    return <double*>arena.take(n * sizeof(double))
+cdef inline double* doubles(Pool pool, Py_ssize_t n) except NULL:
+    return <double*>pool.zeros(n * sizeof(double))
 
 
 @cython.final
@@ -45,16 +45,16 @@ cdef class States:
         self.kernels, self.model = tc_partition_for(simd_level()), &forest.model
         self.n_inner, self.n_outer = numbering.counts[INNER], numbering.counts[OUTER]
         self.n_padded, self.width = whole_panels(self.n_inner), self.model.n_features + 1
-        self.arena = Arena()
+        self.pool = Pool()
         self.table = self.new_table()
-        self.scratch = <Scratch*>self.arena.take(n_threads * sizeof(Scratch))
+        self.scratch = <Scratch*>self.pool.zeros(n_threads * sizeof(Scratch))
         cdef int thread
         for thread in range(n_threads):
             self.scratch[thread] = Scratch(
-                doubles(self.arena, GROUP * self.width),
-                doubles(self.arena, GROUP * self.width),
-                <Py_ssize_t*>self.arena.take(GROUP * sizeof(Py_ssize_t)),
-                doubles(self.arena, GROUP * self.n_padded),
+                doubles(self.pool, GROUP * self.width),
+                doubles(self.pool, GROUP * self.width),
+                <Py_ssize_t*>self.pool.zeros(GROUP * sizeof(Py_ssize_t)),
+                doubles(self.pool, GROUP * self.n_padded),
             )
 
     def log_total(self, Monitor monitor):
@@ -72,7 +72,7 @@ cdef class States:
 
     def impute(self, double[:, ::1] X, Monitor monitor):
         """Replace each negative cell by the probability that it is 1, given the row's others."""
-        cdef Table* tables = <Table*>self.arena.take(self.n_threads * sizeof(Table))
+        cdef Table* tables = <Table*>self.pool.zeros(self.n_threads * sizeof(Table))
         cdef double[:, ::1] means = np.empty((self.n_threads, self.width + 8))
         cdef Py_ssize_t row
         cdef int thread
@@ -90,12 +90,12 @@ cdef class States:
     cdef Table new_table(self) except *:
         return Table(
             0,
-            doubles(self.arena, (2 * self.model.n_units + 1) * self.width),
-            doubles(self.arena, self.n_padded),
-            doubles(self.arena, self.n_padded * self.width),
-            doubles(self.arena, self.n_padded * self.width),
-            doubles(self.arena, self.width),
-            doubles(self.arena, whole_panels(self.n_outer)),
+            doubles(self.pool, (2 * self.model.n_units + 1) * self.width),
+            doubles(self.pool, self.n_padded),
+            doubles(self.pool, self.n_padded * self.width),
+            doubles(self.pool, self.n_padded * self.width),
+            doubles(self.pool, self.width),
+            doubles(self.pool, whole_panels(self.n_outer)),
             0,
             False,
         )

@@ -1,8 +1,9 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from treecore._ext._memory cimport Pool
 from treecore._ext._runtime cimport Pulse
-from treecore._ext.woods._boltzmann cimport Arena, Forest, tc_batch, tc_optimizer, tc_workspace
+from treecore._ext.woods._boltzmann cimport Forest, tc_batch, tc_optimizer, tc_workspace
 
 
 @cython.final
@@ -10,7 +11,7 @@ cdef class Stepper:
     cdef readonly int64_t n_updates, n_rows_seen
     cdef Forest forest
     cdef object feature_means, moments
-    cdef Arena arena
+    cdef Pool pool
     cdef tc_workspace* spaces
     cdef tc_batch batch
     cdef tc_optimizer optimizer

@@ -40,14 +40,14 @@ cdef class Stepper:
     cdef void reserve(self, Py_ssize_t n_tiles, int n_threads) except *:
         cdef Py_ssize_t tile, n_features = self.forest.model.n_features
         cdef Py_ssize_t row_bytes = self.forest.model.stride * self.forest.itemsize
-        self.arena, self.n_threads = Arena(), n_threads
-        self.spaces = self.forest.new_workspaces(self.arena, n_threads)
-        self.batch.marginals = self.arena.take(n_tiles * TC_LANES * row_bytes)
-        self.batch.hidden_gradient = self.arena.take(row_bytes)
-        self.batch.bias_shifts = self.arena.take(count_tiles(n_features) * row_bytes)
-        self.batch.tiles = <tc_tile*>self.arena.take(n_tiles * sizeof(tc_tile))
+        self.pool, self.n_threads = Pool(), n_threads
+        self.spaces = self.forest.new_workspaces(self.pool, n_threads)
+        self.batch.marginals = self.pool.zeros(n_tiles * TC_LANES * row_bytes)
+        self.batch.hidden_gradient = self.pool.zeros(row_bytes)
+        self.batch.bias_shifts = self.pool.zeros(count_tiles(n_features) * row_bytes)
+        self.batch.tiles = <tc_tile*>self.pool.zeros(n_tiles * sizeof(tc_tile))
         for tile in range(n_tiles):
-            self.batch.tiles[tile] = self.forest.new_tile(self.arena, n_features)
+            self.batch.tiles[tile] = self.forest.new_tile(self.pool, n_features)
 
     cdef void record(self, Py_ssize_t slot, const void* values, int n_rows) noexcept nogil:
         """Keep a line for each unit as the marginals of one of the batch's tiles."""

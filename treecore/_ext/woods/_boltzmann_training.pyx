@@ -62,8 +62,8 @@ cdef class Trainer:
         self.has_chains, self.is_exact = chains is not None, states is not None
         if self.has_chains:
             self.chains = Rows(chains)
-        self.points = <double*>stepper.arena.take(batch_size * sizeof(double))
-        self.outer = <int32_t*>stepper.arena.take(batch_size * sizeof(int32_t))
+        self.points = <double*>stepper.pool.zeros(batch_size * sizeof(double))
+        self.outer = <int32_t*>stepper.pool.zeros(batch_size * sizeof(int32_t))
 
     def run(self, Rows X, const Py_ssize_t[::1] order, const double[::1] rates, Monitor monitor):
         """Make one update for each rate, from successive batches of the rows in ``order``."""

@@ -11,12 +11,12 @@ from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memcpy
 
+from treecore._ext._memory cimport Pool
 from treecore._ext._random cimport substream
 from treecore._ext._runtime cimport Monitor, Pulse, advance, stopped
 from treecore._ext.woods._boltzmann cimport (
     TC_CHOICES,
     TC_LANES,
-    Arena,
     Rows,
     address,
     count_tiles,
@@ -51,7 +51,7 @@ cdef class Tuner:
     """
 
     cdef list steppers, outcomes
-    cdef Arena arena
+    cdef Pool pool
     cdef Layer* layers
     cdef const tc_boltzmann* kernels
     cdef Py_ssize_t n_layers, batch_size, itemsize
@@ -66,8 +66,8 @@ cdef class Tuner:
     ):
         self.steppers, self.outcomes, self.n_layers = steppers, outcomes, len(steppers)
         self.is_softmax, self.dropout, self.batch_size = is_softmax, dropout, batch_size
-        self.seed, self.n_threads, self.arena = seed, n_threads, Arena()
-        self.layers = <Layer*>self.arena.take(self.n_layers * sizeof(Layer))
+        self.seed, self.n_threads, self.pool = seed, n_threads, Pool()
+        self.layers = <Layer*>self.pool.zeros(self.n_layers * sizeof(Layer))
         cdef Stepper stepper
         cdef Layer* layer
         cdef Py_ssize_t level
@@ -78,10 +78,10 @@ cdef class Tuner:
             layer = &self.layers[level]
             layer.stepper, layer.model = <void*>stepper, &stepper.forest.model
             layer.batch, layer.spaces = &stepper.batch, stepper.spaces
-            layer.probabilities = <void**>self.arena.take(n_threads * sizeof(void*))
+            layer.probabilities = <void**>self.pool.zeros(n_threads * sizeof(void*))
             for thread in range(n_threads):
                 layer.probabilities[thread] = stepper.forest.new_tile(
-                    self.arena, 2 * layer.model.n_units + 1
+                    self.pool, 2 * layer.model.n_units + 1
                 ).values
             if level < len(outcomes) and outcomes[level] is not None:
                 layer.columns = <int32_t*>address(outcomes[level])

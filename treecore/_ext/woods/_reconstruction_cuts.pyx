@@ -14,8 +14,8 @@ from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from treecore._ext._memory cimport Pool
 from treecore._ext._runtime cimport Monitor, Pulse, simd_level, stopped
-from treecore._ext.woods._boltzmann cimport Arena
 from treecore._ext.woods._reconstruction cimport (
     TC_BLOCK,
     TC_NEWTON,
@@ -56,7 +56,7 @@ cdef class BinnedTable:
     cdef const int32_t[::1] n_bins, usual, unusual
     cdef const int64_t[::1] starts
     cdef const tc_reconstruction* kernels
-    cdef Arena arena
+    cdef Pool pool
     cdef Scratch* scratch
     cdef int n_threads
 
@@ -64,19 +64,19 @@ cdef class BinnedTable:
         self.bins, self.n_bins, self.usual = bins, n_bins, usual
         self.unusual, self.starts, self.n_threads = unusual, starts, n_threads
         self.kernels = tc_reconstruction_for(simd_level())
-        self.arena = Arena()
-        self.scratch = <Scratch*>self.arena.take(n_threads * sizeof(Scratch))
+        self.pool = Pool()
+        self.scratch = <Scratch*>self.pool.zeros(n_threads * sizeof(Scratch))
         cdef Py_ssize_t n_places = most_nodes * (int(n_bins.max()) + 1), n_rows = bins.shape[1]
         cdef Scratch* scratch
         cdef int thread, part
         for thread in range(n_threads):
             scratch = &self.scratch[thread]
-            scratch.rows = <int32_t*>self.arena.take(n_rows * sizeof(int32_t))
-            scratch.places = <int32_t*>self.arena.take(n_rows * sizeof(int32_t))
-            scratch.counts = <int32_t*>self.arena.take(n_places * sizeof(int32_t))
-            scratch.sides = <double*>self.arena.take(4 * n_places * sizeof(double))
+            scratch.rows = <int32_t*>self.pool.zeros(n_rows * sizeof(int32_t))
+            scratch.places = <int32_t*>self.pool.zeros(n_rows * sizeof(int32_t))
+            scratch.counts = <int32_t*>self.pool.zeros(n_places * sizeof(int32_t))
+            scratch.sides = <double*>self.pool.zeros(4 * n_places * sizeof(double))
             for part in range(2):
-                scratch.histograms[part] = <double*>self.arena.take(
+                scratch.histograms[part] = <double*>self.pool.zeros(
                     n_places * TC_BLOCK * sizeof(double)
                 )
 
