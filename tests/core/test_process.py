@@ -57,6 +57,38 @@ def test_threads_follow_limits_and_the_size_of_the_job():
     assert count_threads(-(10**6)) == 1
 
 
+@needs_openmp
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
+def test_a_long_job_does_not_run_beside_the_callers_idle_team():
+    printed = run_python("""
+        import os, pathlib, time
+        import numpy as np
+        from treecore import ntk
+        from treecore._core.jobs import run_job
+
+        def threads():
+            return set(os.listdir("/proc/self/task"))
+
+        def count_team(monitor):
+            # An ended thread stays listed for a moment.
+            deadline = time.monotonic() + 5
+            while team & threads() and time.monotonic() < deadline:
+                time.sleep(0.01)
+            return len(team & threads())
+
+        before = threads()
+        ntk.tree_ntk(np.random.default_rng(0).random((1500, 4)), n_jobs=2)
+        team = threads() - before
+        print("libomp" in pathlib.Path("/proc/self/maps").read_text())
+        print(len(team), run_job(count_team, work=1e9))
+    """)
+    is_llvm, *counts = printed.split()
+    if is_llvm == "True":
+        pytest.skip("LLVM's OpenMP puts its threads to sleep, and keeps them")
+    assert counts == ["1", "0"]
+
+
 def test_blas_gets_its_threads_back_after_the_last_of_overlapping_calls():
     def blas_threads():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}

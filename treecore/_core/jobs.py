@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from treecore._ext._runtime import Monitor
+from treecore._ext._runtime import Monitor, release_threads
 
 T = TypeVar("T")
 
@@ -48,6 +48,9 @@ def run_job(job: Callable[[Monitor], T], *, work: float, bar: Any = None) -> T:
     try:
         if work < _LONG_JOB:
             return job(monitor)
+        # The job's thread gets a team of its own. With the caller's idle one, GNU OpenMP would
+        # count more threads than cores, and sleep at every barrier where it could spin.
+        release_threads()
         with Workers(1) as pool:
             try:
                 future = pool.submit(job, monitor)
