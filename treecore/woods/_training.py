@@ -25,7 +25,10 @@ _INITIAL_WEIGHT_SCALE = 0.01
 # Starting values are made in pieces of this many cells, between which Ctrl-C is seen.
 _CELLS_AT_ONCE = 2**22
 # How often threads wait for each other, or for weights from another core's cache.
-_MEETINGS_PER_UPDATE = 4
+_MEETINGS_PER_UPDATE, _MEETINGS_PER_SUM = 2, 4
+# A slab needs so many features and nanoseconds to outweigh adding its activations to the others'.
+_SLAB_FEATURES, _SLAB_WORK = 128, 1e5
+_MOST_SLABS = 8
 
 
 def dtype_for(rows: Rows) -> Any:
@@ -89,10 +92,16 @@ class Training:
         row_work = (3 + 2 * settings.gibbs_steps) * pass_work(n_units, n_features)
         is_exact = settings.method == "exact"
         sum_work = enumeration_work(parameters.topology.state_bits, n_features) if is_exact else 0
-        # A tile is one task: a batch of one costs a whole tile, and leaves other threads waiting.
-        self.epoch_work = self._n_batches * (max(settings.batch_size, LANES) * row_work + sum_work)
-        shared_work = sum_work + settings.batch_size * row_work * (settings.batch_size > LANES)
-        n_threads = count_threads(n_jobs, shared_work / _MEETINGS_PER_UPDATE)
+        # A batch costs whole tiles.
+        batch_work = math.ceil(settings.batch_size / LANES) * LANES * row_work
+        self.epoch_work = self._n_batches * (batch_work + sum_work)
+        n_slabs = _count_slabs(n_features, LANES * row_work)
+        n_threads = max(
+            count_threads(n_jobs, sum_work / _MEETINGS_PER_SUM),
+            count_threads(n_jobs, batch_work / _MEETINGS_PER_UPDATE)
+            if settings.batch_size > LANES
+            else min(count_threads(n_jobs), n_slabs),
+        )
         self._stepper = Stepper(
             self._forest,
             self._means,
@@ -109,6 +118,7 @@ class Training:
             batch_size=settings.batch_size,
             gibbs_steps=settings.gibbs_steps,
             seed=derive_seed(progress.seed, CHAINS),
+            n_slabs=n_slabs,
             n_threads=n_threads,
         )
 
@@ -139,6 +149,12 @@ class Training:
             np.asarray(self._chains).astype(np.int8) if keeps_chains else None,
             None if self._moments is None else _unpack_moments(self._moments, self._forest),
         )
+
+
+def _count_slabs(n_features: int, tile_work: float) -> int:
+    """A power of 2. It decides the rounding, so it must not depend on the threads."""
+    most = int(min(n_features / _SLAB_FEATURES, tile_work / _SLAB_WORK, _MOST_SLABS))
+    return 1 << max(most.bit_length() - 1, 0)
 
 
 def _resume_chains(

@@ -100,6 +100,8 @@ typedef struct {
                   void *out, ptrdiff_t out_stride);
     /* The upward pass, which fills outcomes[outcome][lane]. */
     void (*up)(const tc_forest *, tc_tile visible, tc_pass, void *outcomes, tc_scratch);
+    /* The same for TC_CHOICES, if the activations are the bias plus terms[term][unit][lane]. */
+    void (*up_from_terms)(const tc_forest *, const void *terms, ptrdiff_t n_terms, void *outcomes);
     /* The downward pass, which turns choices into P(outcome) * sign, in place. */
     void (*down)(const tc_forest *, void *outcomes, int n_rows, double sign);
     /* The probabilities of the listed outcomes, or if NULL the means of the units. The latter may
@@ -109,6 +111,8 @@ typedef struct {
     /* The free energy, after an upward pass with totals. */
     void (*free_energy)(const tc_forest *, tc_tile visible, const void *outcomes, int n_rows,
                         void *out);
+    /* Pass over n numbers in each lane. Drawing a visible cell takes one. */
+    void (*skip)(tc_noise *, ptrdiff_t n);
     /* Draw one path in each tree, by the choices. `hidden` has room for every outcome. */
     void (*draw_hidden)(const tc_forest *, const void *choices, int n_rows, tc_noise *,
                         tc_tile hidden);

@@ -18,6 +18,11 @@ TC_INLINE real uniform(tc_noise *noise, int lane)
     return (real)bits * (real)0x1p-31 + (real)0x1p-32;
 }
 
+static void skip(tc_noise *restrict noise, ptrdiff_t n)
+{
+    for (; n; n--) EACH_LANE(lane) uniform(noise, lane);
+}
+
 static void draw_hidden(const tc_forest *forest, const void *choices, int n_rows,
                         tc_noise *restrict noise, tc_tile hidden)
 {

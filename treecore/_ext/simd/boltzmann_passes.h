@@ -118,6 +118,20 @@ static void up(const tc_forest *forest, tc_tile visible, tc_pass pass, void *out
     climb(forest, pass, outcomes);
 }
 
+static void up_from_terms(const tc_forest *forest, const void *terms, ptrdiff_t n_terms,
+                          void *outcomes)
+{
+    const ptrdiff_t n_units = forest->n_units;
+    const real *bias = forest->hidden_bias;
+    const line *term = terms;
+    line *on = outcomes;
+    for (ptrdiff_t unit = 0; unit < n_units; unit++) EACH_LANE(lane) on[unit][lane] = bias[unit];
+    for (; n_terms; n_terms--, term += padded(n_units))
+        for (ptrdiff_t unit = 0; unit < n_units; unit++)
+            EACH_LANE(lane) on[unit][lane] += term[unit][lane];
+    climb(forest, TC_CHOICES, on);
+}
+
 static void down(const tc_forest *forest, void *outcomes, int n_rows, double sign)
 {
     const ptrdiff_t n_units = forest->n_units;

@@ -3,7 +3,7 @@
 #include "boltzmann_chains.h"
 #include "boltzmann_update.h"
 
-#define BOLTZMANN_TABLE                                                           \
-    {load, store, up, down, emit, free_energy, draw_hidden, draw_visible,         \
-     draw_base, sweep_missing, anneal, activate, differentiate, pull_back, drop,  \
-     compare, sum_marginals, update_features, update_hidden_bias}
+#define BOLTZMANN_TABLE                                                                        \
+    {load, store, up, up_from_terms, down, emit, free_energy, skip, draw_hidden, draw_visible, \
+     draw_base, sweep_missing, anneal, activate, differentiate, pull_back, drop, compare,      \
+     sum_marginals, update_features, update_hidden_bias}

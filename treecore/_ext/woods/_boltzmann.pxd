@@ -73,11 +73,13 @@ cdef extern from "simd/boltzmann.h" nogil:
             const void*, const int32_t*, Py_ssize_t, int, void*, Py_ssize_t
         ) noexcept nogil
         void (*up)(const tc_forest*, tc_tile, tc_pass, void*, tc_scratch) noexcept nogil
+        void (*up_from_terms)(const tc_forest*, const void*, Py_ssize_t, void*) noexcept nogil
         void (*down)(const tc_forest*, void*, int, double) noexcept nogil
         void (*emit)(
             const tc_forest*, const void*, const int32_t*, Py_ssize_t, tc_tile
         ) noexcept nogil
         void (*free_energy)(const tc_forest*, tc_tile, const void*, int, void*) noexcept nogil
+        void (*skip)(tc_noise*, Py_ssize_t) noexcept nogil
         void (*draw_hidden)(const tc_forest*, const void*, int, tc_noise*, tc_tile) noexcept nogil
         void (*draw_visible)(
             const tc_forest*, tc_tile, int, tc_noise*, tc_tile, tc_scratch

@@ -19,6 +19,7 @@ class Trainer:
         batch_size: int,
         gibbs_steps: int,
         seed: int,
+        n_slabs: int,
         n_threads: int,
     ) -> Self: ...
     def run(

@@ -1,7 +1,8 @@
 """Minibatch training of a Boltzmann forest by maximum likelihood.
 
 Threads share out tiles of data rows and of chains, and leave each row's features and hidden
-marginals in the batch of a `Stepper`. Nothing depends on who does what.
+marginals in the batch of a `Stepper`. A batch of one tile is shared out by `Slabs` instead. Nothing
+depends on who does what.
 """
 
 cimport cython
@@ -28,6 +29,7 @@ from treecore._ext.woods._boltzmann cimport (
     tc_workspace,
 )
 from treecore._ext.woods._boltzmann_partition cimport States
+from treecore._ext.woods._boltzmann_slabs cimport Slabs
 from treecore._ext.woods._boltzmann_steps cimport Stepper
 
 
@@ -41,6 +43,7 @@ cdef class Trainer:
 
     cdef Stepper stepper
     cdef States states
+    cdef Slabs slabs
     cdef Rows chains
     cdef const tc_boltzmann* kernels
     cdef const tc_forest* model
@@ -49,11 +52,11 @@ cdef class Trainer:
     cdef int32_t* outer
     cdef Py_ssize_t batch_size, gibbs_steps
     cdef uint64_t seed
-    cdef bint has_chains, is_exact
+    cdef bint has_chains, is_exact, has_slabs
 
     def __cinit__(
         self, Stepper stepper not None, *, chains, States states, Py_ssize_t batch_size,
-        Py_ssize_t gibbs_steps, uint64_t seed, int n_threads,
+        Py_ssize_t gibbs_steps, uint64_t seed, Py_ssize_t n_slabs, int n_threads,
     ):
         stepper.reserve(2 * count_tiles(batch_size), n_threads)
         self.stepper, self.states, self.batch = stepper, states, &stepper.batch
@@ -62,6 +65,9 @@ cdef class Trainer:
         self.has_chains, self.is_exact = chains is not None, states is not None
         if self.has_chains:
             self.chains = Rows(chains)
+        self.has_slabs = n_slabs > 1
+        if self.has_slabs:
+            self.slabs = Slabs(stepper, n_slabs)
         self.points = <double*>stepper.pool.zeros(batch_size * sizeof(double))
         self.outer = <int32_t*>stepper.pool.zeros(batch_size * sizeof(int32_t))
 
@@ -76,7 +82,10 @@ cdef class Trainer:
                 self.batch.n_tiles = 2 * self.batch.n_data_tiles
                 if self.is_exact:
                     self.draw_states(&monitor.pulse)
-                self.collect(&X.source, &order[first], &monitor.pulse)
+                if self.has_slabs and self.batch.n_data_tiles == 1:
+                    self.collect_by_slabs(&X.source, &order[first], &monitor.pulse)
+                else:
+                    self.collect(&X.source, &order[first], &monitor.pulse)
                 if stopped(&monitor.pulse):
                     break
                 self.stepper.ascend(rates[update], &monitor.pulse)
@@ -109,6 +118,35 @@ cdef class Trainer:
             else:
                 self.observe(X, rows, task - n_alone, space, pulse)
 
+    cdef void collect_by_slabs(
+        self, const tc_rows* X, const Py_ssize_t* rows, Pulse* pulse
+    ) noexcept nogil:
+        cdef tc_noise noise
+        cdef tc_workspace* space = self.stepper.spaces
+        cdef tc_tile* data = self.batch.tiles
+        cdef Py_ssize_t step
+        cdef int n = self.batch.n_rows
+        self.kernels.load(X, rows, n, data[0])
+        seed_noise(&noise, self.update_seed(), 0)
+        if self.has_chains:
+            load_tile(self.kernels, &self.chains.source, n, 0, space.hidden)
+        self.slabs.meet(data, data + 1 if self.has_chains else NULL, space.hidden, n, &noise)
+        self.slabs.up(False, space.outcomes)
+        if not self.has_chains:
+            self.kernels.draw_hidden(self.model, space.outcomes, n, &noise, space.hidden)
+        self.record(0, n, 1, space)
+        for step in range(self.gibbs_steps):
+            if stopped(pulse):
+                return
+            if step or not self.has_chains:
+                self.slabs.meet(NULL, data + 1, space.hidden, n, &noise)
+            self.slabs.up(True, space.outcomes)
+            if self.goes_on(step):
+                self.kernels.draw_hidden(self.model, space.outcomes, n, &noise, space.hidden)
+        self.record(1, n, -1, space)
+        if self.has_chains:
+            self.keep_chains(0, n, space)
+
     cdef void observe(
         self, const tc_rows* X, const Py_ssize_t* rows, Py_ssize_t tile, tc_workspace* space,
         Pulse* pulse,
@@ -131,17 +169,24 @@ cdef class Trainer:
         self, Py_ssize_t tile, tc_workspace* space, Pulse* pulse
     ) noexcept nogil:
         cdef tc_noise noise
-        cdef Py_ssize_t n_units = self.model.n_units
-        cdef Py_ssize_t tile_bytes = TC_LANES * n_units * self.stepper.forest.itemsize
         cdef int n = load_tile(
             self.kernels, &self.chains.source, self.batch.n_rows, tile, space.hidden
         )
         seed_noise(&noise, self.update_seed(), tile)
         self.sweep(tile, n, &noise, space, pulse)
+        self.keep_chains(tile, n, space)
+
+    cdef void keep_chains(self, Py_ssize_t tile, int n, tc_workspace* space) noexcept nogil:
+        cdef Py_ssize_t n_units = self.model.n_units
+        cdef Py_ssize_t tile_bytes = TC_LANES * n_units * self.stepper.forest.itemsize
         self.kernels.store(
             space.hidden.values, NULL, n_units, n,
             <char*>self.chains.source.cells + tile * tile_bytes, n_units,
         )
+
+    cdef inline bint goes_on(self, Py_ssize_t step) noexcept nogil:
+        """Whether a chain is continued after this step, now or in the next update."""
+        return step + 1 < self.gibbs_steps or (self.has_chains and not self.is_exact)
 
     cdef void sweep(
         self, Py_ssize_t tile, int n, tc_noise* noise, tc_workspace* space, Pulse* pulse
@@ -154,7 +199,7 @@ cdef class Trainer:
                 return
             self.kernels.draw_visible(self.model, space.hidden, n, noise, visible, space.scratch)
             self.kernels.up(self.model, visible, TC_CHOICES, space.outcomes, space.scratch)
-            if step + 1 < self.gibbs_steps or (self.has_chains and not self.is_exact):
+            if self.goes_on(step):
                 self.kernels.draw_hidden(self.model, space.outcomes, n, noise, space.hidden)
         self.record(slot, n, -1, space)
 
