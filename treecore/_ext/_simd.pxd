@@ -20,6 +20,11 @@ cdef extern from "simd/rows.h" nogil:
     const tc_rows* tc_rows_for(int level)
     int trailing_zeros "tc_trailing_zeros"(uint64_t nonzero)
     int bit_length "tc_bit_length"(uint64_t)
+    void prefetch "tc_prefetch"(const void* address)
+
+
+cdef enum:
+    PREFETCH_AHEAD = 24  # steps of a loop whose reads are scattered
 
 
 cdef extern from "simd/gains.h" nogil:

@@ -14,6 +14,7 @@ from libc.string cimport memset
 
 from treecore._ext._memory cimport Pool
 from treecore._ext._runtime cimport Pulse, simd_level, stopped
+from treecore._ext._simd cimport PREFETCH_AHEAD, prefetch
 from treecore._ext.cart._cart cimport GINI, SQUARED, Problem, Rival, Split, Work, counts_classes
 from treecore._ext.cart._grower cimport Grower
 from treecore._ext.cart._ranks cimport Feature
@@ -216,6 +217,11 @@ cdef Py_ssize_t find_lines(const Node* node, const Trial* trial, uint8_t* line_o
     return grain + 1
 
 
+cdef inline double weight_at(const Node* node, Py_ssize_t place) noexcept nogil:
+    """Spares unweighted fits a scattered read, which in a large node misses the cache."""
+    return node.weights[place] if node.problem.weights != NULL else 1
+
+
 cdef void run_trial(Node* node, Scratch* scratch, Py_ssize_t index) noexcept nogil:
     """A bin of the sweep is one of the feature's distinct values in the node."""
     cdef Trial* trial = node.trials + index
@@ -237,7 +243,7 @@ cdef void run_trial(Node* node, Scratch* scratch, Py_ssize_t index) noexcept nog
             scratch.bin_codes[bin], scratch.sizes[bin] = key_of(words[i]), Size(0, 0)
         place = index_of(words[i])
         scratch.sizes[bin].rows += 1
-        scratch.sizes[bin].weight += node.weights[place]
+        scratch.sizes[bin].weight += weight_at(node, place)
         by_line[ends[line_of[place]]] = word(bin, place)
         ends[line_of[place]] += 1
 
@@ -270,8 +276,10 @@ cdef void add_rows(
     cdef Item* last
     cdef double weight, own
     for i in range(n_rows):
+        if i + PREFETCH_AHEAD < n_rows and sweep.n_labels == 1:
+            prefetch(node.residuals + index_of(words[i + PREFETCH_AHEAD]))
         place = index_of(words[i])
-        weight = node.weights[place]
+        weight = weight_at(node, place)
         if sweep.n_labels > 1:
             for output in range(node.problem.n_outputs):
                 at, own = output * node.n + place, 0 if output else weight

@@ -17,6 +17,7 @@ Categories and shared masses keep their lines: see _influence_moves and _influen
 from libc.stdint cimport uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
 
+from treecore._ext._simd cimport PREFETCH_AHEAD, prefetch
 from treecore._ext.influence._influence_moves cimport keep_line, move_in_order, sort_by_place
 from treecore._ext.influence._influence_state cimport (
     LEFT, RIGHT, Item, Line, Place, Rank, Size, Slot, Toll, after_toll, between, fill_slots,
@@ -126,6 +127,7 @@ cdef inline void walk_plain_line(Sweep* sweep) noexcept nogil:
         whole += items[i].weight
         total += items[i].amount
     for i in range(last):
+        prefetch(sweep.steps + N_STEPS * <Py_ssize_t>items[min(i + PREFETCH_AHEAD, last)].bin)
         side += items[i].weight
         moved += items[i].amount
         gap = moved * whole - total * side

@@ -44,9 +44,11 @@ enum { TC_BASELINE, TC_AVX2, TC_AVX512 };
 #define TC_INLINE static inline __attribute__((always_inline))
 /* In a loop of indexed loads, which the compiler would turn into slower gathers. */
 #define TC_KEEP_SCALAR __asm__ volatile("");
+#define tc_prefetch(address) __builtin_prefetch(address)
 #else
 #define TC_INLINE static inline
 #define TC_KEEP_SCALAR
+#define tc_prefetch(address) ((void)(address))
 #endif
 
 static inline int tc_best_level(void)
