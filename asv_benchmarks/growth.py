@@ -6,18 +6,20 @@ as Nyström and the others are left out. Words on the command line select estima
 
 import multiprocessing
 import sys
+import timeit
 import warnings
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from comparisons import best_times, extra_bytes
+from comparisons import extra_bytes
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.datasets import make_friedman1
 
 import treecore
 
 ROWS = (20_000, 200_000)
+LEAST_TURNS, LEAST_SECONDS = 3, 10
 QUADRATIC = {"KernelGradientDescent", "TreeMKLClassifier"}
 # Fewer trees and passes than the defaults: they multiply both times alike.
 OPTIONS = {
@@ -43,6 +45,22 @@ def peak_of(model: BaseEstimator, n_rows: int) -> int:
     return extra_bytes(fitting(model, n_rows))
 
 
+def time_and_growth(model: BaseEstimator) -> tuple[float, float]:
+    """Medians over turns in which ten small fits meet one large one.
+
+    Both sides then last about as long. The best of many short runs would find a quiet moment that
+    no long run can, and so overstate the growth.
+    """
+    small, large = (fitting(clone(model), n_rows) for n_rows in ROWS)
+    repeats, times, ratios = ROWS[1] // ROWS[0], [], []
+    small()
+    while len(times) < LEAST_TURNS or 2 * sum(times) < LEAST_SECONDS:
+        small_time = timeit.timeit(small, number=repeats) / repeats
+        times.append(timeit.timeit(large, number=1))
+        ratios.append(times[-1] / small_time)
+    return float(np.median(times)), float(np.median(ratios))
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     models = []
@@ -57,8 +75,8 @@ def main() -> None:
         peaks = [[pool.apply(peak_of, (model, n_rows)) for n_rows in ROWS] for model in models]
     print(f"| estimator | time at {ROWS[1]} rows | growth | memory | growth |\n" + "|---" * 5 + "|")
     for model, (peak, more_peak) in zip(models, peaks, strict=True):
-        time, more_time = best_times(*(fitting(clone(model), n) for n in ROWS), budget=1)
-        times = f"{more_time:.3g} s | {more_time / time:.1f}x"
+        seconds, growth = time_and_growth(model)
+        times = f"{seconds:.3g} s | {growth:.1f}x"
         memory = f"{more_peak / 1e6:.0f} MB | {more_peak / max(peak, 1):.1f}x"
         print(f"| {type(model).__name__} | {times} | {memory} |", flush=True)
 
