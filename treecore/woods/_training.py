@@ -96,12 +96,11 @@ class Training:
         batch_work = math.ceil(settings.batch_size / LANES) * LANES * row_work
         self.epoch_work = self._n_batches * (batch_work + sum_work)
         n_slabs = _count_slabs(n_features, LANES * row_work)
-        n_threads = max(
-            count_threads(n_jobs, sum_work / _MEETINGS_PER_SUM),
-            count_threads(n_jobs, batch_work / _MEETINGS_PER_UPDATE)
-            if settings.batch_size > LANES
-            else min(count_threads(n_jobs), n_slabs),
-        )
+        shared_work = sum_work / _MEETINGS_PER_SUM
+        if settings.batch_size > LANES:
+            n_threads = count_threads(n_jobs, shared_work + batch_work / _MEETINGS_PER_UPDATE)
+        else:
+            n_threads = max(count_threads(n_jobs, shared_work), min(count_threads(n_jobs), n_slabs))
         self._stepper = Stepper(
             self._forest,
             self._means,
