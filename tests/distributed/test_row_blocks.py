@@ -148,6 +148,14 @@ def test_the_default_rank_follows_the_workers_memory(client, monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_smallest_worker_sets_the_memory_limit_wherever_it_is_listed(client, monkeypatch):
+    assert Cluster(client).memory_limit() == np.inf
+    for n_listed, worker in enumerate(client.cluster.scheduler.workers.values()):
+        monkeypatch.setattr(worker, "memory_limit", 10**12 - n_listed)
+        assert Cluster(client).memory_limit() == 10**12 - n_listed
+
+
+@pytest.mark.slow
 def test_bands_that_would_not_fit_are_refused(client, monkeypatch):
     monkeypatch.setattr(Cluster, "memory_limit", lambda _: X.nbytes)
     with pytest.raises(MemoryError, match="more workers, or solver='nystrom'"):

@@ -11,6 +11,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from inspect import signature
 from typing import Any
 
 import dask
@@ -65,7 +66,10 @@ class Cluster:
 
     def memory_limit(self) -> float:
         """That of the smallest worker, in bytes."""
-        workers = self.client.scheduler_info()["workers"].values()
+        describe = self.client.scheduler_info
+        # Some releases of Dask list only five workers unless they are asked for all.
+        everyone = {"n_workers": -1} if "n_workers" in signature(describe).parameters else {}
+        workers = describe(**everyone)["workers"].values()
         return min((worker["memory_limit"] or math.inf for worker in workers), default=math.inf)
 
     def check_memory(self, n_bytes: float, what: str, remedy: str) -> None:
