@@ -47,8 +47,14 @@ STATISTICS = ("value", "impurity", "weighted_n_node_samples")
 def client():
     # Dask would hold OpenMP and BLAS to one thread itself, and hide whether treecore does.
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), 2)
+    config = {
+        "distributed.nanny.pre-spawn-environ": threads,
+        # This long after a worker ends, Dask closes it for good if it is then away. One that a
+        # later test has just ended would never come back.
+        "distributed.deploy.lost-worker-timeout": "1h",
+    }
     with (
-        dask.config.set({"distributed.nanny.pre-spawn-environ": threads}),
+        dask.config.set(config),
         LocalCluster(
             n_workers=2,
             threads_per_worker=2,
