@@ -1,6 +1,7 @@
 """Every estimator among threads, signals, forks and limits on memory."""
 
 import ctypes
+import ctypes.util
 import gc
 import os
 import sys
@@ -67,8 +68,15 @@ def test_ctrl_c_stops_a_fit_and_keeps_the_last_model(kind):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
 @pytest.mark.slow
-def test_a_forked_child_fits_as_its_parent_did():
-    printed = run_python("""
+@pytest.mark.parametrize("runtime", ["as built", "LLVM"])
+def test_a_forked_child_fits_as_its_parent_did(runtime):
+    environment = {}
+    if runtime == "LLVM":
+        # It can stand in for GNU's without a rebuild.
+        if sys.platform != "linux" or not (library := ctypes.util.find_library("omp")):
+            pytest.skip("needs Linux, with libomp")
+        environment["LD_PRELOAD"] = library
+    code = """
         import os, signal, numpy as np
         from public import ESTIMATORS, fitted, outputs
         from treecore._core import threads
@@ -82,8 +90,9 @@ def test_a_forked_child_fits_as_its_parent_did():
                 os._exit(0)
             if os.wait()[1]:
                 print(kind)
-    """)
-    assert not printed
+                break
+    """
+    assert not run_python(code, **environment)
 
 
 class _Heap(ctypes.Structure):

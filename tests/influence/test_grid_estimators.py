@@ -129,8 +129,10 @@ def test_a_failed_allocation_is_a_memory_error():
     printed = run_python("""
         import resource
         import numpy as np
+        from treecore._core.threads import count_threads
         from treecore.influence import GridCARTRegressor
 
+        count_threads(None)  # LLVM's OpenMP starts at its first call, and aborts without memory
         X = np.random.default_rng(0).random((50_000, 3))
         for megabytes in range(0, 200, 2):
             pages = int(open("/proc/self/statm").read().split()[0])

@@ -88,6 +88,7 @@ def one_blas_thread() -> Iterator[None]:
 
 def _before_fork() -> None:
     # A child inherits OpenMP's record of its workers but not the workers, and would wait for them.
+    # LLVM's runtime could start afresh in the child, but importing scikit-learn turns that off.
     global _team_released
     _team_released = _runtime.release_threads()
 

@@ -13,10 +13,17 @@
 #define tc_max_threads() 1
 #endif
 
-/* Ends the calling thread's team of workers; returns whether that worked. */
+/* Ends the calling thread's team of workers; returns whether that worked.
+   LLVM's and Intel's runtimes (kmp) report success, but only put their workers to sleep. */
 static inline int tc_release_threads(void)
 {
-#ifdef TC_HAS_OMP_PAUSE
+#if defined(TC_HAS_OMP_PAUSE) && !defined(KMP_VERSION_MAJOR)
+#ifdef __ELF__
+    /* Either can be loaded in place of the GNU runtime that this was built for. */
+    extern int kmp_get_blocktime(void) __attribute__((weak));
+    if (kmp_get_blocktime)
+        return 0;
+#endif
     return omp_pause_resource_all(omp_pause_soft) == 0;
 #else
     return !TC_OPENMP;
