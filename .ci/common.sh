@@ -6,7 +6,12 @@ checkout=$PWD
 python=$(command -v "${PYTHON:-python3}")
 
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+trap 'wait; rm -rf "$scratch"' EXIT
+
+# Python starts hundreds of times, in the builds and the tests. Compile each module once, when it
+# is first imported, and keep the bytecode out of the checkout.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=${PYTHONPYCACHEPREFIX:-$scratch/bytecode}
 
 new_environment() {
   "$python" -m venv "$scratch/$1"
