@@ -1,6 +1,7 @@
-"""Files written by earlier releases must load, and predict what they did."""
+"""Files and pickles written by earlier releases must load, and predict what they did."""
 
 import json
+import pickle
 import runpy
 from pathlib import Path
 
@@ -14,16 +15,20 @@ from treecore.io import load
 from treecore.io._classes import CLASSES, MIGRATIONS
 
 FOLDER = Path(__file__).parent / "saved"
-FILES = sorted(FOLDER.glob("v*/*.treecore"))
+FILES = sorted([*FOLDER.glob("v*/*.treecore"), *FOLDER.glob("v*/*.pickle")])
 script = runpy.run_path(str(FOLDER / "write.py"))
 PUBLIC = {kind.__name__ for kind in ESTIMATORS}
 PUBLIC |= {"MonotonicEnsemble", "MonotonicTree", "Tree", "TreeEnsemble"}
 
 
+def read(path):
+    return pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else load(path)
+
+
 def assert_outputs_are_as_recorded(path):
     recorded = json.loads(path.with_suffix(".json").read_text())
     assert recorded["outputs"]
-    got = script["outputs"](load(path), pd.DataFrame(**recorded["X"]), recorded["outputs"])
+    got = script["outputs"](read(path), pd.DataFrame(**recorded["X"]), recorded["outputs"])
     for method, expected in recorded["outputs"].items():
         if np.asarray(expected).dtype.kind == "f":
             # Another processor may round a kernel or a link differently.
@@ -32,7 +37,7 @@ def assert_outputs_are_as_recorded(path):
             assert got[method] == expected
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_saved_file_gives_its_recorded_outputs(path):
     assert_outputs_are_as_recorded(path)
 
@@ -59,6 +64,6 @@ def test_the_script_writes_good_files_and_never_overwrites(tmp_path):
     kept.write_text("released")
     script["write_missing"](tmp_path)
     assert kept.read_text() == "released"
-    assert {path.stem for path in tmp_path.glob("*.treecore")} == PUBLIC
-    for path in set(tmp_path.glob("*.treecore")) - {kept}:
+    assert {path.stem for path in tmp_path.glob("*.treecore")} == PUBLIC | set(script["VARIANTS"])
+    for path in {*tmp_path.glob("*.treecore"), *tmp_path.glob("*.pickle")} - {kept}:
         assert_outputs_are_as_recorded(path)

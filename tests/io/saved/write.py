@@ -1,10 +1,11 @@
-"""Write a small model file of every public class, with the outputs that it must keep giving.
+"""Write a small file and pickle of every public class, with the outputs that they must keep giving.
 
 Run ``python -P tests/io/saved/write.py`` after adding an estimator or raising the format version,
 and commit what it writes. It never overwrites: a released file stands for those that users have.
 """
 
 import json
+import pickle
 import sys
 from pathlib import Path
 
@@ -20,10 +21,21 @@ sys.path.append(str(Path(__file__).parents[2]))
 from public import ESTIMATORS, METHODS, dense, problem, small
 
 N_ROWS, N_ROWS_KEPT = 60, 12
+HELD_OUT = {"validation_fraction": 0.25, "early_stopping": True}
+# Options under which a class stores other attributes.
+VARIANTS = {
+    "DeepWoodsClassifier-held-out": HELD_OUT,
+    "RandomForestRegressor-out-of-bag": {"n_estimators": 16, "oob_score": True, "max_depth": 2},
+    "ReconstructionTrees-held-out": HELD_OUT,
+    "RestrictedBoltzmannForest-held-out": HELD_OUT | {"method": "pcd"},
+    "SoftTreeEnsembleRegressor-held-out": HELD_OUT,
+    "TreeNTKRegressor-cg": {"solver": "cg", "splits": "axis"},
+    "TreeNTKRegressor-nystrom": {"solver": "nystrom", "n_components": 20},
+}
 
 
 def examples():
-    """Each fitted model, with a frame that it takes."""
+    """Each fitted model, with the name of its files and a frame that it takes."""
     X, labels = problem(treecore.CARTClassifier(), N_ROWS)
     plain = pd.DataFrame(X, columns=["a", "b", "c"])
     mixed = pd.DataFrame(
@@ -36,19 +48,20 @@ def examples():
         }
     )
     layers = [small(treecore.ReconstructionTrees), small(treecore.RestrictedBoltzmannForest)]
-    for kind in ESTIMATORS:
-        model = small(kind, layers=layers)
+    for name, options in ({kind.__name__: {} for kind in ESTIMATORS} | VARIANTS).items():
+        model = small(getattr(treecore, name.partition("-")[0]), layers=layers, **options)
         X = mixed if hasattr(model, "categorical_features") else plain
-        yield model.fit(X, problem(model, N_ROWS)[1]), X
+        yield name, model.fit(X, problem(model, N_ROWS)[1]), X
     unnamed = pd.DataFrame(plain.to_numpy())
-    yield treecore.CARTClassifier().fit(unnamed, labels).tree_, unnamed
+    yield "Tree", treecore.CARTClassifier().fit(unnamed, labels).tree_, unnamed
     for kind in (treecore.CARTClassifier, treecore.LogisticBoostClassifier):
-        yield monotonic_tree(small(kind).fit(mixed, labels)), mixed
+        model = monotonic_tree(small(kind).fit(mixed, labels))
+        yield type(model).__name__, model, mixed
     X = mixed[["number", "text"]]
     boosting = HistGradientBoostingClassifier(
         max_iter=2, min_samples_leaf=5, categorical_features=["text"]
     )
-    yield treecore.import_trees(boosting.fit(X, labels), X, labels), X
+    yield "TreeEnsemble", treecore.import_trees(boosting.fit(X, labels), X, labels), X
 
 
 def outputs(model, X, methods):
@@ -57,8 +70,8 @@ def outputs(model, X, methods):
 
 def write_missing(folder):
     folder.mkdir(exist_ok=True)
-    for model, X in examples():
-        path = folder / f"{type(model).__name__}.treecore"
+    for name, model, X in examples():
+        path = folder / f"{name}.treecore"
         if path.exists():
             continue
         rows = X[:N_ROWS_KEPT]
@@ -66,6 +79,7 @@ def write_missing(folder):
         expected = {"X": rows.to_dict("split"), "outputs": outputs(model, rows, methods)}
         path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
         treecore.save(model, path)
+        path.with_suffix(".pickle").write_bytes(pickle.dumps(model, protocol=4))
         print("wrote", path)
 
 
