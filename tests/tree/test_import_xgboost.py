@@ -18,6 +18,11 @@ from treecore.tree import _missing, import_trees
 
 xgb = library("xgboost")
 
+# Users still have models of the kinds that XGBoost is retiring.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*`booster=(dart|gblinear)` is deprecated", "ignore:`XGBRFClassifier` is deprecated"
+)
+
 # XGBoost adds its leaves in float32.
 FLOAT32 = 3e-6
 
@@ -67,6 +72,17 @@ def test_wrappers(target, options):
     margin = model.predict(rows, output_margin=True).reshape(len(rows), -1)
     assert_close(ensemble.predict_raw(rows), margin, FLOAT32)
     assert_same_predictions(model, rows, FLOAT32)
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*are not used")  # older releases need booster="dart"
+@pytest.mark.parametrize("dropping", [(1, 1), (1, 0), (0, 1)])
+def test_dropout_in_the_tree_booster(dropping):
+    X, y = numbers()
+    data, booster = xgb.DMatrix(X, y), None
+    for drops in dropping:
+        options = {"rate_drop": drops / 2, "one_drop": drops, "nthread": 1}
+        booster = xgb.train(options, data, 3, xgb_model=booster)
+    assert_close(import_trees(booster).predict(X), booster.predict(data), FLOAT32)
 
 
 def test_a_random_forest():

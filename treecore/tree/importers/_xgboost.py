@@ -72,7 +72,8 @@ def read(model: Any, X: Any) -> TreeEnsemble:
     n_trees = len(forest["trees"])
     if is_wrapper and "best_iteration" in learner["attributes"]:
         n_trees = forest["iteration_indptr"][int(learner["attributes"]["best_iteration"]) + 1]
-    weights = _float32(boosting.get("weight_drop", [1] * n_trees))
+    # Older releases keep dropout's weights in a dart booster, and newer ones in any forest.
+    weights = _float32(boosting.get("weight_drop", forest.get("weight_drop", [1] * n_trees)))
     return make_ensemble(
         [_tree(model, forest["trees"][t], weights[t], n_columns) for t in range(n_trees)],
         schema,
