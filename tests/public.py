@@ -37,7 +37,8 @@ METHODS = (
 
 def _exported():
     for suffix in _MODULES:
-        yield from vars(importlib.import_module(f"treecore{suffix}")).values()
+        module = importlib.import_module(f"treecore{suffix}")
+        yield from (getattr(module, name) for name in module.__all__)
 
 
 ESTIMATORS = sorted(

@@ -35,8 +35,16 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 @holding(">>> ", sorted((ROOT / "treecore").rglob("*.py")))
 def test_docstrings(path):
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
-    result = doctest.testmod(importlib.import_module(name))
-    assert result.attempted and not result.failed
+    module, source = importlib.import_module(name), path.read_text(encoding="utf-8")
+    # doctest would pass over the classes that give a public module as their own.
+    defined = re.findall(r"^(?:class|def) (\w+)", source, re.MULTILINE)
+    tests = doctest.DocTestFinder(recurse=False).find(module)
+    for one in defined:
+        tests += doctest.DocTestFinder().find(vars(module)[one], one, False, vars(module))
+    runner = doctest.DocTestRunner()
+    for test in tests:
+        runner.run(test)
+    assert runner.tries and not runner.failures
 
 
 @holding("```pycon", PAGES)

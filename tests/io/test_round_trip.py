@@ -17,8 +17,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from treecore import CARTClassifier, CARTRegressor, RandomForestClassifier, RandomForestRegressor
+from treecore._core import state
 from treecore._core.estimator import Estimator
-from treecore.io import _classes, _files, _pools, load, save
+from treecore.io import _encode, _files, _pools, load, save
 from treecore.tree import export_text, import_trees
 
 
@@ -176,9 +177,9 @@ def test_an_array_of_many_chunks(reload_value, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [np.random.RandomState, np.random.Generator])
-@pytest.mark.parametrize("bits", _classes.BIT_GENERATORS.values())
+@pytest.mark.parametrize("bits", _encode.BIT_GENERATORS)
 def test_random_streams_go_on_where_they_were(reload_value, kind, bits):
-    source = kind(bits(5))
+    source = kind(getattr(np.random, bits)(5))
     source.standard_normal()
     source.bytes(4)
     loaded = reload_value(source)
@@ -252,20 +253,11 @@ def test_caches_are_left_out(reload, monkeypatch):
         def _solver(self):
             return object()
 
-    monkeypatch.setitem(_classes.CLASSES, "Cached", Cached)
+    monkeypatch.setitem(state.CLASSES, "Cached", Cached)
+    monkeypatch.setitem(state.NAMES, Cached, "Cached")
     model = Cached()
     assert reload(model)._solver is not model._solver
     assert vars(reload(model)) == {}
-
-
-def test_an_older_format_is_migrated(tmp_path, monkeypatch):
-    def double_depth(record):
-        return record | {"params": {"max_depth": 2 * record["params"]["max_depth"]}}
-
-    save(CARTRegressor(max_depth=3), tmp_path / "old")
-    monkeypatch.setitem(_classes.MIGRATIONS, _classes.FORMAT_VERSION, double_depth)
-    monkeypatch.setattr(_classes, "FORMAT_VERSION", _classes.FORMAT_VERSION + 1)
-    assert load(tmp_path / "old").get_params() == CARTRegressor(max_depth=6).get_params()
 
 
 def test_a_file_is_plain_json_and_npy_and_always_the_same(tmp_path):

@@ -3,16 +3,19 @@
 import json
 import pickle
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from public import ESTIMATORS
+from sklearn.base import clone
+from support import run_python
 
-from treecore._core.state import FORMAT_VERSION, Stored
-from treecore.io import load
-from treecore.io._classes import CLASSES, MIGRATIONS
+from treecore._core.state import CLASSES, FORMAT_VERSION, MIGRATIONS, Stored
+from treecore.io import load, save
+from treecore.ntk import TreeNTK
 
 FOLDER = Path(__file__).parent / "saved"
 FILES = sorted([*FOLDER.glob("v*/*.treecore"), *FOLDER.glob("v*/*.pickle")])
@@ -55,8 +58,34 @@ def test_every_stored_part_is_in_the_class_table():
     assert ours <= set(CLASSES.values())
 
 
-def test_every_older_format_has_a_migration():
-    assert set(MIGRATIONS) == set(range(1, FORMAT_VERSION))
+def test_every_migration_leads_a_known_class_to_a_known_format():
+    assert all(name in CLASSES and 1 < to <= FORMAT_VERSION for name, to in MIGRATIONS)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_saved_model_has_todays_options_and_saves_again(path, tmp_path):
+    model = read(path)
+    if hasattr(model, "get_params"):
+        assert model.get_params(deep=False).keys() == type(model)().get_params(deep=False).keys()
+        assert repr(clone(model)) == repr(model)
+    shutil.copy(path.with_suffix(".json"), tmp_path / "again.json")
+    save(model, tmp_path / "again.treecore")
+    assert_outputs_are_as_recorded(tmp_path / "again.treecore")
+
+
+def test_unfitted_models_kernels_and_placeholders_of_format_1_unpickle():
+    old = read(FOLDER / "unfitted-547ebd3.pickle")
+    assert [repr(one) for one in old["unfitted"]] == [repr(type(one)()) for one in old["unfitted"]]
+    assert old["kernel"] == old["descent"].kernel == TreeNTK(depth=2)
+    with pytest.raises(ValueError, match="oob_score was <lambda>"):
+        old["placeholder"].fit(np.eye(20), np.arange(20))
+
+
+@pytest.mark.slow
+def test_an_old_pickle_opens_before_treecore_is_imported():
+    path = FOLDER / "v1-547ebd3" / "TreeNTKClassifier.pickle"
+    printed = run_python(f"import pickle; print(pickle.load(open({str(path)!r}, 'rb')))")
+    assert printed.startswith("TreeNTKClassifier(")
 
 
 def test_the_script_writes_good_files_and_never_overwrites(tmp_path):

@@ -7,14 +7,12 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from treecore._core.state import FORMAT_VERSION, check_version
+from treecore._core.state import Configured
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_VERSION_KEY = "_treecore_format"
 
-
-class Estimator(BaseEstimator):
+class Estimator(Configured, BaseEstimator):
     """A scikit-learn estimator whose fitted state is checked whenever it is read back."""
 
     def _set_options(self, arguments: dict[str, Any]) -> None:
@@ -22,18 +20,6 @@ class Estimator(BaseEstimator):
         for name, value in arguments.items():
             if name not in ("self", "__class__"):
                 setattr(self, name, value)
-
-    def _check_state(self) -> None:
-        """Raise ValueError unless the fitted attributes are whole and agree with each other."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), _VERSION_KEY: FORMAT_VERSION}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(state.get(_VERSION_KEY))
-        self.__dict__ = {name: value for name, value in state.items() if name != _VERSION_KEY}
-        if any(name.endswith("_") and not name.startswith("__") for name in vars(self)):
-            self._check_state()
 
 
 def atomic(fit: Method) -> Method:

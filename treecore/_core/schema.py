@@ -2,19 +2,20 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from treecore._core.cells import Cells, Dates, Level, Levels, as_floats, as_levels, as_microseconds
 from treecore._core.columns import describe_column
 from treecore._core.options import check_int
-from treecore._core.state import Stored
+from treecore._core.state import Stored, stored_as
 from treecore._core.text import parse_date
 
 UNSEEN = -1
 
 
+@stored_as("Schema")
 class Schema(Stored):
     """The columns that a model was fitted on.
 
@@ -113,10 +114,6 @@ class Schema(Stored):
             "levels": self.levels,
             "dates": tuple(sorted(self.dates)),
         }
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
 
 
 def _as_number(level: Level) -> Level:

@@ -58,7 +58,7 @@ class Bags:
         tree = self._training.grow(grower, weights, seed, monitor)
         if not keep:
             return tree, []
-        rows = grower.rows_by_leaf(tree._leaf_sizes().sum(dtype=np.int64))
+        rows = grower.rows_by_leaf(int(tree._leaf_sizes().sum(dtype=np.int64)))
         if self._bootstrap is None:
             weights = scale_weights(weights)[0]
         weights = np.ones(len(rows)) if weights is None else weights[rows]

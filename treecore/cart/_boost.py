@@ -12,6 +12,7 @@ from treecore._core.estimator import atomic, expect_array
 from treecore._core.jobs import progress_bar, run_job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_flag, check_int, check_real, draw_seed
+from treecore._core.state import stored_as
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
 from treecore.cart._boost_rounds import Rounds, Step
@@ -41,6 +42,7 @@ _TREE_OVERHEAD = 2e5
 _LARGEST_RATE = 100
 
 
+@stored_as("treecore.LogisticBoostClassifier")
 @documented
 class LogisticBoostClassifier(TreeClassifier):
     """Trees that output log-odds, boosted under the log-loss.

@@ -8,6 +8,7 @@ from sklearn.utils import Bunch
 from treecore._core.estimator import atomic
 from treecore._core.jobs import progress_bar, run_job
 from treecore._core.options import check_flag, draw_seed
+from treecore._core.state import stored_as
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
 from treecore.cart._docs import documented
@@ -67,6 +68,7 @@ class CART(MultiOutputMixin, SingleTree):
         return pruning_path(clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight).tree_)
 
 
+@stored_as("treecore.CARTClassifier")
 @documented
 class CARTClassifier(TreeClassifier, CART):
     """A classification tree with exact splits.
@@ -125,6 +127,7 @@ class CARTClassifier(TreeClassifier, CART):
         self._set_options(locals())
 
 
+@stored_as("treecore.CARTRegressor")
 @documented
 class CARTRegressor(TreeRegressor, CART):
     """A regression tree with exact splits.

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from treecore._core.state import stored_as
 from treecore.cart._bagging import Bag
 from treecore.cart._cart import CARTClassifier, CARTRegressor
 from treecore.cart._docs import documented
@@ -58,6 +59,7 @@ class ForestRegressor(TreeRegressor, Forest):
             raise ValueError("The forest lacks the targets of its leaves.")
 
 
+@stored_as("treecore.RandomForestClassifier")
 @documented
 class RandomForestClassifier(ForestClassifier):
     """A random forest of classification trees. It predicts their mean class fractions.
@@ -129,6 +131,7 @@ class RandomForestClassifier(ForestClassifier):
         self._set_options(locals())
 
 
+@stored_as("treecore.RandomForestRegressor")
 @documented
 class RandomForestRegressor(ForestRegressor):
     """A random forest of regression trees. It predicts their mean, or quantiles.

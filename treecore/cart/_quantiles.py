@@ -8,13 +8,14 @@ import numpy as np
 from treecore._core.estimator import expect_array
 from treecore._core.jobs import run_job
 from treecore._core.options import bad_option
-from treecore._core.state import Stored
+from treecore._core.state import Stored, stored_as
 from treecore._core.threads import count_threads
 from treecore._ext.cart._quantiles import leaf_quantiles
 from treecore.tree._packed import COUNT_TYPES, narrow
 from treecore.tree._tree import Tree
 
 
+@stored_as("LeafSamples")
 @dataclass(frozen=True, eq=False)
 class LeafSamples(Stored):
     """The rows of every tree, leaf after leaf, as indices into ``targets`` (outputs, rows)."""
@@ -81,13 +82,6 @@ class LeafSamples(Stored):
             work=work,
         )  # fmt: skip
         return out[:, :, place]
-
-    def _to_state(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
 
 
 def read_levels(quantiles: Any) -> np.ndarray:

@@ -125,6 +125,6 @@ def _count_levels(surveys: list[_Survey]) -> dict[int, Counter[Level]]:
 
 def _judge_text(counts: Counter[Level], label: str) -> None:
     rows = np.array(list(counts.values()), dtype=np.int64)
-    share = min((2 * len(rows) + _ROWS_TO_JUDGE) / max(rows.sum(), 1), 1)
+    share = min((2 * len(rows) + _ROWS_TO_JUDGE) / max(int(rows.sum()), 1), 1)
     codes = np.repeat(np.arange(len(rows)), np.ceil(share * rows).astype(np.intp))
     warn_if_misread(Levels(codes, list(counts)), label)

@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from treecore._core.estimator import expect_array
 from treecore._core.options import bad_option, check_int
-from treecore._core.state import Stored
+from treecore._core.state import Stored, stored_as
 from treecore._ext.hyperbolic._monotonic_nodes import extract
 from treecore.hyperbolic._conditions import Paths
 from treecore.hyperbolic._readings import node_values, with_trees, with_values
@@ -74,6 +74,7 @@ class _MonotonicModel(ABC):
     def _predicting_trees(self) -> list[Tree]: ...
 
 
+@stored_as("treecore.hyperbolic.MonotonicTree")
 class MonotonicTree(_MonotonicModel, Stored):
     """The root of a tree, and each node that is more confident than all its ancestors.
 
@@ -276,6 +277,7 @@ class MonotonicTree(_MonotonicModel, Stored):
         return model
 
 
+@stored_as("treecore.hyperbolic.MonotonicEnsemble")
 class MonotonicEnsemble(_MonotonicModel, Stored):
     """A forest or a booster in which each tree is replaced by its monotonic tree.
 

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+from treecore._core.state import stored_as
 from treecore.cart._cart import CART
 from treecore.cart._docs import documented
 from treecore.cart._forest import ForestClassifier, ForestRegressor
@@ -40,6 +41,7 @@ class _Fixed:
         return "gini" if isinstance(self, TreeClassifier) else "squared_error"
 
 
+@stored_as("treecore.ContextCARTClassifier")
 @_described
 class ContextCARTClassifier(_Fixed, TreeClassifier, CART):
     """A classification tree that finds interactions among many features.
@@ -99,6 +101,7 @@ class ContextCARTClassifier(_Fixed, TreeClassifier, CART):
         self._set_options(locals())
 
 
+@stored_as("treecore.ContextCARTRegressor")
 @_described
 class ContextCARTRegressor(_Fixed, TreeRegressor, CART):
     """A regression tree that finds interactions among many features.
@@ -154,6 +157,7 @@ class ContextCARTRegressor(_Fixed, TreeRegressor, CART):
         self._set_options(locals())
 
 
+@stored_as("treecore.ContextForestClassifier")
 @_described
 class ContextForestClassifier(_Fixed, ForestClassifier):
     """A random forest of `ContextCARTClassifier` trees. It predicts their mean class fractions.
@@ -215,6 +219,7 @@ class ContextForestClassifier(_Fixed, ForestClassifier):
         self._set_options(locals())
 
 
+@stored_as("treecore.ContextForestRegressor")
 @_described
 class ContextForestRegressor(_Fixed, ForestRegressor):
     """A random forest of `ContextCARTRegressor` trees. It predicts their mean, or quantiles.

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from treecore._core.estimator import atomic
 from treecore._core.options import check_choice, check_flag, check_int
+from treecore._core.state import stored_as
 from treecore._core.targets import read_weights, scale_weights
 from treecore._core.threads import count_threads
 from treecore.cart._options import read_criterion
@@ -158,6 +159,7 @@ class _GridCART(SingleTree):
         super()._check_state()
 
 
+@stored_as("treecore.GridCARTClassifier")
 class GridCARTClassifier(TreeClassifier, _GridCART):
     """A decision tree that splits on influence, estimated on a grid.
 
@@ -201,6 +203,7 @@ class GridCARTClassifier(TreeClassifier, _GridCART):
         self._set_options(locals())
 
 
+@stored_as("treecore.GridCARTRegressor")
 class GridCARTRegressor(TreeRegressor, _GridCART):
     """A regression tree that splits on influence, estimated on a grid.
 

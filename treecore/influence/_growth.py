@@ -55,7 +55,7 @@ def find_lines(
     )
     if monitor.stopped:
         raise InterruptedError
-    n_varying = max(np.count_nonzero(np.diff(grid.offsets) > 1), 1)
+    n_varying = max(int(np.count_nonzero(np.diff(grid.offsets) > 1)), 1)
     return members, float(n_linked.sum() / n_varying / tally.n_rows.sum())
 
 

@@ -20,6 +20,7 @@ from treecore._core.options import (
     check_real,
     draw_seed,
 )
+from treecore._core.state import stored_as
 from treecore._core.threads import count_threads
 from treecore.cart import RandomForestClassifier, RandomForestRegressor
 from treecore.influence._grid import MOST_BINS, read_bounds
@@ -240,6 +241,7 @@ class _InfCART(SingleTree):
         super()._check_state()
 
 
+@stored_as("treecore.InfCARTClassifier")
 class InfCARTClassifier(TreeClassifier, _InfCART):
     """A decision tree that splits on the influence of features on a function that can be asked.
 
@@ -289,6 +291,7 @@ class InfCARTClassifier(TreeClassifier, _InfCART):
         self._set_options(locals())
 
 
+@stored_as("treecore.InfCARTRegressor")
 class InfCARTRegressor(TreeRegressor, _InfCART):
     """A regression tree that splits on the influence of features on a function that can be asked.
 

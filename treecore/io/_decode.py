@@ -6,10 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from treecore._core.options import check_choice, check_int, is_int
-from treecore._core.state import Stored
-from treecore.io._classes import BIT_GENERATORS, CLASSES, Record, migrate
-from treecore.io._encode import MAX_DEPTH
-from treecore.io._estimators import build_estimator
+from treecore._core.state import Record, Stored, find_class, restore
+from treecore.io._encode import BIT_GENERATORS, MAX_DEPTH, check_attribute_name
 from treecore.io._placeholder import NotSaved
 from treecore.io._pools import PoolReader, read_shape
 
@@ -71,7 +69,7 @@ class Decoder:
         if kind in ("random_state", "generator"):
             return _random_source(self._fields(record["state"]), legacy=kind == "random_state")
         parts = {part: self._fields(record[part]) for part in _FIELDS[kind] - {"class"}}
-        return _instance(migrate(record | parts, self._version))
+        return _instance(record | parts, self._version)
 
     def _structured(self, fields: dict[str, Any]) -> np.ndarray:
         for field in fields.values():
@@ -140,16 +138,14 @@ class Decoder:
         return self._objects[index]
 
 
-def _instance(record: Record) -> Any:
+def _instance(record: Record, version: int) -> Any:
     name = expect("A class name", record["class"], str)
-    if name not in CLASSES:
-        raise ValueError(f"The class {name!r:.80} is not one of this treecore's. Is it too old?")
-    cls = CLASSES[name]
+    cls = find_class(name)
     if issubclass(cls, Stored) != (record["type"] == "stored"):
         raise ValueError(f"A {name} cannot be of the type {record['type']}.")
-    if issubclass(cls, Stored):
-        return cls._from_state(record["state"])
-    return build_estimator(cls, record["params"], record["attributes"])
+    for attribute in record.get("attributes", ()):
+        check_attribute_name(cls, attribute)
+    return restore(cls, record, version)
 
 
 def _random_source(state: dict[str, Any], *, legacy: bool) -> Any:
@@ -159,7 +155,7 @@ def _random_source(state: dict[str, Any], *, legacy: bool) -> Any:
         check_int("The generator's position", state["state"]["pos"], 0, 624)
     if name == "Philox":
         check_int("The generator's position", state["buffer_pos"], 0, 4)
-    bits = BIT_GENERATORS[name](0)
+    bits = getattr(np.random, name)(0)
     if legacy:
         source = np.random.RandomState(bits)
         source.set_state(state)

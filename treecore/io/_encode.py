@@ -1,20 +1,20 @@
 """A model as a list of JSON records, each referring only to those before it."""
 
-import functools
-import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from treecore._core.state import Stored
-from treecore.io._classes import BIT_GENERATORS, CLASSES, FIT_ONLY_OPTIONS, Record
-from treecore.io._estimators import check_attribute_name, check_fitted_state
+from treecore._core.state import NAMES, Record, Stored
 from treecore.io._placeholder import NotSaved
 from treecore.io._pools import PoolWriter, is_portable
 
 MAX_DEPTH = 32
+BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+# Options that no fitted model reads. A user's function or estimator in one of them is saved as a
+# placeholder; anywhere else it may be needed to predict, and the model is refused.
+_FIT_ONLY_OPTIONS = frozenset({"oob_score", "oracle"})
 # Larger integers do not survive every JSON reader.
 _LARGEST_PLAIN = 2**53
 # Metadata routing says how a pipeline calls the estimator, and is no part of the model.
@@ -28,12 +28,11 @@ class Encoder:
     def __init__(self) -> None:
         self.records: list[Record] = []
         self.pools = PoolWriter()
-        self._names = {cls: name for name, cls in CLASSES.items()}
         # Each object is held here, so that its id cannot pass to another.
         self._seen: dict[int, tuple[int, Any]] = {}
 
     def add_model(self, model: Any) -> None:
-        if type(model) not in self._names:
+        if type(model) not in NAMES:
             raise TypeError(
                 f"save takes treecore's own estimators, Tree and TreeEnsemble, got "
                 f"{type(model).__name__}. Convert another library's trees with import_trees; for "
@@ -81,7 +80,7 @@ class Encoder:
         return self._seen[id(value)][0]
 
     def _record(self, value: Any, where: str, depth: int) -> Record:
-        if name := self._names.get(type(value)):
+        if name := NAMES.get(type(value)):
             if isinstance(value, Stored):
                 state = self._fields(value._to_state(), where, depth)
                 return {"type": "stored", "class": name, "state": state}
@@ -100,21 +99,19 @@ class Encoder:
         raise TypeError(f"{where} holds a {type(value).__name__}, which model files cannot hold.")
 
     def _estimator(self, estimator: Any, where: str, depth: int) -> Record:
-        cls = type(estimator)
-        params = estimator.get_params(deep=False)
-        for option in FIT_ONLY_OPTIONS & params.keys():
+        record = estimator._to_record()
+        params = record["params"]
+        for option in _FIT_ONLY_OPTIONS & params.keys():
             given = params[option]
-            if _is_code(given) and type(given) not in (NotSaved, *self._names):
+            if _is_code(given) and type(given) not in NAMES:
                 params[option] = NotSaved(option, _name_of(given))
         attributes = {
-            name: value
-            for name, value in vars(estimator).items()
-            if name not in params and name not in _LEFT_OUT and not _is_cache(cls, name)
+            name: value for name, value in record["attributes"].items() if name not in _LEFT_OUT
         }
         # What load would refuse must fail now, while the model can still be had.
         for name in attributes:
-            check_attribute_name(cls, name)
-        check_fitted_state(estimator)
+            check_attribute_name(type(estimator), name)
+        estimator._check_if_fitted()
         return {
             "params": self._fields(params, where, depth),
             "attributes": self._fields(attributes, where, depth),
@@ -146,15 +143,17 @@ class Encoder:
         return {"type": kind, "state": self._fields(state, where, depth)}
 
 
+def check_attribute_name(cls: type, name: str) -> None:
+    if not name.isidentifier() or name.startswith("__") or hasattr(cls, name):
+        raise ValueError(
+            f"{name!r:.80} cannot be a stored attribute of {cls.__name__}: it would hide a part of "
+            "the class, or is no plain name."
+        )
+
+
 def _is_code(value: Any) -> bool:
     return callable(value) or hasattr(value, "get_params")
 
 
 def _name_of(code: Any) -> str:
     return str(getattr(code, "__name__", type(code).__name__))
-
-
-def _is_cache(cls: type, name: str) -> bool:
-    return hasattr(cls, name) and isinstance(
-        inspect.getattr_static(cls, name), functools.cached_property
-    )

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from treecore._core.state import Stored, stored_as
 
+
+@stored_as("NotSaved")
 @dataclass(frozen=True)
-class NotSaved:
+class NotSaved(Stored):
     """Stands for the code called ``name`` that ``option`` held, and refuses to be used."""
 
     option: str

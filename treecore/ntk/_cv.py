@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from treecore._core.options import bad_option
+from treecore._core.state import stored_as
 from treecore.ntk._estimators import TreeNTKClassifier, TreeNTKRegressor
 from treecore.ntk._kernel import Kernel
 from treecore.ntk._ridge import Candidate, TreeNTKRidge
@@ -63,6 +64,7 @@ class TunedRidge(TreeNTKRidge):
         return best
 
 
+@stored_as("treecore.TreeNTKRegressorCV")
 class TreeNTKRegressorCV(TunedRidge, TreeNTKRegressor):
     """`TreeNTKRegressor` with the depth, hardness and ridge of least leave-one-out squared error.
 
@@ -91,6 +93,7 @@ class TreeNTKRegressorCV(TunedRidge, TreeNTKRegressor):
     """
 
 
+@stored_as("treecore.TreeNTKClassifierCV")
 class TreeNTKClassifierCV(TunedRidge, TreeNTKClassifier):
     """`TreeNTKClassifier` with the depth, hardness and ridge of least leave-one-out squared error.
 

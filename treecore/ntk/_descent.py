@@ -14,6 +14,7 @@ from treecore._core.estimator import Estimator, atomic, expect_array
 from treecore._core.matrix import read_matrix
 from treecore._core.memory import check_memory
 from treecore._core.options import bad_option, check_flag, check_int, check_real, is_auto
+from treecore._core.state import stored_as
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import count_threads, one_blas_thread
 from treecore.ntk._blas import blocks, matmul
@@ -26,6 +27,7 @@ _BLOCK_ENTRIES = 2**21
 _DIAGONAL_ROWS = 256
 
 
+@stored_as("treecore.KernelGradientDescent")
 class KernelGradientDescent(RegressorMixin, Estimator):
     """The function that gradient descent has learnt at any time, for a model with a fixed kernel.
 

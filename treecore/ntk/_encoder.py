@@ -1,6 +1,6 @@
 """From a raw table to the rows of finite numbers that kernels and soft trees take."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import sparse
 from treecore._core.estimator import expect_array
 from treecore._core.memory import check_memory
 from treecore._core.schema import Schema
-from treecore._core.state import Stored
+from treecore._core.state import Stored, stored_as
 from treecore._core.table import Matrix
 from treecore.ntk._blas import blocks
 from treecore.ntk._scaling import apply_scaling, weighted_moments
@@ -35,6 +35,7 @@ class Column(NamedTuple):
     level_rows: np.ndarray
 
 
+@stored_as("KernelTableEncoder")
 @dataclass(frozen=True, eq=False)
 class Encoder(Stored):
     """Feature j is ``(cell - offset[j]) / divisor[j]``, from column ``source[j]`` of the table.
@@ -122,9 +123,6 @@ class Encoder(Stored):
                 known = X[:, column] >= 0 if own.sum() == 1 else cells[:, own].any(axis=1)
                 unknown[np.ix_(~known, own)] = True
         return np.where(self.code == IS_MISSING, unknown, np.where(unknown, self.fill, cells))
-
-    def _to_state(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:

@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from treecore._core.estimator import atomic, expect_array
 from treecore._core.options import check_flag, check_int, check_real
+from treecore._core.state import stored_as
 from treecore._core.table import Matrix
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore.ntk._cholesky import Cholesky
@@ -26,6 +27,7 @@ from treecore.ntk._nystrom import nystrom_variance
 from treecore.ntk._ridge import TreeNTKRidge
 
 
+@stored_as("treecore.TreeNTKRegressor")
 class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
     """Regression by an infinite ensemble of soft trees: kernel ridge on `tree_ntk`.
 
@@ -173,6 +175,7 @@ class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
                 raise ValueError(f"{name} must not be negative.")
 
 
+@stored_as("treecore.TreeNTKClassifier")
 class TreeNTKClassifier(ClassifierMixin, TreeNTKRidge):
     """Classification by an infinite ensemble of soft trees: kernel ridge on `tree_ntk`.
 

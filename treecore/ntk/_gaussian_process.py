@@ -8,11 +8,13 @@ from sklearn.gaussian_process import kernels
 
 from treecore._core.matrix import as_matrix
 from treecore._core.memory import check_memory
+from treecore._core.state import Configured, stored_as
 from treecore.ntk._functions import tree_ntk, tree_ntk_diagonal
 from treecore.ntk._kernel import Kernel, kernel_matrix, map_rows
 
 
-class TreeNTK(kernels.Kernel):
+@stored_as("treecore.ntk.TreeNTK")
+class TreeNTK(Configured, kernels.Kernel):
     """`tree_ntk` as a kernel for Gaussian processes, `SVC` and `KernelGradientDescent`.
 
     Rows are used as given, in float64. It can be added to and multiplied with other kernels.

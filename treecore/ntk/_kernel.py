@@ -12,7 +12,7 @@ from treecore._core.alerts import warn
 from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
 from treecore._core.options import bad_option, check_choice, check_flag, check_int, check_real
-from treecore._core.state import Stored
+from treecore._core.state import Stored, stored_as
 from treecore._core.threads import count_threads
 from treecore._ext.ntk import _ntk_kernel, _ntk_products
 from treecore._ext.ntk._ntk_kernel import MappedRows, Plan
@@ -29,6 +29,7 @@ _BLOCK_ROWS = 2**15
 _LARGEST_NORM = {"float32": "1e18 (1e150 in float64)", "float64": "1e150"}
 
 
+@stored_as("KernelOptions")
 @dataclass(frozen=True)
 class Kernel(Stored):
     """A tree kernel. Build one with `checked`."""

@@ -13,6 +13,7 @@ from treecore._core.estimator import atomic
 from treecore._core.jobs import progress_bar, run_job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, check_real
+from treecore._core.state import stored_as
 from treecore._core.targets import encode_labels, read_y
 from treecore._ext.ntk._ntk_margin import solve_margin
 from treecore._ext.ntk._ntk_products import quadratic_forms
@@ -36,6 +37,7 @@ _STEPS_PER_ROW = 2000
 Subset = tuple[int, ...]
 
 
+@stored_as("treecore.TreeMKLClassifier")
 class TreeMKLClassifier(ClassifierMixin, KernelModel):
     """Finds which sets of features matter, and classifies with trees on those sets.
 

@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from treecore._core.estimator import atomic
 from treecore._core.options import check_int
+from treecore._core.state import stored_as
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore.ntk._model import (
     best_classes,
@@ -22,6 +23,7 @@ from treecore.ntk._scaling import apply_scaling, weighted_moments
 from treecore.ntk._soft_base import SoftTreeEnsemble
 
 
+@stored_as("treecore.SoftTreeEnsembleRegressor")
 class SoftTreeEnsembleRegressor(RegressorMixin, SoftTreeEnsemble):
     """A finite ensemble of soft trees, trained on the mean of ``|f - y|**2 / 2``.
 
@@ -129,6 +131,7 @@ class SoftTreeEnsembleRegressor(RegressorMixin, SoftTreeEnsemble):
             finite_array(self, name, (n_outputs,))
 
 
+@stored_as("treecore.SoftTreeEnsembleClassifier")
 class SoftTreeEnsembleClassifier(ClassifierMixin, SoftTreeEnsemble):
     """A finite ensemble of soft trees, trained on the mean log-loss.
 

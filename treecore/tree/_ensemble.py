@@ -11,7 +11,7 @@ from treecore._core.estimator import expect_array
 from treecore._core.memory import check_memory
 from treecore._core.options import check_int
 from treecore._core.schema import Schema
-from treecore._core.state import Stored
+from treecore._core.state import Stored, stored_as
 from treecore._core.table import Matrix, read_table
 from treecore.tree._link import Link
 from treecore.tree._missing import MissingCells
@@ -19,6 +19,7 @@ from treecore.tree._tree import Tree
 from treecore.tree._walk import find_leaves, sum_values
 
 
+@stored_as("treecore.TreeEnsemble")
 class TreeEnsemble(Stored):
     """The trees of a fitted model, with all that is needed to predict as it does.
 

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from treecore._core.memory import check_memory
 from treecore._core.schema import Schema
-from treecore._core.state import Stored
+from treecore._core.state import Stored, stored_as
 from treecore._core.table import MAX_COLUMNS, Matrix, read_table
 from treecore._ext import _nodes
 from treecore.tree._packed import Packed, narrow, pack_sets, unpack_sets
@@ -20,6 +20,7 @@ from treecore.tree._walk import find_leaves
 _UNDEFINED = -2
 
 
+@stored_as("treecore.Tree")
 class Tree(Stored):
     """A binary tree, as read-only arrays named like those of scikit-learn's ``tree_``.
 

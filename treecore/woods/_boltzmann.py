@@ -15,6 +15,7 @@ from treecore._core.alerts import warn
 from treecore._core.estimator import atomic
 from treecore._core.jobs import progress_bar
 from treecore._core.options import check_choice, check_flag, check_int, draw_seed
+from treecore._core.state import stored_as
 from treecore._ext.woods._boltzmann import Rows
 from treecore.woods import _growth, _shapes, _training, _validation
 from treecore.woods._density import BoltzmannDensity
@@ -32,6 +33,7 @@ _OUTPUTS = ("marginals", "reach", "clusters")
 _FRACTION_TO_LEARN_TOPOLOGY = 0.2
 
 
+@stored_as("treecore.RestrictedBoltzmannForest")
 class RestrictedBoltzmannForest(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, BoltzmannDensity
 ):

@@ -13,6 +13,7 @@ from treecore._core.estimator import Estimator, atomic, expect_array
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_flag, draw_seed
 from treecore._core.schema import Schema
+from treecore._core.state import stored_as
 from treecore._core.table import learn_table, read_table
 from treecore.tree import Tree
 from treecore.tree._walk import find_leaves, sum_values
@@ -28,6 +29,7 @@ _LARGEST_TARGET = 1e140
 _CELLS_AT_ONCE = 2**21
 
 
+@stored_as("treecore.ReconstructionTrees")
 class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Boosted trees that reconstruct their input. A row's code is one bit for each node.
 

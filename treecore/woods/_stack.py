@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from treecore._core.columns import column_names, record_columns
 from treecore._core.estimator import Estimator, atomic, expect_array
 from treecore._core.options import bad_option, check_flag, draw_seed
+from treecore._core.state import stored_as
 from treecore._core.threads import count_threads
 from treecore.woods._boltzmann import RestrictedBoltzmannForest
 from treecore.woods._names import check_columns
@@ -149,6 +150,7 @@ def plain_output(layer: Any, X: Any) -> Any:
         return layer.transform(X)
 
 
+@stored_as("treecore.DeepWoods")
 class DeepWoods(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stack):
     """A stack of layers, each trained without labels on the output of the one before.
 

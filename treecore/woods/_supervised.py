@@ -11,6 +11,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from treecore._core.estimator import atomic, expect_array
 from treecore._core.options import check_flag, check_int, check_real, draw_seed, is_auto
+from treecore._core.state import stored_as
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import one_blas_thread
 from treecore._ext.woods._boltzmann import Rows
@@ -184,6 +185,7 @@ def _count_rows(X: Any, y: Any) -> int:
     return 0
 
 
+@stored_as("treecore.DeepWoodsClassifier")
 class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
     __doc__ = f"""A stack of woods under a softmax head.
 {_OPTIONS.format(dropout=repr("auto"), fraction=None)}    classes_ : ndarray of shape (n_classes,)
@@ -241,6 +243,7 @@ class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
         return len(classes)
 
 
+@stored_as("treecore.DeepWoodsRegressor")
 class DeepWoodsRegressor(RegressorMixin, SupervisedStack):
     __doc__ = f"""A stack of woods under a linear head, for one or several targets.
 {_OPTIONS.format(dropout=0.0, fraction=0.15)}    n_outputs_ : int
