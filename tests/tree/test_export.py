@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.tree import DecisionTreeClassifier
 
 from treecore import CARTClassifier, CARTRegressor, RandomForestRegressor
-from treecore._core.schema import Schema
+from treecore._core.tables import Schema
 from treecore.tree import Tree, export_text, import_trees
 from treecore.tree._ensemble import make_ensemble
 from treecore.tree._link import Link

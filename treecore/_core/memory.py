@@ -1,4 +1,4 @@
-"""Refuse a job that cannot fit in memory, before it starts."""
+"""Refuse a job that cannot fit in memory, before it starts; cut others into blocks."""
 
 import math
 import os
@@ -33,3 +33,7 @@ def check_memory(n_bytes: float, what: str, remedy: str) -> None:
             f"{what} needs {n_bytes / 1e9:,.1f} GB, and this process can have "
             f"{limit / 1e9:,.1f} GB. {remedy}"
         )
+
+
+def blocks(total: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]

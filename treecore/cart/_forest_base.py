@@ -14,7 +14,7 @@ from treecore._core.alerts import warn
 from treecore._core.estimator import atomic
 from treecore._core.jobs import progress_bar, run_job
 from treecore._core.options import check_flag, check_int, draw_seed
-from treecore._core.table import Matrix, extend_table
+from treecore._core.tables import Matrix, extend_table
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
 from treecore._ext.cart._sampling import derive_seed

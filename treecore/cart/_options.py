@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from treecore._core.columns import listing
 from treecore._core.options import bad_option, check_choice, check_int, check_real, is_int
-from treecore._core.schema import Schema
-from treecore._core.table import find_column
+from treecore._core.tables import Schema, find_column, listing
 
 _CLASS_CRITERIA = {"gini": "gini", "entropy": "entropy", "log_loss": "entropy"}
 _REGRESSION_CRITERIA = {

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_real
-from treecore._core.table import Matrix
+from treecore._core.tables import Matrix
 from treecore._core.targets import read_weights, scale_weights
 from treecore._ext._runtime import Monitor
 from treecore._ext.cart._grower import Grower

@@ -10,12 +10,16 @@ import numpy as np
 from distributed import Future
 from scipy import sparse
 
-from treecore._core.schema import Schema
-from treecore._core.table import read_table
+from treecore._core.tables import (
+    Column,
+    Encoder,
+    Schema,
+    measure_columns,
+    read_table,
+    weighted_moments,
+)
 from treecore.distributed._cluster import Cluster, call, constant
 from treecore.distributed._partitions import Partition, on_partition
-from treecore.ntk._encoder import Column, Encoder, measure_columns
-from treecore.ntk._scaling import weighted_moments
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
-from treecore._core.columns import record_columns
-from treecore._core.schema import Schema
-from treecore._core.table import Matrix, read_table
+from treecore._core.tables import Matrix, Schema, read_table, record_columns
 from treecore._core.targets import encode_labels, read_numbers, read_weights, read_y, scale_weights
 from treecore.distributed._cells import PartTargets, finished, merge_cells, trimmed
 from treecore.distributed._cluster import Cluster, constant, merge_all

@@ -20,8 +20,8 @@ from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import ThreadpoolController
 
 from treecore import ntk
-from treecore._core.matrix import as_matrix
 from treecore._core.options import check_int
+from treecore._core.tables import as_matrix
 from treecore._core.threads import one_blas_thread
 from treecore.distributed._cluster import call, default_client, large_graphs
 from treecore.distributed._partitions import check_table, is_lazy, split_table, take_rows

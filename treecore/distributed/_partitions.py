@@ -13,7 +13,7 @@ import numpy as np
 from dask.delayed import Delayed
 from scipy import sparse
 
-from treecore._core.table import _as_table
+from treecore._core.tables import _as_table
 from treecore._core.targets import read_weights, read_y
 from treecore.distributed._cluster import Cluster, call, constant
 

@@ -7,15 +7,14 @@ from typing import Any, cast
 import numpy as np
 from distributed import as_completed
 
-from treecore._core.columns import record_columns
 from treecore._core.memory import check_memory
+from treecore._core.tables import Encoder, record_columns
 from treecore._core.targets import read_y
 from treecore.distributed._blocks import RowBlocks, encode_rows
 from treecore.distributed._cluster import Cluster, add, merge_all
 from treecore.distributed._operator import BlockOperator
 from treecore.distributed._partitions import Partition, partition_weights, split_training
 from treecore.distributed._schemas import learn_schema
-from treecore.ntk._encoder import Encoder
 from treecore.ntk._kernel import Kernel
 from treecore.ntk._model import Training, progress, relative_weights
 from treecore.ntk._nystrom import Features

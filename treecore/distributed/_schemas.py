@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from treecore._core.cells import Level, Levels
-from treecore._core.columns import column_names
-from treecore._core.schema import Schema
-from treecore._core.table import (
+from treecore._core.tables import (
+    Level,
+    Levels,
     Matrix,
+    Schema,
     _as_table,
     _columns,
     _listed_columns,
+    column_names,
     learn_table,
+    parse_dates,
     read_table,
+    warn_if_misread,
 )
-from treecore._core.text import parse_dates, warn_if_misread
 from treecore.distributed._cluster import Cluster, constant
 from treecore.distributed._partitions import Partition, on_partition
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from treecore._core.schema import Schema
+from treecore._core.tables import Schema
 from treecore.hyperbolic import _words
 from treecore.tree import Tree
 from treecore.tree._rules import Cut, Subset, branch, column_text, describe

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
-from treecore._core.table import Matrix
+from treecore._core.tables import Matrix
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
 from treecore._ext.influence import _grid_bins, _grid_cells

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from treecore._core.memory import check_memory
 from treecore._core.options import check_int
-from treecore._core.table import Matrix
+from treecore._core.tables import Matrix
 from treecore._ext.cart._grower import Grower
 from treecore._ext.cart._ranks import RankedTable
 from treecore._ext.influence._context_search import ContextSearch

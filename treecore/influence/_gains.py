@@ -11,7 +11,7 @@ from scipy import sparse, special
 from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, is_auto
-from treecore._core.schema import Schema
+from treecore._core.tables import Schema
 from treecore._core.threads import count_threads
 from treecore._ext.influence import _grid_lines
 from treecore._ext.influence._grid_search import SparseGrid

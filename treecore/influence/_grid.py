@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from treecore._core.cells import microseconds
 from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
 from treecore._core.options import bad_option, is_real
-from treecore._core.schema import Schema
-from treecore._core.table import Matrix
+from treecore._core.tables import Matrix, Schema, microseconds
 from treecore._core.threads import count_threads
 from treecore._ext.influence import _grid_bins
 

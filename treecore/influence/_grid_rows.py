@@ -7,8 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from treecore._core.schema import Schema
-from treecore._core.table import Matrix
+from treecore._core.tables import Matrix, Schema
 from treecore.influence._cells import Cells, find_cells
 from treecore.influence._grid import MOST_BINS, Grid, default_bins, lay_grid
 from treecore.influence._tallies import Targets

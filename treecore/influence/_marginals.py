@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from treecore._core.schema import Schema
+from treecore._core.tables import Schema
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from treecore._core.columns import listing
+from treecore._core.tables import listing
 from treecore._core.targets import encode_labels
 from treecore.influence._tallies import ClassTally, Tally, Targets
 

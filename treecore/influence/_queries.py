@@ -7,7 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from treecore._core.schema import Schema
+from treecore._core.tables import Schema
 
 
 class QueryTable:

@@ -12,6 +12,7 @@ from scipy.linalg import cholesky
 from scipy.linalg.lapack import dtrtri
 
 from treecore._core.jobs import run_job
+from treecore._core.memory import blocks
 from treecore._core.threads import count_threads, one_blas_thread
 from treecore._ext._runtime import Monitor
 
@@ -35,10 +36,6 @@ def run_blas_job(
             return job(n_threads, monitor)
 
     return run_job(limited, work=work, bar=bar)
-
-
-def blocks(total: int, size: int) -> list[slice]:
-    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
 def matmul(

@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from treecore._core.memory import blocks
 from treecore._ext.ntk._ntk_kernel import MappedRows
-from treecore.ntk._blas import blocks, inverse_root, matmul
+from treecore.ntk._blas import inverse_root, matmul
 from treecore.ntk._kernel import kernel_matrix, kernel_product, map_rows
 from treecore.ntk._low_rank import Factor, LocalFactor, pivoted_cholesky
 from treecore.ntk._model import progress

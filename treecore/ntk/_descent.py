@@ -11,13 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.alerts import warn
 from treecore._core.estimator import Estimator, atomic, expect_array
-from treecore._core.matrix import read_matrix
-from treecore._core.memory import check_memory
+from treecore._core.memory import blocks, check_memory
 from treecore._core.options import bad_option, check_flag, check_int, check_real, is_auto
 from treecore._core.state import stored_as
+from treecore._core.tables import read_matrix
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import count_threads, one_blas_thread
-from treecore.ntk._blas import blocks, matmul
+from treecore.ntk._blas import matmul
 from treecore.ntk._dynamics import Descent, diverged, logistic_loss
 from treecore.ntk._gaussian_process import TreeNTK
 from treecore.ntk._model import class_members, finite_array, progress

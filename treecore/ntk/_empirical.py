@@ -7,8 +7,8 @@ bundle of trees at a time.
 
 import numpy as np
 
-from treecore._core.memory import check_memory
-from treecore.ntk._blas import blocks, matmul, mirrored
+from treecore._core.memory import blocks, check_memory
+from treecore.ntk._blas import matmul, mirrored
 from treecore.ntk._kernel import Kernel
 from treecore.ntk._model import progress
 from treecore.ntk._soft_layout import Parameters, make_bundles, with_bias

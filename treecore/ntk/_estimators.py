@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from treecore._core.estimator import atomic, expect_array
 from treecore._core.options import check_flag, check_int, check_real
 from treecore._core.state import stored_as
-from treecore._core.table import Matrix
+from treecore._core.tables import Matrix
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore.ntk._cholesky import Cholesky
 from treecore.ntk._conjugate import ConjugateGradients, LocalOperator

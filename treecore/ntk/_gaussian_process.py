@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.gaussian_process import kernels
 
-from treecore._core.matrix import as_matrix
 from treecore._core.memory import check_memory
 from treecore._core.state import Configured, stored_as
+from treecore._core.tables import as_matrix
 from treecore.ntk._functions import tree_ntk, tree_ntk_diagonal
 from treecore.ntk._kernel import Kernel, kernel_matrix, map_rows
 

@@ -6,7 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from treecore._core.alerts import warn
-from treecore._core.columns import column_names, describe_column
+from treecore._core.tables import column_names, describe_column
 
 _LARGEST_EXACT = 2.0**53
 

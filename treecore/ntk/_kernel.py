@@ -10,13 +10,13 @@ import numpy as np
 
 from treecore._core.alerts import warn
 from treecore._core.jobs import run_job
-from treecore._core.memory import check_memory
+from treecore._core.memory import blocks, check_memory
 from treecore._core.options import bad_option, check_choice, check_flag, check_int, check_real
 from treecore._core.state import Stored, stored_as
 from treecore._core.threads import count_threads
 from treecore._ext.ntk import _ntk_kernel, _ntk_products
 from treecore._ext.ntk._ntk_kernel import MappedRows, Plan
-from treecore.ntk._blas import blocks, run_blas_job
+from treecore.ntk._blas import run_blas_job
 from treecore.ntk._shapes import DEEPEST, Shape, check_shape, lists_features, paths, polynomials
 from treecore.tree import Tree
 

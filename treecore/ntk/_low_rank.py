@@ -11,10 +11,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from treecore._core.memory import check_memory
+from treecore._core.memory import blocks, check_memory
 from treecore._core.threads import one_blas_thread
 from treecore._ext.ntk._ntk_kernel import MappedRows, Plan
-from treecore.ntk._blas import blocks, inverse_root, matmul
+from treecore.ntk._blas import inverse_root, matmul
 from treecore.ntk._kernel import kernel_matrix, map_rows
 from treecore.ntk._model import progress
 

@@ -8,16 +8,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from treecore._core.columns import record_columns
 from treecore._core.estimator import Estimator, expect_array
 from treecore._core.jobs import progress_bar
-from treecore._core.memory import check_memory
+from treecore._core.memory import blocks, check_memory
 from treecore._core.options import bad_option, check_flag, check_int, is_auto
-from treecore._core.table import Matrix, learn_table, read_table
+from treecore._core.tables import Encoder, Matrix, learn_table, read_table, record_columns
 from treecore._core.targets import read_weights
 from treecore._core.threads import count_threads
-from treecore.ntk._blas import blocks
-from treecore.ntk._encoder import Encoder
 from treecore.ntk._kernel import Kernel, kernel_product
 from treecore.ntk._shapes import paths
 

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from treecore._core.memory import blocks
 from treecore._ext.ntk._ntk_kernel import MappedRows
-from treecore.ntk._blas import blocks, inverse_root, matmul, mirrored
+from treecore.ntk._blas import inverse_root, matmul, mirrored
 from treecore.ntk._kernel import Kernel, kernel_matrix, map_rows
 from treecore.ntk._low_rank import LocalFactor, pivoted_cholesky
 from treecore.ntk._model import progress

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from treecore.ntk._blas import blocks
+from treecore._core.memory import blocks
 
 _BLOCK_CELLS = 2**16
 

@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from treecore._core.estimator import atomic
 from treecore._core.options import check_int
 from treecore._core.state import stored_as
+from treecore._core.tables import apply_scaling, weighted_moments
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore.ntk._model import (
     best_classes,
@@ -19,7 +20,6 @@ from treecore.ntk._model import (
     count_scores,
     finite_array,
 )
-from treecore.ntk._scaling import apply_scaling, weighted_moments
 from treecore.ntk._soft_base import SoftTreeEnsemble
 
 

@@ -18,7 +18,7 @@ from treecore._core.options import (
     draw_seed,
     is_auto,
 )
-from treecore._core.table import read_table
+from treecore._core.tables import read_table
 from treecore._core.threads import count_threads
 from treecore._ext.ntk._soft_trees import Bundles, Trainer
 from treecore.ntk._dynamics import logistic_loss

@@ -6,13 +6,11 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from treecore._core.columns import column_names
 from treecore._core.estimator import expect_array
 from treecore._core.memory import check_memory
 from treecore._core.options import check_int
-from treecore._core.schema import Schema
 from treecore._core.state import Stored, stored_as
-from treecore._core.table import Matrix, read_table
+from treecore._core.tables import Matrix, Schema, column_names, read_table
 from treecore.tree._link import Link
 from treecore.tree._missing import MissingCells
 from treecore.tree._tree import Tree

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from treecore._core.options import check_int
-from treecore._core.table import Matrix
+from treecore._core.tables import Matrix
 
 _BLOCK_CELLS = 2**22
 

@@ -7,11 +7,9 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from treecore._core.columns import record_columns
 from treecore._core.estimator import Estimator
 from treecore._core.options import check_int
-from treecore._core.schema import Schema
-from treecore._core.table import Matrix, learn_table, read_table
+from treecore._core.tables import Matrix, Schema, learn_table, read_table, record_columns
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore.tree._ensemble import TreeEnsemble, make_ensemble
 from treecore.tree._link import Link

@@ -8,7 +8,7 @@ import numpy as np
 
 from treecore._core.estimator import expect_array
 from treecore._core.options import check_int
-from treecore._core.table import MAX_COLUMNS
+from treecore._core.tables import MAX_COLUMNS
 from treecore._ext import _nodes
 
 COUNT_TYPES = (np.uint8, np.uint16, np.uint32, np.float64)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from treecore._core.schema import Schema
+from treecore._core.tables import Schema
 from treecore.tree._tree import Tree
 
 _LAST_DATE = 2.0**62

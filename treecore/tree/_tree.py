@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from treecore._core.memory import check_memory
-from treecore._core.schema import Schema
 from treecore._core.state import Stored, stored_as
-from treecore._core.table import MAX_COLUMNS, Matrix, read_table
+from treecore._core.tables import MAX_COLUMNS, Matrix, Schema, read_table
 from treecore._ext import _nodes
 from treecore.tree._packed import Packed, narrow, pack_sets, unpack_sets
 from treecore.tree._walk import find_leaves

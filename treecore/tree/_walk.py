@@ -7,7 +7,7 @@ import numpy as np
 
 from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
-from treecore._core.table import Matrix
+from treecore._core.tables import Matrix
 from treecore._core.threads import count_threads
 from treecore._ext._nodes import CheckedTree
 from treecore._ext._predict import Walk

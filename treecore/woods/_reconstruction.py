@@ -8,13 +8,11 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from treecore._core.columns import describe_column, record_columns
 from treecore._core.estimator import Estimator, atomic, expect_array
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_flag, draw_seed
-from treecore._core.schema import Schema
 from treecore._core.state import stored_as
-from treecore._core.table import learn_table, read_table
+from treecore._core.tables import Schema, describe_column, learn_table, read_table, record_columns
 from treecore.tree import Tree
 from treecore.tree._walk import find_leaves, sum_values
 from treecore.woods._boosting import HISTORY, Booster, Sample

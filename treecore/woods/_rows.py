@@ -6,17 +6,17 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from treecore._core.columns import (
+from treecore._core.memory import check_memory
+from treecore._core.options import check_real
+from treecore._core.tables import (
+    Schema,
     column_names,
     describe_column,
     match_fitted,
+    read_matrix,
+    read_table,
     record_columns,
 )
-from treecore._core.matrix import read_matrix
-from treecore._core.memory import check_memory
-from treecore._core.options import check_real
-from treecore._core.schema import Schema
-from treecore._core.table import read_table
 from treecore._ext.woods._boltzmann import Rows
 
 # What stands for a missing cell in compiled code.

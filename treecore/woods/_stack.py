@@ -8,10 +8,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clon
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from treecore._core.columns import column_names, record_columns
 from treecore._core.estimator import Estimator, atomic, expect_array
 from treecore._core.options import bad_option, check_flag, draw_seed
 from treecore._core.state import stored_as
+from treecore._core.tables import column_names, record_columns
 from treecore._core.threads import count_threads
 from treecore.woods._boltzmann import RestrictedBoltzmannForest
 from treecore.woods._names import check_columns

@@ -9,9 +9,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from treecore._core.columns import describe_column
 from treecore._core.memory import check_memory
-from treecore._core.schema import Schema
+from treecore._core.tables import Schema, describe_column
 from treecore.tree._ensemble import TreeEnsemble, make_ensemble
 from treecore.tree._link import Link
 from treecore.tree._tree import Tree

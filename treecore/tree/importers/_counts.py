@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from treecore._core.columns import listing
 from treecore._core.memory import check_memory
+from treecore._core.tables import listing
 from treecore._core.targets import encode_labels, read_y
 from treecore.tree._ensemble import TreeEnsemble
 from treecore.tree._packed import narrow

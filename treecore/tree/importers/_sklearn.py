@@ -7,7 +7,7 @@ from scipy import special
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from treecore._core.schema import Schema
+from treecore._core.tables import Schema
 from treecore.tree._ensemble import TreeEnsemble, make_ensemble
 from treecore.tree._link import Link
 from treecore.tree._tree import Tree

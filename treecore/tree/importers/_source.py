@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 
-from treecore._core.cells import Level, Levels, as_levels, read_array
+from treecore._core.tables import Level, Levels, as_levels, read_array
 from treecore.tree._tree import Tree
 
 # Where the float32 after the largest would lie. Rounding to infinity starts half-way to it.

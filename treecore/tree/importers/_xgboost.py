@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from treecore._core.cells import Level
-from treecore._core.columns import describe_column
-from treecore._core.schema import Schema
+from treecore._core.tables import Level, Schema, describe_column
 from treecore.tree._ensemble import TreeEnsemble, make_ensemble
 from treecore.tree._link import Link
 from treecore.tree._missing import MissingCells

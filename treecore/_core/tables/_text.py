@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from treecore._core.alerts import warn
-from treecore._core.cells import Levels, microseconds
+from treecore._core.tables._cells import Levels, microseconds
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 _OTHER_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([T ]\d\d?:\d\d.*)?")

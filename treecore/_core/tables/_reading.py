@@ -11,7 +11,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from treecore._core.cells import (
+from treecore._core.options import bad_option, is_auto, is_int
+from treecore._core.tables._cells import (
     Cells,
     Dates,
     Level,
@@ -22,10 +23,9 @@ from treecore._core.cells import (
     frame_columns,
     read_array,
 )
-from treecore._core.columns import column_names, describe_column, match_columns
-from treecore._core.options import bad_option, is_auto, is_int
-from treecore._core.schema import UNSEEN, Schema
-from treecore._core.text import parse_dates, warn_if_misread
+from treecore._core.tables._columns import column_names, describe_column, match_columns
+from treecore._core.tables._schema import UNSEEN, Schema
+from treecore._core.tables._text import parse_dates, warn_if_misread
 
 # A dense array, or a SciPy sparse array or matrix.
 Matrix = Any

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from treecore._core.columns import (
+from treecore._core.tables._columns import (
     column_names,
     describe_column,
     match_fitted,

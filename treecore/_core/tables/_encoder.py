@@ -7,12 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from treecore._core.estimator import expect_array
-from treecore._core.memory import check_memory
-from treecore._core.schema import Schema
+from treecore._core.memory import blocks, check_memory
 from treecore._core.state import Stored, stored_as
-from treecore._core.table import Matrix
-from treecore.ntk._blas import blocks
-from treecore.ntk._scaling import apply_scaling, weighted_moments
+from treecore._core.tables._reading import Matrix
+from treecore._core.tables._scaling import apply_scaling, weighted_moments
+from treecore._core.tables._schema import Schema
 
 # What a feature holds, unless it is the indicator of the level with that code.
 VALUE, IS_MISSING = -1, -2

@@ -6,11 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from treecore._core.cells import Cells, Dates, Level, Levels, as_floats, as_levels, as_microseconds
-from treecore._core.columns import describe_column
 from treecore._core.options import check_int
 from treecore._core.state import Stored, stored_as
-from treecore._core.text import parse_date
+from treecore._core.tables._cells import (
+    Cells,
+    Dates,
+    Level,
+    Levels,
+    as_floats,
+    as_levels,
+    as_microseconds,
+)
+from treecore._core.tables._columns import describe_column
+from treecore._core.tables._text import parse_date
 
 UNSEEN = -1
 

@@ -1,0 +1,58 @@
+"""The one way in: any table becomes numbers and a `Schema`, and those become features or bins."""
+
+from treecore._core.tables._cells import Level, Levels, as_levels, microseconds, read_array
+from treecore._core.tables._columns import (
+    column_names,
+    describe_column,
+    listing,
+    match_fitted,
+    record_columns,
+)
+from treecore._core.tables._encoder import Column, Encoder, measure_columns
+from treecore._core.tables._matrix import as_matrix, read_matrix
+from treecore._core.tables._reading import (
+    MAX_COLUMNS,
+    Matrix,
+    _as_table,
+    _columns,
+    _listed_columns,
+    extend_table,
+    find_column,
+    learn_table,
+    read_table,
+)
+from treecore._core.tables._scaling import apply_scaling, weighted_moments
+from treecore._core.tables._schema import Schema
+from treecore._core.tables._text import parse_dates, warn_if_misread
+
+__all__ = [
+    "MAX_COLUMNS",
+    "Column",
+    "Encoder",
+    "Level",
+    "Levels",
+    "Matrix",
+    "Schema",
+    "_as_table",
+    "_columns",
+    "_listed_columns",
+    "apply_scaling",
+    "as_levels",
+    "as_matrix",
+    "column_names",
+    "describe_column",
+    "extend_table",
+    "find_column",
+    "learn_table",
+    "listing",
+    "match_fitted",
+    "measure_columns",
+    "microseconds",
+    "parse_dates",
+    "read_array",
+    "read_matrix",
+    "read_table",
+    "record_columns",
+    "warn_if_misread",
+    "weighted_moments",
+]
