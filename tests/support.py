@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import sklearn
 from packaging.version import Version
+from threadpoolctl import threadpool_limits
 
 # .ci/sanitize sets it.
 SANITIZED = "ASAN_OPTIONS" in os.environ
@@ -45,17 +46,29 @@ def run_python(code, **environment):
 
 
 def assert_interruptible(long_call):
-    """Press Ctrl-C half a second into a call that would take many seconds."""
-    timer = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
+    """Press Ctrl-C once a call that would take many seconds is well under way.
+
+    The clock is the work that the process does, so a busy machine changes nothing. After the signal
+    it may do a second of it on each of two threads.
+    """
+    start, pressed, over = time.process_time(), [], threading.Event()
+
+    def press():
+        while time.process_time() - start < 0.5:
+            if over.wait(0.02):
+                return
+        pressed.append(time.process_time())
+        signal.raise_signal(signal.SIGINT)
+
+    finger = threading.Thread(target=press)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    start = time.monotonic()
-    timer.start()
     try:
-        with pytest.raises(KeyboardInterrupt):
+        with threadpool_limits(2), pytest.raises(KeyboardInterrupt):
+            finger.start()
             long_call()
     finally:
-        timer.cancel()
-        timer.join()
+        over.set()
+        finger.join()
         signal.signal(signal.SIGINT, handler)
     # Sanitizers slow the code many times over, and watch only that it stops cleanly.
-    assert SANITIZED or time.monotonic() - start < 1.5
+    assert SANITIZED or time.process_time() - pressed[0] < 2

@@ -65,12 +65,12 @@ def test_a_long_job_does_not_run_beside_the_callers_idle_team():
         import os, pathlib, time
         import numpy as np
         from treecore import ntk
-        from treecore._core.jobs import run_job
+        from treecore._core.jobs import Job
 
         def threads():
             return set(os.listdir("/proc/self/task"))
 
-        def count_team(monitor):
+        def count_team(n_threads, monitor):
             # An ended thread stays listed for a moment.
             deadline = time.monotonic() + 5
             while team & threads() and time.monotonic() < deadline:
@@ -81,7 +81,7 @@ def test_a_long_job_does_not_run_beside_the_callers_idle_team():
         ntk.tree_ntk(np.random.default_rng(0).random((1500, 4)), n_jobs=2)
         team = threads() - before
         print("libomp" in pathlib.Path("/proc/self/maps").read_text())
-        print(len(team), run_job(count_team, work=1e9))
+        print(len(team), Job(1e9).run(count_team))
     """)
     is_llvm, *counts = printed.split()
     if is_llvm == "True":

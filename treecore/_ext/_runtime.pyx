@@ -95,6 +95,11 @@ cdef class Monitor:
     def advance(self, int64_t amount):
         advance(&self.pulse, amount)
 
+    def check(self):
+        """Raise if the job was stopped, and so may have left its results unfinished."""
+        if stopped(&self.pulse):
+            raise InterruptedError
+
     @property
     def stopped(self):
         return stopped(&self.pulse)

@@ -2,8 +2,7 @@ cc = meson.get_compiler('c')
 
 # Modules by folder. Each has a .pyx and a .pyi, and a name that no other folder uses.
 extensions = {'.': ['_memory', '_nodes', '_predict', '_runtime']}
-# Row functions, compiled once for every SIMD level: see simd/dispatch.h.
-simd_sources = files('simd/checks.c', 'simd/walk.c')
+subdir('simd')
 
 foreach family : ['cart', 'hyperbolic', 'influence', 'ntk', 'woods']
   subdir(family)

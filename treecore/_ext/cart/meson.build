@@ -17,7 +17,3 @@ extensions += {
     '_workspace',
   ],
 }
-simd_sources += files(
-  '../simd/gains.c',
-  '../simd/rows.c',
-)

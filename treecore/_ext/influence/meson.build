@@ -14,7 +14,3 @@ extensions += {
     '_oracle_search',
   ],
 }
-simd_sources += files(
-  '../simd/context.c',
-  '../simd/grid.c',
-)

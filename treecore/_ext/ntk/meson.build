@@ -7,9 +7,3 @@ extensions += {
     '_soft_trees',
   ],
 }
-simd_sources += files(
-  '../simd/ntk32.c',
-  '../simd/ntk64.c',
-  '../simd/soft32.c',
-  '../simd/soft64.c',
-)

@@ -12,9 +12,3 @@ extensions += {
     '_reconstruction_cuts',
   ],
 }
-simd_sources += files(
-  '../simd/boltzmann32.c',
-  '../simd/boltzmann64.c',
-  '../simd/partition.c',
-  '../simd/reconstruction.c',
-)
