@@ -13,7 +13,7 @@ import numpy as np
 from dask.delayed import Delayed
 from scipy import sparse
 
-from treecore._core.tables import _as_table
+from treecore._core.tables import as_table
 from treecore._core.targets import read_weights, read_y
 from treecore.distributed._cluster import Cluster, call, constant
 
@@ -122,7 +122,7 @@ def take_rows(table: Any, rows: slice) -> Any:
 def _as_local_table(X: Any, name: str) -> Any:
     if dask.is_dask_collection(X):
         raise TypeError(f"{name} must be a Dask array or a Dask frame, got {type(X).__name__}.")
-    X = _as_table(X)
+    X = as_table(X)
     return X.tocsr() if sparse.issparse(X) else X
 
 

@@ -6,19 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from treecore._core.tables import (
     Level,
     Levels,
     Matrix,
     Schema,
-    _as_table,
-    _columns,
-    _listed_columns,
-    column_names,
+    find_text,
     learn_table,
-    parse_dates,
     read_table,
     warn_if_misread,
 )
@@ -96,14 +91,9 @@ def _summarise(partition: Partition, schema: Schema, summarise: Callable[..., An
 def _survey(
     partition: Partition, option: Any, as_text: set[int], summarise: Callable[..., Any]
 ) -> _Survey:
-    names, X = column_names(partition.X), _as_table(partition.X)
-    listed = _listed_columns(option, names, X.shape[1])
+    listed, text = find_text(partition.X, option)
     # Text is listed too, since it is judged as a whole column and not in each partition.
-    text = as_text | {
-        column
-        for column, cells in enumerate(() if sparse.issparse(X) else _columns(X, names))
-        if isinstance(cells, Levels) and not cells.declared and parse_dates(cells) is None
-    }
+    text |= as_text
     matrix, schema = learn_table(partition.X, sorted(listed | text))
     counts = {}
     for column, levels in schema.levels.items():

@@ -9,15 +9,14 @@ from treecore._core.tables._columns import (
     record_columns,
 )
 from treecore._core.tables._encoder import Column, Encoder, measure_columns
-from treecore._core.tables._matrix import as_matrix, read_matrix
+from treecore._core.tables._matrix import as_matrix, read_matrix, warn_of_rounded_integers
 from treecore._core.tables._reading import (
     MAX_COLUMNS,
     Matrix,
-    _as_table,
-    _columns,
-    _listed_columns,
+    as_table,
     extend_table,
     find_column,
+    find_text,
     learn_table,
     read_table,
 )
@@ -33,16 +32,15 @@ __all__ = [
     "Levels",
     "Matrix",
     "Schema",
-    "_as_table",
-    "_columns",
-    "_listed_columns",
     "apply_scaling",
     "as_levels",
     "as_matrix",
+    "as_table",
     "column_names",
     "describe_column",
     "extend_table",
     "find_column",
+    "find_text",
     "learn_table",
     "listing",
     "match_fitted",
@@ -54,5 +52,6 @@ __all__ = [
     "read_table",
     "record_columns",
     "warn_if_misread",
+    "warn_of_rounded_integers",
     "weighted_moments",
 ]

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import check_array
 
+from treecore._core.alerts import warn
 from treecore._core.tables._columns import (
     column_names,
     describe_column,
@@ -13,6 +15,8 @@ from treecore._core.tables._columns import (
     record_columns,
 )
 from treecore._ext._runtime import find_non_finite
+
+_LARGEST_EXACT = 2.0**53
 
 
 def as_matrix(X: Any, name: str = "X", *, dtype: Any = (np.float64, np.float32)) -> np.ndarray:
@@ -52,6 +56,28 @@ def read_matrix(
     elif names is None:
         match_fitted(estimator, None, matrix.shape[1])
     return matrix
+
+
+def warn_of_rounded_integers(given: Any, matrix: np.ndarray, name: str) -> None:
+    """Name the first column of ``given`` whose integers changed on their way into ``matrix``."""
+    if isinstance(given, np.ndarray) and given.dtype.kind == "f":
+        return
+    if max(matrix.max(), -matrix.min()) < _LARGEST_EXACT:
+        return
+    if nw.dependencies.is_into_dataframe(given):
+        columns = [column.to_numpy() for column in nw.from_native(given).iter_columns()]
+    else:
+        columns = list(np.asarray(given, dtype=None if hasattr(given, "dtype") else object).T)
+    for index, (column, floats) in enumerate(zip(columns, matrix.T, strict=True)):
+        large = np.abs(floats) >= _LARGEST_EXACT
+        pairs = zip(column[large].tolist(), floats[large].tolist(), strict=True)
+        if any(isinstance(cell, int) and cell != rounded for cell, rounded in pairs):
+            place = describe_column(column_names(given), index)
+            warn(
+                f"{name} has integers in {place} that float64 cannot hold exactly, so they were "
+                "rounded. Subtract an offset from that column.",
+            )
+            return
 
 
 def _refuse_text(X: Any, name: str, names: Sequence[str] | None) -> None:

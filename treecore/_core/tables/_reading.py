@@ -37,7 +37,7 @@ MAX_COLUMNS = 2**28 - 1
 def learn_table(X: Any, categorical_features: Any = "auto") -> tuple[Matrix, Schema]:
     """Read training data. Sparse input comes back by columns (CSC)."""
     names = column_names(X)
-    X = _as_table(X)
+    X = as_table(X)
     n_columns = X.shape[1]
     listed = _listed_columns(categorical_features, names, n_columns)
     if sparse.issparse(X):
@@ -80,7 +80,7 @@ def learn_table(X: Any, categorical_features: Any = "auto") -> tuple[Matrix, Sch
 def read_table(X: Any, schema: Schema, owner: str) -> Matrix:
     """Read new rows as the training data was read. Sparse input comes back by rows (CSR)."""
     names = column_names(X)
-    X = _as_table(X)
+    X = as_table(X)
     match_columns(owner, schema.names, schema.n_columns, names, X.shape[1])
     if sparse.issparse(X):
         if not schema.is_numeric:
@@ -102,14 +102,24 @@ def extend_table(X: Any, schema: Schema, owner: str) -> tuple[Matrix, Schema]:
     if not any((matrix[:, column] == UNSEEN).any() for column in schema.levels):
         return matrix, schema
     levels = dict(schema.levels)
-    for column, cells in enumerate(_columns(_as_table(X), schema.names)):
+    for column, cells in enumerate(_columns(as_table(X), schema.names)):
         if column in levels:
             levels[column] += schema.unseen_levels(column, cells)
     schema = Schema(schema.n_columns, schema.names, levels, schema.dates)
     return read_table(X, schema, owner), schema
 
 
-def _as_table(X: Any) -> Any:
+def find_text(X: Any, categorical_features: Any) -> tuple[set[int], set[int]]:
+    """The columns that the option lists, and those whose text is neither dates nor declared."""
+    names, X = column_names(X), as_table(X)
+    return _listed_columns(categorical_features, names, X.shape[1]), {
+        column
+        for column, cells in enumerate(() if sparse.issparse(X) else _columns(X, names))
+        if isinstance(cells, Levels) and not cells.declared and parse_dates(cells) is None
+    }
+
+
+def as_table(X: Any) -> Any:
     """A non-empty 2-D array, sparse matrix or data frame."""
     if type(X) is not np.ndarray and not sparse.issparse(X):
         X = _from_other(X)
