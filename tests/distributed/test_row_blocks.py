@@ -18,9 +18,9 @@ from treecore.distributed._blocks import RowBlocks
 from treecore.distributed._cluster import Cluster, using
 from treecore.distributed._factor import BlockFactor
 from treecore.distributed._operator import BlockOperator, bands_of, deal_cells
-from treecore.ntk._conjugate import LEAST_RANK, default_rank
-from treecore.ntk._kernel import Kernel
-from treecore.ntk._low_rank import pivoted_cholesky
+from treecore.ntk.kernels._tree import Kernel
+from treecore.ntk.solvers._conjugate import LEAST_RANK, default_rank
+from treecore.ntk.solvers._low_rank import pivoted_cholesky
 
 N_WORKERS = 12
 X = np.random.default_rng(0).normal(size=(1200, 5))

@@ -12,10 +12,10 @@ from sklearn.datasets import load_breast_cancer, load_iris, make_friedman1
 from support import assert_interruptible
 
 from treecore.ntk import TreeNTKClassifier, TreeNTKRegressor, TreeNTKRegressorCV, tree_ntk
-from treecore.ntk._cholesky import Cholesky
-from treecore.ntk._kernel import Kernel
-from treecore.ntk._leave_one_out import leave_one_out, minimize_exponent
-from treecore.ntk._problem import Problem
+from treecore.ntk.kernels._tree import Kernel
+from treecore.ntk.solvers._cholesky import Cholesky
+from treecore.ntk.solvers._leave_one_out import leave_one_out, minimize_exponent
+from treecore.ntk.solvers._problem import Problem
 
 STEPS = np.arange(40)
 HALVES = np.repeat([0, 1], 20)

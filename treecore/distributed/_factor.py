@@ -16,9 +16,9 @@ from treecore._core.memory import check_memory
 from treecore.distributed._blocks import RowBlocks
 from treecore.distributed._cluster import FAN_IN, add, merge_all
 from treecore.ntk._blas import matmul
-from treecore.ntk._conjugate import LEAST_RANK, default_rank
-from treecore.ntk._kernel import Kernel
-from treecore.ntk._low_rank import Pivots, row_squares, scaled_gram, split_like
+from treecore.ntk.kernels._tree import Kernel
+from treecore.ntk.solvers._conjugate import LEAST_RANK, default_rank
+from treecore.ntk.solvers._low_rank import Pivots, row_squares, scaled_gram, split_like
 
 # Dask starts to move results to disk at 60% of a worker's limit.
 _USUAL_SHARE = 0.5

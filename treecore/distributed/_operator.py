@@ -14,7 +14,7 @@ import numpy as np
 from treecore._ext.ntk._ntk_kernel import MappedRows
 from treecore.distributed._blocks import RowBlocks
 from treecore.distributed._factor import BlockFactor
-from treecore.ntk._kernel import Kernel, kernel_product, kernel_products
+from treecore.ntk.kernels._tree import Kernel, kernel_product, kernel_products
 
 # The entries of the kernel that are worth a task of their own.
 _LEAST_ENTRIES = 2**20

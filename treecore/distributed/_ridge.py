@@ -15,11 +15,11 @@ from treecore.distributed._cluster import Cluster, add, merge_all
 from treecore.distributed._operator import BlockOperator
 from treecore.distributed._partitions import Partition, partition_weights, split_training
 from treecore.distributed._schemas import learn_schema
-from treecore.ntk._kernel import Kernel
 from treecore.ntk._model import Training, progress, relative_weights
-from treecore.ntk._nystrom import Features
-from treecore.ntk._problem import Problem, row_keys
 from treecore.ntk._ridge import Fit, choose_solver
+from treecore.ntk.kernels._tree import Kernel
+from treecore.ntk.solvers._nystrom import Features
+from treecore.ntk.solvers._problem import Problem, row_keys
 
 
 class RidgeSteps:

@@ -9,8 +9,8 @@ import numpy as np
 from treecore._core.options import bad_option
 from treecore._core.state import stored_as
 from treecore.ntk._estimators import TreeNTKClassifier, TreeNTKRegressor
-from treecore.ntk._kernel import Kernel
 from treecore.ntk._ridge import Candidate, TreeNTKRidge
+from treecore.ntk.kernels._tree import Kernel
 
 
 class TunedRidge(TreeNTKRidge):

@@ -19,9 +19,9 @@ from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import count_threads, one_blas_thread
 from treecore.ntk._blas import matmul
 from treecore.ntk._dynamics import Descent, diverged, logistic_loss
-from treecore.ntk._gaussian_process import TreeNTK
 from treecore.ntk._model import class_members, finite_array, progress
-from treecore.ntk._problem import Problem
+from treecore.ntk.kernels._gaussian_process import TreeNTK
+from treecore.ntk.solvers._problem import Problem
 
 _BLOCK_ENTRIES = 2**21
 _DIAGONAL_ROWS = 256

@@ -12,9 +12,6 @@ from treecore._core.options import check_flag, check_int, check_real
 from treecore._core.state import stored_as
 from treecore._core.tables import Matrix
 from treecore._core.targets import encode_labels, read_numbers, read_y
-from treecore.ntk._cholesky import Cholesky
-from treecore.ntk._conjugate import ConjugateGradients, LocalOperator
-from treecore.ntk._leave_one_out import fit_sharpness
 from treecore.ntk._model import (
     best_classes,
     class_logits,
@@ -23,8 +20,11 @@ from treecore.ntk._model import (
     count_scores,
     finite_array,
 )
-from treecore.ntk._nystrom import nystrom_variance
 from treecore.ntk._ridge import TreeNTKRidge
+from treecore.ntk.solvers._cholesky import Cholesky
+from treecore.ntk.solvers._conjugate import ConjugateGradients, LocalOperator
+from treecore.ntk.solvers._leave_one_out import fit_sharpness
+from treecore.ntk.solvers._nystrom import nystrom_variance
 
 
 @stored_as("treecore.TreeNTKRegressor")

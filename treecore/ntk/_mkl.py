@@ -18,7 +18,6 @@ from treecore._core.targets import encode_labels, read_y
 from treecore._ext.ntk._ntk_margin import solve_margin
 from treecore._ext.ntk._ntk_products import quadratic_forms
 from treecore.ntk._blas import run_blas_job
-from treecore.ntk._kernel import Kernel, kernel_matrix
 from treecore.ntk._model import (
     KernelModel,
     best_classes,
@@ -27,8 +26,9 @@ from treecore.ntk._model import (
     count_scores,
     finite_array,
 )
-from treecore.ntk._problem import group_rows
-from treecore.ntk._shapes import count_subsets
+from treecore.ntk.kernels._shapes import count_subsets
+from treecore.ntk.kernels._tree import Kernel, kernel_matrix
+from treecore.ntk.solvers._problem import group_rows
 
 # Python's tuples and dictionaries, and the compiled sums.
 _BYTES_PER_SUBSET = 1500

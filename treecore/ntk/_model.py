@@ -15,8 +15,8 @@ from treecore._core.options import bad_option, check_flag, check_int, is_auto
 from treecore._core.tables import Encoder, Matrix, learn_table, read_table, record_columns
 from treecore._core.targets import read_weights
 from treecore._core.threads import count_threads
-from treecore.ntk._kernel import Kernel, kernel_product
-from treecore.ntk._shapes import paths
+from treecore.ntk.kernels._shapes import paths
+from treecore.ntk.kernels._tree import Kernel, kernel_product
 
 # Prediction encodes and maps this many cells at a time, but enough rows for every thread.
 _BLOCK_CELLS = 2**19

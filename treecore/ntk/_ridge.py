@@ -19,13 +19,13 @@ from treecore._core.options import (
     is_auto,
 )
 from treecore._core.tables import apply_scaling, weighted_moments
-from treecore.ntk._cholesky import Cholesky, check_fits
-from treecore.ntk._conjugate import ConjugateGradients, KernelOperator, LocalOperator
-from treecore.ntk._kernel import Kernel
-from treecore.ntk._leave_one_out import FIRST, Trial, best_trial, leave_one_out
 from treecore.ntk._model import KernelModel, Training, progress
-from treecore.ntk._nystrom import N_CENTRES, Features, fit_nystrom
-from treecore.ntk._problem import Problem
+from treecore.ntk.kernels._tree import Kernel
+from treecore.ntk.solvers._cholesky import Cholesky, check_fits
+from treecore.ntk.solvers._conjugate import ConjugateGradients, KernelOperator, LocalOperator
+from treecore.ntk.solvers._leave_one_out import FIRST, Trial, best_trial, leave_one_out
+from treecore.ntk.solvers._nystrom import N_CENTRES, Features, fit_nystrom
+from treecore.ntk.solvers._problem import Problem
 
 SOLVERS = ("cholesky", "cg", "nystrom")
 # The most distinct rows for which "auto" takes each exact solver. The factor then takes 0.6 GB,

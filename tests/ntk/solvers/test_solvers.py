@@ -13,7 +13,7 @@ from support import assert_interruptible
 
 from treecore.ntk import TreeNTKRegressor, _ridge, tree_ntk
 from treecore.ntk._blas import inverse_root, matmul
-from treecore.ntk._kernel import Kernel, kernel_product, kernel_products
+from treecore.ntk.kernels._tree import Kernel, kernel_product, kernel_products
 
 OPTIONS = {"bias_scale": 1, "normalize": True}
 

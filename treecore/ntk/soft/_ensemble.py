@@ -22,10 +22,10 @@ from treecore._core.tables import read_table
 from treecore._core.threads import count_threads
 from treecore._ext.ntk._soft_trees import Bundles, Trainer
 from treecore.ntk._dynamics import logistic_loss
-from treecore.ntk._empirical import empirical_kernel
-from treecore.ntk._kernel import Kernel
 from treecore.ntk._model import TableModel, finite_array, progress
-from treecore.ntk._soft_layout import (
+from treecore.ntk.kernels._tree import Kernel
+from treecore.ntk.soft._empirical import empirical_kernel
+from treecore.ntk.soft._layout import (
     Parameters,
     draw_parameters,
     lay_out,

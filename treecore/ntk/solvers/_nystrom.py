@@ -13,10 +13,10 @@ import numpy as np
 from treecore._core.memory import blocks
 from treecore._ext.ntk._ntk_kernel import MappedRows
 from treecore.ntk._blas import inverse_root, matmul, mirrored
-from treecore.ntk._kernel import Kernel, kernel_matrix, map_rows
-from treecore.ntk._low_rank import LocalFactor, pivoted_cholesky
 from treecore.ntk._model import progress
-from treecore.ntk._problem import Problem
+from treecore.ntk.kernels._tree import Kernel, kernel_matrix, map_rows
+from treecore.ntk.solvers._low_rank import LocalFactor, pivoted_cholesky
+from treecore.ntk.solvers._problem import Problem
 
 N_CENTRES = 2000
 # Centres are the pivots of a sample that is so many times larger.

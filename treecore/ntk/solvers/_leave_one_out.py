@@ -14,9 +14,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from treecore.ntk._cholesky import Cholesky
 from treecore.ntk._model import class_logits
-from treecore.ntk._problem import Problem
+from treecore.ntk.solvers._cholesky import Cholesky
+from treecore.ntk.solvers._problem import Problem
 
 # Powers of ten of the penalty, in units of the mean diagonal times the mean weight.
 FIRST, _LOWEST, _HIGHEST = -1, -8, 3

@@ -15,8 +15,8 @@ from treecore._core.memory import blocks, check_memory
 from treecore._core.threads import one_blas_thread
 from treecore._ext.ntk._ntk_kernel import MappedRows, Plan
 from treecore.ntk._blas import inverse_root, matmul
-from treecore.ntk._kernel import kernel_matrix, map_rows
 from treecore.ntk._model import progress
+from treecore.ntk.kernels._tree import kernel_matrix, map_rows
 
 _BLOCK = 192
 _GRAM_ROWS = 1024

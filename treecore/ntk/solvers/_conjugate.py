@@ -12,9 +12,9 @@ import numpy as np
 from treecore._core.memory import blocks
 from treecore._ext.ntk._ntk_kernel import MappedRows
 from treecore.ntk._blas import inverse_root, matmul
-from treecore.ntk._kernel import kernel_matrix, kernel_product, map_rows
-from treecore.ntk._low_rank import Factor, LocalFactor, pivoted_cholesky
 from treecore.ntk._model import progress
+from treecore.ntk.kernels._tree import kernel_matrix, kernel_product, map_rows
+from treecore.ntk.solvers._low_rank import Factor, LocalFactor, pivoted_cholesky
 
 # By default the factor has an eighth as many columns as rows, and at most so many bytes a process.
 _FACTOR_BYTES = 7e8

@@ -6,8 +6,8 @@ import numpy as np
 
 from treecore._core.memory import check_memory
 from treecore._ext.ntk._soft_trees import Bundles
-from treecore.ntk._kernel import Kernel
-from treecore.ntk._shapes import leaf_counts, lists_features
+from treecore.ntk.kernels._shapes import leaf_counts, lists_features
+from treecore.ntk.kernels._tree import Kernel
 from treecore.tree import Tree
 
 _MOST_LEAVES = 2**24

@@ -10,7 +10,7 @@ from treecore._core.memory import check_memory
 from treecore._core.options import bad_option, check_choice, check_flag, check_int, check_real
 from treecore._core.tables import as_matrix, warn_of_rounded_integers
 from treecore._ext.ntk._ntk_kernel import Plan
-from treecore.ntk._kernel import PARTS, Kernel, check_depth, kernel_matrices, map_rows
+from treecore.ntk.kernels._tree import PARTS, Kernel, check_depth, kernel_matrices, map_rows
 
 Depths = int | Iterable[int | None] | None
 

@@ -17,7 +17,14 @@ from treecore._core.threads import count_threads
 from treecore._ext.ntk import _ntk_kernel, _ntk_products
 from treecore._ext.ntk._ntk_kernel import MappedRows, Plan
 from treecore.ntk._blas import run_blas_job
-from treecore.ntk._shapes import DEEPEST, Shape, check_shape, lists_features, paths, polynomials
+from treecore.ntk.kernels._shapes import (
+    DEEPEST,
+    Shape,
+    check_shape,
+    lists_features,
+    paths,
+    polynomials,
+)
 from treecore.tree import Tree
 
 SPLITS = ("oblique", "axis", "axis-init")

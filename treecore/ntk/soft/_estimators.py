@@ -20,7 +20,7 @@ from treecore.ntk._model import (
     count_scores,
     finite_array,
 )
-from treecore.ntk._soft_base import SoftTreeEnsemble
+from treecore.ntk.soft._ensemble import SoftTreeEnsemble
 
 
 @stored_as("treecore.SoftTreeEnsembleRegressor")

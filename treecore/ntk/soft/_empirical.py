@@ -9,9 +9,9 @@ import numpy as np
 
 from treecore._core.memory import blocks, check_memory
 from treecore.ntk._blas import matmul, mirrored
-from treecore.ntk._kernel import Kernel
 from treecore.ntk._model import progress
-from treecore.ntk._soft_layout import Parameters, make_bundles, with_bias
+from treecore.ntk.kernels._tree import Kernel
+from treecore.ntk.soft._layout import Parameters, make_bundles, with_bias
 
 _BLOCK_FACTORS = 2**22
 

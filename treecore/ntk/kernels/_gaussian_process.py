@@ -9,8 +9,8 @@ from sklearn.gaussian_process import kernels
 from treecore._core.memory import check_memory
 from treecore._core.state import Configured, stored_as
 from treecore._core.tables import as_matrix
-from treecore.ntk._functions import tree_ntk, tree_ntk_diagonal
-from treecore.ntk._kernel import Kernel, kernel_matrix, map_rows
+from treecore.ntk.kernels._functions import tree_ntk, tree_ntk_diagonal
+from treecore.ntk.kernels._tree import Kernel, kernel_matrix, map_rows
 
 
 @stored_as("treecore.ntk.TreeNTK")
