@@ -18,6 +18,45 @@ cdef extern from "simd/node.h" nogil:
     int goes_right "tc_goes_right"(const Node* node, const int32_t* sets, double x, bint has_sets)
 
 
+# The one node packer. A builder sets `right`, and at an inner node `test` from pack_test, then
+# either `threshold` or pack_set.
+
+cdef inline uint32_t pack_test(Py_ssize_t feature, bint missing_left) noexcept nogil:
+    return <uint32_t>feature | <uint32_t>(missing_left != 0) << MISSING_LEFT_SHIFT
+
+
+cdef inline Py_ssize_t set_room(const int32_t* codes, Py_ssize_t n_codes) noexcept nogil:
+    """How many entries of `sets` these rising codes need: none if they fit in a mask."""
+    return n_codes + 1 if n_codes and codes[n_codes - 1] >= MASK_CODES else 0
+
+
+cdef inline Py_ssize_t pack_set(
+    Node* node, const int32_t* codes, Py_ssize_t n_codes, bint codes_go_right, int32_t* sets,
+    Py_ssize_t n_used,
+) noexcept nogil:
+    """Make the node test for these rising codes. Returns how much of `sets` is used after it.
+
+    Sets must be packed in the order of their nodes.
+    """
+    cdef Py_ssize_t i
+    cdef uint64_t mask = 0
+    node.test &= ~<uint32_t>(SET_GOES_RIGHT | SET_IS_MASK | SET_IS_LIST)
+    if codes_go_right:
+        node.test |= SET_GOES_RIGHT
+    if not set_room(codes, n_codes):
+        for i in range(n_codes):
+            mask |= 1ULL << codes[i]
+        node.test |= SET_IS_MASK
+        node.threshold = mask
+        return n_used
+    node.test |= SET_IS_LIST
+    node.threshold = n_used
+    sets[n_used] = n_codes
+    for i in range(n_codes):
+        sets[n_used + 1 + i] = codes[i]
+    return n_used + 1 + n_codes
+
+
 # A checked tree. Its values are dense, `width` a node, if `starts` is NULL. Otherwise node i has
 # the entries starts[i] to starts[i + 1] of `columns` and `values`.
 ctypedef struct Flat:

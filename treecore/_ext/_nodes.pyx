@@ -176,6 +176,44 @@ cdef int check_entries(
     return 0
 
 
+def pack_nodes(
+    const int64_t[::1] right not None,
+    const int64_t[::1] feature not None,
+    const double[::1] threshold not None,
+    const int64_t[::1] missing_left not None,
+    list subsets not None,
+):
+    """The ``nodes`` and ``sets`` of a tree in preorder, yet to be checked.
+
+    ``subsets`` has a (node, rising int32 codes from 0 up, whether they go right) for each node
+    that tests a set, in the order of the nodes.
+    """
+    cdef Py_ssize_t node, n_nodes = right.shape[0], n_used = 0
+    if not feature.shape[0] == threshold.shape[0] == missing_left.shape[0] == n_nodes:
+        raise ValueError("Each array must have an entry for each node.")
+    packed = np.zeros(n_nodes, dtype=NODE)
+    cdef Node[::1] nodes = packed
+    for node in range(n_nodes):
+        nodes[node].right = right[node]
+        if right[node] >= 0:
+            nodes[node].test = pack_test(feature[node], missing_left[node] != 0)
+            nodes[node].threshold = threshold[node]
+    for subset in subsets:
+        n_used += len(subset[1]) + 1
+    lists = np.empty(n_used + 1, dtype=np.int32)
+    cdef int32_t[::1] sets = lists
+    cdef const int32_t[::1] codes
+    n_used = 0
+    for node, codes, go_right in subsets:
+        if not 0 <= node < n_nodes:
+            raise ValueError(f"There is no node {node}.")
+        n_used = pack_set(
+            &nodes[node], &codes[0] if codes.shape[0] else NULL, codes.shape[0], go_right,
+            &sets[0], n_used,
+        )
+    return packed, lists[:n_used].copy()
+
+
 def preorder(const int64_t[::1] left not None, const int64_t[::1] right not None):
     """The nodes under node 0, parents first and left before right. Others are left out."""
     cdef Py_ssize_t n_nodes = left.shape[0]

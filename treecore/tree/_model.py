@@ -13,8 +13,7 @@ from treecore._core.tables import Matrix, Schema, learn_table, read_table, recor
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore.tree._ensemble import TreeEnsemble, make_ensemble
 from treecore.tree._link import Link
-from treecore.tree._tree import Tree
-from treecore.tree._walk import find_leaves, sum_values
+from treecore.tree._tree import Tree, arrays_of, find_leaves, sum_values
 
 
 class TreeModel(Estimator, metaclass=ABCMeta):
@@ -51,7 +50,7 @@ class TreeModel(Estimator, metaclass=ABCMeta):
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the decrease in impurity, averaged over the trees."""
         check_is_fitted(self)
-        totals = np.sum([tree._importances() for tree in self._valid_trees()], axis=0)
+        totals = np.sum([arrays_of(tree).importances() for tree in self._valid_trees()], axis=0)
         return totals / (totals.sum() or 1)
 
     def __sklearn_tags__(self) -> Any:
@@ -102,14 +101,14 @@ class TreeModel(Estimator, metaclass=ABCMeta):
         return make_ensemble(trees, self._schema, link, divisor=len(trees))
 
     def _leaves(self, X: Matrix) -> np.ndarray:
-        return find_leaves([tree._checked for tree in self._valid_trees()], X, self.n_jobs)
+        return find_leaves(self._valid_trees(), X, self.n_jobs)
 
     def _mean_values(self, X: Any) -> np.ndarray:
         return self._average(self._read_table(X))
 
     def _average(self, matrix: Matrix) -> np.ndarray:
         """The mean of the trees' leaf values, of shape (rows, outputs, values)."""
-        trees = [tree._checked for tree in self._valid_trees()]
+        trees = self._valid_trees()
         sums = sum_values(trees, matrix, self.n_outputs_ * self._n_values(), self.n_jobs)
         if len(trees) > 1:
             sums /= len(trees)
@@ -134,7 +133,7 @@ class SingleTree(TreeModel):
     def decision_path(self, X: Any) -> Any:
         """A sparse matrix of rows by nodes, with a 1 for each node that a row passes."""
         leaves = self._leaves(self._read_table(X))
-        return self.tree_._paths(leaves[:, 0])
+        return arrays_of(self.tree_).paths(leaves[:, 0])
 
     def get_depth(self) -> int:
         """The most splits between the root and a leaf."""

@@ -1,12 +1,13 @@
 """The compact arrays behind a `Tree`, which are also its stored form."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from treecore._core.estimator import expect_array
+from treecore._core.memory import check_memory
 from treecore._core.options import check_int
 from treecore._core.tables import MAX_COLUMNS
 from treecore._ext import _nodes
@@ -15,9 +16,12 @@ COUNT_TYPES = (np.uint8, np.uint16, np.uint32, np.float64)
 
 
 @dataclass(frozen=True)
-class Packed:
-    """See ``_ext/_nodes.pxd`` for ``nodes``, ``sets`` and the two forms of ``values``.
+class TreeArrays:
+    """Arrays that were found to be a tree, and were then made read-only.
 
+    What the methods derive is the caller's own, and unlike a `Tree`'s attributes it is not kept.
+
+    See ``_ext/_nodes.pxd`` for ``nodes``, ``sets`` and the two forms of ``values``.
     Sparse values exist for leaves only; an inner node's is then the weighted mean of its leaves.
     ``n_samples`` and ``weights`` have an entry for each node, or for each leaf if they add up.
     """
@@ -34,9 +38,10 @@ class Packed:
     n_samples: np.ndarray
     weights: np.ndarray
     source_ids: np.ndarray | None = None
+    # What compiled loops take.
+    checked: _nodes.CheckedTree = field(init=False, repr=False)
 
-    def check(self) -> _nodes.CheckedTree:
-        """Raise ValueError unless this is a tree, and make its arrays read-only."""
+    def __post_init__(self) -> None:
         check_int("A tree's n_features", self.n_features, 1, MAX_COLUMNS)
         check_int("A tree's n_outputs", self.n_outputs, 1, 2**31 - 1)
         check_int("A tree's n_values", self.n_values, 1, (2**31 - 1) // self.n_outputs)
@@ -61,7 +66,95 @@ class Packed:
                 raise ValueError(f"A tree's {name} must have an entry for each node or each leaf.")
             if counts.dtype.kind == "f" and not (counts >= 0).all():
                 raise ValueError(f"A tree's {name} must not be negative or NaN.")
-        return checked
+        object.__setattr__(self, "checked", checked)
+
+    @property
+    def width(self) -> int:
+        """How many values a node has."""
+        return self.n_outputs * self.n_values
+
+    def is_inner(self) -> np.ndarray:
+        return self.nodes["right"] >= 0
+
+    def features(self) -> np.ndarray:
+        """0 at a leaf."""
+        return (self.nodes["test"] & _nodes.FEATURE).astype(np.intp)
+
+    def parents(self) -> np.ndarray:
+        """-1 at the root."""
+        inner, parents = np.flatnonzero(self.is_inner()), np.full(len(self.nodes), -1)
+        parents[inner + 1] = parents[self.nodes["right"][inner]] = inner
+        return parents
+
+    def depths(self) -> np.ndarray:
+        return self.checked.depths()
+
+    def totals(self, counts: np.ndarray) -> np.ndarray:
+        """A float for each node, from a number for each node, or for each leaf to be added up."""
+        if len(counts) == len(self.nodes):
+            return counts.astype(np.float64)
+        totals = np.zeros(len(self.nodes))
+        totals[~self.is_inner()] = counts
+        self.checked.sum_leaves(totals[:, None])
+        return totals
+
+    def node_weights(self) -> np.ndarray:
+        return self.totals(self.weights)
+
+    def node_sizes(self) -> np.ndarray:
+        return self.totals(self.n_samples)
+
+    def leaf_sizes(self) -> np.ndarray:
+        counts = self.n_samples
+        return counts if len(counts) == (len(self.nodes) + 1) // 2 else counts[~self.is_inner()]
+
+    def node_values(self) -> np.ndarray:
+        """Of shape (nodes, width). Dense values come as a read-only view."""
+        n_nodes = len(self.nodes)
+        if self.value_starts is None:
+            return self.values.reshape(n_nodes, -1)
+        check_memory(8 * n_nodes * self.width, "The value array", "Grow a smaller tree.")
+        weights = self.node_weights()
+        node = np.repeat(np.arange(n_nodes), np.diff(self.value_starts))
+        mass = self.values * weights[node]
+        # Undo the rounding of count / weight, so that equal fractions come out equal.
+        whole = np.rint(mass)
+        values = np.zeros((n_nodes, self.width))
+        values[node, self.value_columns] = np.where(abs(mass - whole) <= 4e-16 * mass, whole, mass)
+        self.checked.sum_leaves(values)
+        values /= np.where(weights > 0, weights, 1)[:, None]
+        values[node, self.value_columns] = self.values
+        return values
+
+    def importances(self) -> np.ndarray:
+        """Each feature's share of the decrease in impurity; all 0 if there is none."""
+        inner, weights = np.flatnonzero(self.is_inner()), self.node_weights()
+        with np.errstate(invalid="ignore"):
+            risk = weights / weights[0] * self.impurity
+            decrease = risk[inner] - risk[inner + 1] - risk[self.nodes["right"][inner]]
+        decrease = np.where(np.isfinite(decrease), decrease, 0).clip(min=0)
+        totals = np.bincount(self.features()[inner], decrease, self.n_features).astype(np.float64)
+        return totals / (totals.sum() or 1)
+
+    def paths(self, leaves: np.ndarray) -> Any:
+        """A CSR matrix with a 1 for each node on the way to each of these int32 leaves."""
+        n_steps = int(self.depths()[leaves].sum()) + len(leaves)
+        check_memory(12 * n_steps, "decision_path", "Pass fewer rows at a time.")
+        indptr, indices = self.checked.paths(np.ascontiguousarray(leaves))
+        ones = np.ones(n_steps, dtype=np.intp)
+        return sparse.csr_matrix((ones, indices, indptr), shape=(len(leaves), len(self.nodes)))
+
+    def categories(self) -> dict[int, np.ndarray]:
+        """The codes of each node that tests a set."""
+        nodes, sets, categories = self.nodes, self.sets, {}
+        for node in np.flatnonzero(nodes["test"] & (_nodes.IS_MASK | _nodes.IS_LIST)).tolist():
+            place = int(nodes["threshold"][node])
+            if nodes["test"][node] & _nodes.IS_MASK:
+                codes = np.flatnonzero((place >> np.arange(_nodes.MASK_SIZE)) & 1).astype(np.int32)
+            else:
+                codes = sets[place + 1 : place + 1 + sets[place]].copy()
+            categories[node] = codes
+        return categories
 
     def _array(self, name: str, dtype: Any, length: int | None = None) -> np.ndarray:
         array = expect_array(f"A tree's {name}", getattr(self, name), dtype, (length,))
@@ -76,32 +169,3 @@ def narrow(counts: np.ndarray) -> np.ndarray:
         if (whole == counts).all():
             return whole
     return counts.astype(np.float64)
-
-
-def pack_sets(nodes: np.ndarray, categories: Mapping[int, np.ndarray]) -> np.ndarray:
-    """Turn the given nodes into tests of membership, and return the ``sets`` that they need."""
-    lists: list[int] = []
-    for node, given in sorted(categories.items()):
-        codes = np.unique(given).tolist()
-        if not all(isinstance(code, int) and 0 <= code < 2**31 - 1 for code in codes):
-            raise ValueError(f"Category codes must be integers from 0 to 2^31 - 2, got {given}.")
-        if not codes or codes[-1] < _nodes.MASK_SIZE:
-            nodes["test"][node] |= _nodes.IS_MASK
-            nodes["threshold"][node] = sum(1 << code for code in codes)
-        else:
-            nodes["test"][node] |= _nodes.IS_LIST
-            nodes["threshold"][node] = len(lists)
-            lists += [len(codes), *codes]
-    return np.array(lists, dtype=np.int32)
-
-
-def unpack_sets(nodes: np.ndarray, sets: np.ndarray) -> dict[int, np.ndarray]:
-    categories = {}
-    for node in np.flatnonzero(nodes["test"] & (_nodes.IS_MASK | _nodes.IS_LIST)).tolist():
-        place = int(nodes["threshold"][node])
-        if nodes["test"][node] & _nodes.IS_MASK:
-            codes = np.flatnonzero((place >> np.arange(_nodes.MASK_SIZE)) & 1).astype(np.int32)
-        else:
-            codes = sets[place + 1 : place + 1 + sets[place]].copy()
-        categories[node] = codes
-    return categories

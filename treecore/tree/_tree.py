@@ -1,7 +1,8 @@
-"""`Tree`: one binary tree, as immutable flat arrays."""
+"""`Tree`: one binary tree, as immutable flat arrays, and the ways to make and to walk one."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
@@ -9,14 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from treecore._core.jobs import Job
 from treecore._core.memory import check_memory
 from treecore._core.state import Stored, stored_as
 from treecore._core.tables import MAX_COLUMNS, Matrix, Schema, read_table
 from treecore._ext import _nodes
-from treecore.tree._packed import Packed, narrow, pack_sets, unpack_sets
-from treecore.tree._walk import find_leaves
+from treecore._ext._predict import Walk
+from treecore.tree._packed import TreeArrays, narrow
 
 _UNDEFINED = -2
+_FEWER_ROWS = "Pass fewer rows at a time."
 
 
 @stored_as("treecore.Tree")
@@ -56,7 +59,7 @@ class Tree(Stored):
     [1, 2]
     """
 
-    _packed: Packed
+    _packed: TreeArrays
     _checked: _nodes.CheckedTree
 
     def __init__(
@@ -86,24 +89,23 @@ class Tree(Stored):
 
         new_id = np.full(n_given + 1, -1)
         new_id[order] = np.arange(len(order))
-        nodes = np.zeros(len(order), dtype=_nodes.NODE)
-        nodes["right"] = new_id[right[order]]
-        inner = nodes["right"] >= 0
-        tested = ordered("feature", feature, np.int64) * inner
+        new_right = new_id[right[order]]
+        tested = ordered("feature", feature, np.int64) * (new_right >= 0)
         if not 0 <= tested.min() <= tested.max() < MAX_COLUMNS:
             raise ValueError(f"feature must be from 0 to {MAX_COLUMNS - 1} at every inner node.")
         missing_left = ordered("missing_go_to_left", missing_go_to_left, np.float64) != 0
-        nodes["test"] = tested + (inner & missing_left) * _nodes.MISSING_LEFT
-        nodes["threshold"] = np.where(inner, ordered("threshold", threshold, np.float64), 0)
+        thresholds = ordered("threshold", threshold, np.float64)
 
-        sets = {}
+        subsets = []
+        goes_left = ordered("categories_go_left", categories_go_left, np.float64, 1)
         for node, codes in (categories or {}).items():
             if not 0 <= node < n_given or right[node] < 0:
                 raise ValueError(f"categories has a set for node {node}, which is no inner node.")
-            if new_id[node] >= 0:
-                sets[int(new_id[node])] = np.asarray(codes)
-        goes_left = ordered("categories_go_left", categories_go_left, np.float64, 1) != 0
-        nodes["test"][[node for node in sets if not goes_left[node]]] |= _nodes.GOES_RIGHT
+            if (place := int(new_id[node])) >= 0:
+                subsets.append((place, _rising_codes(codes), not goes_left[place]))
+        nodes, sets = _nodes.pack_nodes(
+            new_right, tested, thresholds, missing_left.astype(np.int64), sorted(subsets)
+        )
 
         values = np.asarray(value, dtype=np.float64)
         if not 1 <= values.ndim <= 3 or len(values) != n_given:
@@ -115,12 +117,12 @@ class Tree(Stored):
             weighted_n_node_samples = n_node_samples
         sources = ordered("source_ids", source_ids, np.int64, np.arange(n_given))
         self._adopt(
-            Packed(
+            TreeArrays(
                 n_features=int(tested.max()) + 1 if n_features is None else n_features,
                 n_outputs=n_outputs,
                 n_values=n_values,
                 nodes=nodes,
-                sets=pack_sets(nodes, sets),
+                sets=sets,
                 values=values[order].reshape(-1),
                 value_starts=None,
                 value_columns=None,
@@ -155,7 +157,7 @@ class Tree(Stored):
 
     @cached_property
     def children_left(self) -> np.ndarray:
-        return _read_only(np.where(self._is_inner, np.arange(1, self.node_count + 1), -1))
+        return _read_only(np.where(self._packed.is_inner(), np.arange(1, self.node_count + 1), -1))
 
     @cached_property
     def children_right(self) -> np.ndarray:
@@ -163,11 +165,11 @@ class Tree(Stored):
 
     @cached_property
     def feature(self) -> np.ndarray:
-        return _read_only(np.where(self._is_inner, self._tested, _UNDEFINED))
+        return _read_only(np.where(self._packed.is_inner(), self._packed.features(), _UNDEFINED))
 
     @cached_property
     def threshold(self) -> np.ndarray:
-        numeric = self._is_inner & ~self._has_flag(_nodes.IS_MASK | _nodes.IS_LIST)
+        numeric = self._packed.is_inner() & ~self._has_flag(_nodes.IS_MASK | _nodes.IS_LIST)
         return _read_only(np.where(numeric, self._packed.nodes["threshold"], _UNDEFINED))
 
     @cached_property
@@ -176,7 +178,7 @@ class Tree(Stored):
 
     @cached_property
     def categories(self) -> Mapping[int, np.ndarray]:
-        sets = unpack_sets(self._packed.nodes, self._packed.sets)
+        sets = self._packed.categories()
         return MappingProxyType({node: _read_only(codes) for node, codes in sets.items()})
 
     @cached_property
@@ -185,9 +187,7 @@ class Tree(Stored):
 
     @cached_property
     def value(self) -> np.ndarray:
-        packed = self._packed
-        values = packed.values if packed.value_starts is None else self._values_from_leaves()
-        return _read_only(values.reshape(self.node_count, packed.n_outputs, packed.n_values))
+        return _read_only(self._packed.node_values().reshape(self.node_count, self.n_outputs, -1))
 
     @property
     def impurity(self) -> np.ndarray:
@@ -195,11 +195,11 @@ class Tree(Stored):
 
     @cached_property
     def n_node_samples(self) -> np.ndarray:
-        return _read_only(self._totals(self._packed.n_samples).astype(np.intp))
+        return _read_only(self._packed.node_sizes().astype(np.intp))
 
     @cached_property
     def weighted_n_node_samples(self) -> np.ndarray:
-        return _read_only(self._totals(self._packed.weights))
+        return _read_only(self._packed.node_weights())
 
     @cached_property
     def source_ids(self) -> np.ndarray:
@@ -208,11 +208,11 @@ class Tree(Stored):
 
     def apply(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
         """The leaf of each row of a numeric matrix, with categories given by their codes."""
-        return find_leaves([self._checked], self._read(X), n_jobs)[:, 0].astype(np.intp)
+        return find_leaves([self], self._read(X), n_jobs)[:, 0].astype(np.intp)
 
     def decision_path(self, X: Any, *, n_jobs: int | None = None) -> Any:
         """A sparse matrix of rows by nodes, with a 1 for each node that a row passes."""
-        return self._paths(find_leaves([self._checked], self._read(X), n_jobs)[:, 0])
+        return self._packed.paths(find_leaves([self], self._read(X), n_jobs)[:, 0])
 
     def __repr__(self) -> str:
         return f"<Tree of {self.node_count} nodes, depth {self.max_depth}>"
@@ -223,95 +223,159 @@ class Tree(Stored):
     def _read(self, X: Any) -> Matrix:
         return read_table(X, Schema(self.n_features), "Tree")
 
-    def _paths(self, leaves: np.ndarray) -> Any:
-        n_steps = int(self._checked.depths()[leaves].sum()) + len(leaves)
-        check_memory(12 * n_steps, "decision_path", "Pass fewer rows at a time.")
-        indptr, indices = self._checked.paths(np.ascontiguousarray(leaves))
-        ones = np.ones(n_steps, dtype=np.intp)
-        return sparse.csr_matrix((ones, indices, indptr), shape=(len(leaves), self.node_count))
-
-    def _importances(self) -> np.ndarray:
-        """Each feature's share of the decrease in impurity; all 0 if there is none."""
-        inner = np.flatnonzero(self._is_inner)
-        weights = self._totals(self._packed.weights)
-        with np.errstate(invalid="ignore"):
-            risk = weights / weights[0] * self.impurity
-            decrease = risk[inner] - risk[inner + 1] - risk[self._packed.nodes["right"][inner]]
-        decrease = np.where(np.isfinite(decrease), decrease, 0).clip(min=0)
-        totals = np.bincount(self._tested[inner], decrease, self.n_features).astype(np.float64)
-        return totals / (totals.sum() or 1)
-
-    def _collapsed(self, to_leaf: np.ndarray) -> "Tree":
-        """The tree with the marked nodes made leaves."""
-        pruned = Tree(
-            children_left=np.where(to_leaf, -1, self.children_left),
-            children_right=np.where(to_leaf, -1, self.children_right),
-            feature=self.feature,
-            threshold=self.threshold,
-            value=self.value,
-            n_features=self.n_features,
-            missing_go_to_left=self.missing_go_to_left,
-            impurity=self.impurity,
-            n_node_samples=self.n_node_samples,
-            weighted_n_node_samples=self.weighted_n_node_samples,
-            categories={n: codes for n, codes in self.categories.items() if not to_leaf[n]},
-            categories_go_left=self.categories_go_left,
-        )
-        return self._from_state(pruned._to_state() | {"source_ids": None})
-
-    @property
-    def _is_inner(self) -> np.ndarray:
-        return self._packed.nodes["right"] >= 0
-
-    @property
-    def _tested(self) -> np.ndarray:
-        return (self._packed.nodes["test"] & _nodes.FEATURE).astype(np.intp)
-
     def _has_flag(self, flags: int) -> np.ndarray:
         return self._packed.nodes["test"] & flags != 0
 
-    def _leaf_sizes(self) -> np.ndarray:
-        counts = self._packed.n_samples
-        return counts if len(counts) == self.n_leaves else counts[~self._is_inner]
-
-    def _totals(self, counts: np.ndarray) -> np.ndarray:
-        if len(counts) == self.node_count:
-            return counts.astype(np.float64)
-        totals = np.zeros(self.node_count)
-        totals[~self._is_inner] = counts
-        self._checked.sum_leaves(totals[:, None])
-        return totals
-
-    def _values_from_leaves(self) -> np.ndarray:
-        packed = self._packed
-        shape = (self.node_count, packed.n_outputs * packed.n_values)
-        check_memory(8 * shape[0] * shape[1], "The value array", "Grow a smaller tree.")
-        weights = self._totals(packed.weights)
-        node = np.repeat(np.arange(self.node_count), np.diff(np.asarray(packed.value_starts)))
-        mass = packed.values * weights[node]
-        # Undo the rounding of count / weight, so that equal fractions come out equal.
-        whole = np.rint(mass)
-        values = np.zeros(shape)
-        values[node, packed.value_columns] = np.where(
-            abs(mass - whole) <= 4e-16 * mass, whole, mass
-        )
-        self._checked.sum_leaves(values)
-        values /= np.where(weights > 0, weights, 1)[:, None]
-        values[node, packed.value_columns] = packed.values
-        return values
-
-    def _adopt(self, packed: Packed) -> None:
-        vars(self).update(_packed=packed, _checked=packed.check())
+    def _adopt(self, arrays: TreeArrays) -> Self:
+        vars(self).update(_packed=arrays, _checked=arrays.checked)
+        return self
 
     def _to_state(self) -> dict[str, Any]:
-        return dict(vars(self._packed))
+        return {name: one for name, one in vars(self._packed).items() if name != "checked"}
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        """Also how compiled builders hand over a tree. The tree owns the arrays from then on."""
-        tree = cls.__new__(cls)
-        tree._adopt(Packed(**state))
-        return tree
+        return cls.__new__(cls)._adopt(TreeArrays(**state))
+
+    # Superseded by `arrays_of` and `collapse`.
+
+    def _paths(self, leaves: np.ndarray) -> Any:
+        return self._packed.paths(leaves)
+
+    def _importances(self) -> np.ndarray:
+        return self._packed.importances()
+
+    def _collapsed(self, to_leaf: np.ndarray) -> "Tree":
+        return collapse(self, to_leaf)
+
+    @property
+    def _is_inner(self) -> np.ndarray:
+        return self._packed.is_inner()
+
+    def _leaf_sizes(self) -> np.ndarray:
+        return self._packed.leaf_sizes()
+
+    def _totals(self, counts: np.ndarray) -> np.ndarray:
+        return self._packed.totals(counts)
+
+    def _values_from_leaves(self) -> np.ndarray:
+        return self._packed.node_values()
+
+
+def arrays_of(tree: Tree) -> TreeArrays:
+    return tree._packed
+
+
+def tree_of(arrays: TreeArrays) -> Tree:
+    return Tree.__new__(Tree)._adopt(arrays)
+
+
+def make_tree(
+    *,
+    n_features: int,
+    nodes: np.ndarray,
+    sets: np.ndarray,
+    values: np.ndarray,
+    impurity: np.ndarray,
+    n_samples: np.ndarray,
+    weights: np.ndarray,
+    n_outputs: int = 1,
+    n_values: int = 1,
+    value_starts: np.ndarray | None = None,
+    value_columns: np.ndarray | None = None,
+) -> Tree:
+    """The tree of a builder's arrays (see `TreeArrays`), which it owns. Counts are narrowed."""
+    entries = values.reshape(-1), value_starts, value_columns
+    counts = narrow(n_samples), narrow(weights)
+    return tree_of(
+        TreeArrays(n_features, n_outputs, n_values, nodes, sets, *entries, impurity, *counts)
+    )
+
+
+def with_values(tree: Tree, values: Any) -> Tree:
+    """The same tree with other values, which it owns.
+
+    They are shaped as `Tree` takes them, or are a CSR matrix of nodes by outputs for the leaves.
+    """
+    n_outputs, n_values = (*values.shape, 1, 1)[1:3]
+    starts = columns = None
+    if sparse.issparse(values):
+        starts, columns = values.indptr.astype(np.int32), values.indices.astype(np.int32)
+        values = values.data
+    arrays = replace(
+        tree._packed,
+        n_outputs=n_outputs,
+        n_values=n_values,
+        values=np.ascontiguousarray(values).reshape(-1),
+        value_starts=starts,
+        value_columns=columns,
+    )
+    return tree_of(arrays)
+
+
+def with_counts(tree: Tree, counts: np.ndarray) -> Tree:
+    """The same tree with other counts of rows, which are also its weights."""
+    arrays, counts = tree._packed, narrow(counts)
+    # Sparse values of inner nodes are derived from the weights, and must not follow the new ones.
+    values = arrays.node_values().reshape(-1)
+    dense: dict[str, Any] = {"values": values, "value_starts": None, "value_columns": None}
+    return tree_of(replace(arrays, n_samples=counts, weights=counts, **dense))
+
+
+def collapse(tree: Tree, to_leaf: np.ndarray) -> Tree:
+    """The tree with the marked nodes made leaves, numbered afresh."""
+    pruned = Tree(
+        children_left=np.where(to_leaf, -1, tree.children_left),
+        children_right=np.where(to_leaf, -1, tree.children_right),
+        feature=tree.feature,
+        threshold=tree.threshold,
+        value=tree.value,
+        n_features=tree.n_features,
+        missing_go_to_left=tree.missing_go_to_left,
+        impurity=tree.impurity,
+        n_node_samples=tree.n_node_samples,
+        weighted_n_node_samples=tree.weighted_n_node_samples,
+        categories={node: codes for node, codes in tree.categories.items() if not to_leaf[node]},
+        categories_go_left=tree.categories_go_left,
+    )
+    return tree_of(replace(pruned._packed, source_ids=None))
+
+
+def find_leaves(trees: Sequence[Tree], X: Matrix, n_jobs: Any) -> np.ndarray:
+    """Each row's leaf in each tree, as int32 of shape (rows, trees)."""
+    check_memory(4 * X.shape[0] * len(trees), "The table of leaves", _FEWER_ROWS)
+    return _walk(trees, X, None, np.empty((X.shape[0], len(trees)), dtype=np.int32), n_jobs)
+
+
+def sum_values(
+    trees: Sequence[Tree], X: Matrix, width: int, n_jobs: Any, offsets: np.ndarray | None = None
+) -> np.ndarray:
+    """The sum of the trees' leaf values, tree t starting at column ``offsets[t]`` (default 0)."""
+    check_memory(8 * X.shape[0] * width, "The prediction", _FEWER_ROWS)
+    if offsets is None:
+        offsets = np.zeros(len(trees), dtype=np.int32)
+    return _walk(trees, X, offsets, np.zeros((X.shape[0], width)), n_jobs)
+
+
+def _walk(
+    trees: Sequence[Tree], X: Matrix, offsets: np.ndarray | None, out: np.ndarray, n_jobs: Any
+) -> np.ndarray:
+    checked = [getattr(tree, "_checked", tree) for tree in trees]
+    walk = Walk(checked, offsets, out)
+    work = X.shape[0] * sum(tree.max_depth + 2 for tree in checked)
+    if isinstance(X, np.ndarray):
+        Job(work, n_jobs).run(partial(walk.dense, X))
+    else:
+        task = partial(walk.sparse, X.data, X.indices, X.indptr, X.shape[1])
+        Job(work + 4 * X.nnz, n_jobs).run(task)
+    return out
+
+
+def _rising_codes(given: ArrayLike) -> np.ndarray:
+    codes = np.unique(np.asarray(given))
+    if not all(isinstance(code, int) and 0 <= code < 2**31 - 1 for code in codes.tolist()):
+        raise ValueError(f"Category codes must be integers from 0 to 2^31 - 2, got {given}.")
+    return codes.astype(np.int32)
 
 
 def _per_node(name: str, given: ArrayLike, dtype: Any, n_nodes: int) -> np.ndarray:
