@@ -11,10 +11,41 @@ ctypedef struct Pulse:
     int64_t done
 
 
+# For what is found to be needed only without the GIL, such as nodes: one thread's memory, handed
+# out piece by piece and freed at once by `arena_clear`. All zeros is an empty arena.
+ctypedef struct Arena:
+    void** chunk  # begins with a pointer to the chunk before
+    size_t used
+    size_t size
+    bint failed  # whether `arena_take` has returned NULL
+    char[64] apart  # keeps each thread's arena on its own cache line
+
+
 cdef class Monitor:
     cdef Pulse pulse
 
 
+# Scratch memory comes from a Pool, with the GIL and before any parallel loop:
+#
+#     cdef Pool pool = Pool()
+#     cdef double* sums = <double*>pool.take(n, sizeof(double), True)  # True: zeroed
+#     cdef void** tiles = pool.per_thread(n_threads, n_bytes)
+#
+# Nothing is freed by hand: buffers last as long as the pool, so keep it in a local or an attribute.
+# Failure raises MemoryError. Each buffer starts a cache line and shares none with another. For an
+# array that Python reads too, there is `aligned_zeros`.
+cdef class Pool:
+    cdef list arrays
+    cdef Arena blocks
+
+    cdef void* take(self, Py_ssize_t count, size_t size, bint zeroed=*) except NULL
+    cdef void* zeros(self, Py_ssize_t n_bytes) except NULL
+    cdef void** per_thread(self, int n_threads, Py_ssize_t n_bytes, bint zeroed=*) except NULL
+    cdef void* aligned(self, n_bytes, bint zeroed) except NULL
+
+
+cdef void* arena_take(Arena* arena, size_t n_bytes) noexcept nogil
+cdef void arena_clear(Arena* arena) noexcept nogil
 cdef int simd_level() noexcept nogil
 
 

@@ -1,4 +1,4 @@
-"""The state that all extensions share: OpenMP, the SIMD level, and the line to a running job."""
+"""What all extensions share: OpenMP, the SIMD level, scratch memory and the line to a job."""
 
 import math
 import os
@@ -6,6 +6,15 @@ import os
 import numpy as np
 
 from cython cimport floating
+from libc.stdlib cimport calloc, free, malloc
+
+from treecore._ext._simd cimport PAD
+
+cdef enum:
+    CACHE_LINE = 64
+    CHUNK_BYTES = 1 << 16
+    # From here on a buffer is a NumPy array: slower to make, but NumPy asks for huge pages.
+    LARGE_BYTES = 1 << 16
 
 
 cdef extern from "runtime.h" nogil:
@@ -78,12 +87,77 @@ def find_non_finite(const floating[::1] values):
 
 def aligned_zeros(shape, dtype):
     """Zeros that start at a cache line, and share none with other memory."""
-    cdef size_t line = 64
     n_bytes = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(n_bytes + 2 * line, np.uint8)
+    memory = np.zeros(n_bytes + 2 * CACHE_LINE, np.uint8)
     cdef unsigned char[::1] view = memory
-    start = line - <size_t>&view[0] % line
+    start = CACHE_LINE - <size_t>&view[0] % CACHE_LINE
     return memory[start:start + n_bytes].view(dtype).reshape(shape)
+
+
+cdef class Pool:
+    """Aligned buffers that live as long as the pool. Pages that are never touched cost nothing."""
+
+    def __cinit__(self):
+        self.arrays = []
+
+    def __dealloc__(self):
+        arena_clear(&self.blocks)
+
+    cdef void* take(self, Py_ssize_t count, size_t size, bint zeroed=False) except NULL:
+        """Room for `count` items and the padding of the row functions."""
+        return self.aligned((<object>count + PAD) * size, zeroed)
+
+    cdef void* zeros(self, Py_ssize_t n_bytes) except NULL:
+        return self.aligned(n_bytes, True)
+
+    cdef void** per_thread(self, int n_threads, Py_ssize_t n_bytes, bint zeroed=False) except NULL:
+        cdef void** buffers = <void**>self.take(n_threads, sizeof(void*))
+        cdef int thread
+        for thread in range(n_threads):
+            buffers[thread] = self.aligned(n_bytes, zeroed)
+        return buffers
+
+    cdef void* aligned(self, n_bytes, bint zeroed) except NULL:
+        cdef unsigned char[::1] view
+        cdef unsigned char* start
+        room = n_bytes + 2 * CACHE_LINE
+        if 0 <= n_bytes < LARGE_BYTES:
+            start = <unsigned char*>add_chunk(&self.blocks, room, zeroed)
+            if start == NULL:
+                raise MemoryError("There is no memory left for scratch space.")
+        else:
+            self.arrays.append((np.zeros if zeroed else np.empty)(room, dtype=np.uint8))
+            view = self.arrays[len(self.arrays) - 1]
+            start = &view[0]
+        return start + (-<size_t>start & (CACHE_LINE - 1))
+
+
+cdef void* add_chunk(Arena* arena, size_t n_bytes, bint zeroed) noexcept nogil:
+    cdef void** chunk = <void**>(calloc(n_bytes + 8, 1) if zeroed else malloc(n_bytes + 8))
+    if chunk == NULL:
+        arena.failed = True
+        return NULL
+    chunk[0] = arena.chunk
+    arena.chunk, arena.used, arena.size = chunk, 0, n_bytes
+    return <char*>chunk + 8
+
+
+cdef void* arena_take(Arena* arena, size_t n_bytes) noexcept nogil:
+    """Uninitialised bytes at a multiple of 8, or NULL."""
+    n_bytes = (n_bytes + 7) & ~<size_t>7
+    if arena.chunk == NULL or arena.used + n_bytes > arena.size:
+        if add_chunk(arena, max(<size_t>CHUNK_BYTES, n_bytes), False) == NULL:
+            return NULL
+    arena.used += n_bytes
+    return <char*>arena.chunk + 8 + arena.used - n_bytes
+
+
+cdef void arena_clear(Arena* arena) noexcept nogil:
+    cdef void** chunk
+    while arena.chunk != NULL:
+        chunk, arena.chunk = arena.chunk, <void**>arena.chunk[0]
+        free(chunk)
+    arena.failed = False
 
 
 cdef class Monitor:

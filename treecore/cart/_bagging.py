@@ -12,8 +12,8 @@ from treecore._core.jobs import Workers
 from treecore._core.options import check_flag, check_int, check_real, is_int
 from treecore._core.targets import scale_weights
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._grower import Grower
-from treecore._ext.cart._sampling import Bootstrap, derive_seed
+from treecore._ext.cart._bagging import Bootstrap, derive_seed
+from treecore._ext.cart._cart import Grower
 from treecore.cart._options import balanced_weights
 from treecore.cart._training import Training
 from treecore.tree._packed import narrow

@@ -16,7 +16,7 @@ import numpy as np
 
 from treecore._core.targets import scale_weights
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._sampling import derive_seed
+from treecore._ext.cart._bagging import derive_seed
 from treecore.cart._training import Training
 from treecore.tree._tree import Tree
 

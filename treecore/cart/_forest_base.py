@@ -17,7 +17,7 @@ from treecore._core.options import check_flag, check_int, draw_seed
 from treecore._core.tables import Matrix, extend_table
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._sampling import derive_seed
+from treecore._ext.cart._bagging import derive_seed
 from treecore.cart._bagging import Bag, Bags, map_trees
 from treecore.cart._cart import CART
 from treecore.cart._out_of_bag import try_out_of_bag

@@ -4,8 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._out_of_bag import OutOfBag, add_leaf_values
-from treecore._ext.cart._sampling import derive_seed
+from treecore._ext.cart._bagging import OutOfBag, add_leaf_values, derive_seed
 from treecore.cart._bagging import Bags, map_trees
 from treecore.cart._training import Training
 from treecore.tree._tree import Tree

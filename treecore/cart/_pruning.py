@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.utils import Bunch
 
-from treecore._ext.cart._prune import collapse_prices
+from treecore._ext.cart._cart import collapse_prices
 from treecore.tree._tree import Tree
 
 

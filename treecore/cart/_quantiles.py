@@ -10,7 +10,7 @@ from treecore._core.jobs import run_job
 from treecore._core.options import bad_option
 from treecore._core.state import Stored, stored_as
 from treecore._core.threads import count_threads
-from treecore._ext.cart._quantiles import leaf_quantiles
+from treecore._ext.cart._bagging import leaf_quantiles
 from treecore.tree._packed import COUNT_TYPES, narrow
 from treecore.tree._tree import Tree
 

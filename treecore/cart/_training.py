@@ -12,8 +12,7 @@ from treecore._core.options import check_choice, check_real
 from treecore._core.tables import Matrix
 from treecore._core.targets import read_weights, scale_weights
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._grower import Grower
-from treecore._ext.cart._ranks import RankedTable, rank_dense, rank_sparse
+from treecore._ext.cart._cart import ExtraSearch, Grower, RankedTable, rank_dense, rank_sparse
 from treecore.cart._options import (
     balanced_weights,
     given_class_weights,
@@ -108,6 +107,10 @@ class Training:
         keep_order = self.max_features * _LISTS_PER_SORT >= self.n_features
         return rank_dense(X, self.n_levels, weights, self.max_bins, keep_order, n_threads, monitor)
 
+    def extra_search(self) -> ExtraSearch | None:
+        """A subclass's own search, which may improve on CART's split at each node."""
+        return None
+
     def grower(self, ranked: RankedTable, n_threads: int, *, reusable: bool = False) -> Grower:
         return Grower(
             ranked,
@@ -123,6 +126,7 @@ class Training:
             max_leaves=self.limits.max_leaf_nodes,
             min_split_rows=self.limits.min_samples_split,
             min_leaf_rows=self.limits.min_samples_leaf,
+            extra_search=self.extra_search(),
             owns=not (self.in_forest or reusable),
             n_threads=n_threads,
         )
@@ -139,8 +143,6 @@ class Training:
             seed,
             monitor,
         )
-        if arrays is None:
-            raise InterruptedError
         arrays["impurity"] *= self._impurity_unit
         if self._exponent:
             with np.errstate(over="ignore", under="ignore"):

@@ -14,7 +14,7 @@ from treecore._core.jobs import progress_bar
 from treecore._core.memory import check_memory
 from treecore._core.options import check_flag
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._ranks import RankedTable
+from treecore._ext.cart._cart import RankedTable
 from treecore.cart._bagging import Bag, Bags
 from treecore.cart._training import Training
 from treecore.distributed._cluster import Cluster

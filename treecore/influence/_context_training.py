@@ -9,10 +9,8 @@ from scipy import sparse
 from treecore._core.memory import check_memory
 from treecore._core.options import check_int
 from treecore._core.tables import Matrix
-from treecore._ext.cart._grower import Grower
-from treecore._ext.cart._ranks import RankedTable
 from treecore._ext.influence._context_search import ContextSearch
-from treecore.cart._training import Training
+from treecore.cart import Training
 
 # For each row and output: the sweep's items and steps, and the node's own arrays.
 _BYTES_PER_ROW = 200
@@ -61,8 +59,5 @@ class ContextTraining(Training):
             "Use fewer rows or features, a lower order, or a smaller n_jobs.",
         )
 
-    def grower(self, ranked: RankedTable, n_threads: int, **options: Any) -> Grower:
-        grower = super().grower(ranked, n_threads, **options)
-        if self.order:
-            ContextSearch(grower, self.order)
-        return grower
+    def extra_search(self) -> ContextSearch | None:
+        return ContextSearch(self.order) if self.order else None

@@ -1,8 +1,9 @@
-# The structs of the CART builder. _grower.pyx explains how the parts fit together.
+# What the CART builder shows to other compiled modules: a coded table, a node and a split, the
+# class through which another search joins in, and sorting.
 
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
-from treecore._ext.cart._ranks cimport Table
 from treecore._ext._runtime cimport Pulse
 from treecore._ext._simd cimport tc_gains, tc_moments, tc_rows
 
@@ -16,11 +17,42 @@ cdef enum Criterion:
 
 
 cdef enum:
-    BLOCK = 256  # cuts scored at once: their arrays stay in the first-level cache
-    MOST_BINS = 4096  # a numeric feature with more codes is sorted, not counted
     MOST_COUNTS = 256
-    EVERY_SUBSET = 10  # up to this many levels, all their subsets can be tried
-    MEDIAN_TABLE_CELLS = 1 << 22
+
+
+# A column whose values are replaced by codes: 0 to n_codes - 1 for its distinct values (or bins
+# of them) in rising order, and n_codes for NaN.
+ctypedef struct Feature:
+    uint32_t n_codes
+    uint32_t longest_tie  # the most rows with one code
+    bint has_missing
+    bint categorical
+    # Dense: each row's code, in `narrow` if all fit a byte; and perhaps the rows in order of code.
+    const uint8_t* narrow
+    const uint32_t* wide
+    uint32_t* order
+    # Sparse: words of (code, row) in order, for the rows whose code is not that of zero.
+    const uint64_t* entries
+    uint32_t n_entries
+    uint32_t zero_code
+    # Where in the column each code's lowest and highest value is; past its end means zero.
+    const uint32_t* lowest
+    const uint32_t* highest
+    const char* column
+    Py_ssize_t stride
+    uint32_t length
+    bint is_float32
+
+
+ctypedef struct Table:
+    Feature* features
+    Py_ssize_t n_features
+    Py_ssize_t n_rows
+    # Sparse only. Row i has the entries numbered row_entries[row_starts[i]:row_starts[i + 1]].
+    const uint64_t* entries
+    const int32_t* entry_features
+    const uint32_t* row_starts
+    const uint32_t* row_entries
 
 
 # What to grow. Constant while a tree grows.
@@ -47,7 +79,7 @@ ctypedef struct Problem:
     double min_leaf_weight
     const tc_rows* on_rows
     const tc_gains* on_gains
-    void* rival  # NULL, or a Rival
+    void* extra_search  # NULL, or an ExtraSearch
 
 
 # A place in the order of a node's targets, and its neighbours among those that remain.
@@ -108,79 +140,29 @@ ctypedef struct Split:
     bint members_go_right  # of a categorical split
 
 
-# Rows or bins, in the order in which they move to the left.
-ctypedef struct Sequence:
-    const uint32_t* items
-    Py_ssize_t n
-    bint of_bins
-    const uint8_t* narrow  # an item's code is here, or in `wide`, or else is the item
-    const uint32_t* wide
-    int direction
-
-
-# One thread's scratch.
-ctypedef struct Work:
-    Summary summary
-    double best_score
-    # For each cut of a block or a histogram.
-    double* weights  # of the row before the cut, if the problem has any
-    double* left
-    double* left_rows
-    double* sums
-    double* more_sums
-    double* terms
-    double* gains
-    int32_t* cut_channels
-    # For each channel or output.
-    double* carried
-    double* carried_terms
-    double* channel_excess
-    # For each bin: (weight, channels) and its rows. `cells` and `seen` are zero between uses.
-    double* cells
-    double* bin_rows
-    uint8_t* seen
-    uint32_t* bins
-    uint32_t* bin_codes
-    uint32_t* level_places
-    uint32_t* members  # the levels of the lighter side in the last split found on `members_of`
+# A node for an ExtraSearch. Threads `thread` to `thread + n_threads - 1` are at its disposal.
+ctypedef struct Request:
+    const Problem* problem
+    const Summary* node
+    const int32_t* drawn  # the features that may be split on
+    Py_ssize_t n_drawn
+    int thread
+    int n_threads
+    Pulse* pulse
+    # If the best split is categorical, the codes of its lighter side, rising. To be rewritten.
+    uint32_t* members
     Py_ssize_t n_members
-    int32_t members_of
-    uint8_t* is_listed  # zero between uses
-    # For each row.
-    uint64_t* keys
-    uint64_t* words
-    uint64_t* spare_words
-    uint32_t* ordered
-    uint32_t* rotated
-    uint32_t* row_codes
-    uint8_t* marks
-    # ABSOLUTE.
-    Link* links
-    double* all_gains
-    double* left_medians
-    double* right_medians
-    double* level_losses
-    # For each feature. `deck` is 0, 1, 2, ... between uses.
-    int32_t* deck
-    int32_t* drawn
-    int32_t* swaps
-    Split* splits
 
 
-# Another family's search. It sees each node after CART's search, and may replace `best` with a
-# split on one of the drawn features. A categorical one leaves its members in `team[0]`.
-ctypedef struct Rival:
-    void (*challenge)(
-        void* rival, const Problem* problem, Work* team, int n_threads, const int32_t* drawn,
-        Py_ssize_t n_drawn, Pulse* pulse, Split* best,
-    ) noexcept nogil
+# Another family's search, given to one Grower, which calls `prepare` once. `improve` then sees each
+# node that CART can split, and may replace `best`.
+cdef class ExtraSearch:
+    cdef int prepare(self, const Problem* problem, int n_threads) except -1
+    cdef void improve(self, Request* request, Split* best) noexcept nogil
 
 
-cdef inline uint32_t code_at(const Sequence* sequence, Py_ssize_t place) noexcept nogil:
-    cdef uint32_t item = sequence.items[place]
-    if sequence.narrow != NULL:
-        return sequence.narrow[item]
-    return sequence.wide[item] if sequence.wide != NULL else item
+cdef inline uint32_t code_of(const Feature* feature, uint32_t row) noexcept nogil:
+    return feature.narrow[row] if feature.narrow != NULL else feature.wide[row]
 
 
 cdef inline double weight_of(const Problem* problem, uint32_t row) noexcept nogil:
@@ -189,3 +171,31 @@ cdef inline double weight_of(const Problem* problem, uint32_t row) noexcept nogi
 
 cdef inline bint counts_classes(const Problem* problem) noexcept nogil:
     return problem.criterion >= GINI
+
+
+# A word is a 32-bit key above a 32-bit index, so that sorting moves both in one store.
+
+cdef inline uint64_t word(uint64_t key, uint32_t index) noexcept nogil:
+    return key << 32 | index
+
+
+cdef inline uint32_t key_of(uint64_t word) noexcept nogil:
+    return word >> 32
+
+
+cdef inline uint32_t index_of(uint64_t word) noexcept nogil:
+    return <uint32_t>word
+
+
+cdef inline uint64_t order_key(double x) noexcept nogil:
+    """An integer that orders as x does. The two zeros are equal, and NaN is last."""
+    cdef double unsigned_zero = x + 0.0
+    cdef uint64_t bits
+    memcpy(&bits, &unsigned_zero, 8)
+    return (bits ^ (-(bits >> 63) | 0x8000000000000000ULL)) | -<uint64_t>(x != x)
+
+
+cdef uint64_t* sort_words(uint64_t* words, uint64_t* spare, Py_ssize_t n, int bits) noexcept nogil
+cdef uint64_t* rank_keys(
+    const uint64_t* keys, Py_ssize_t n, uint64_t* words, uint64_t* spare
+) noexcept nogil

@@ -5,9 +5,10 @@ from libc.stdint cimport int32_t, uint8_t, uint32_t
 
 from treecore._ext._runtime cimport stopped
 from treecore._ext._simd cimport bit_length
-from treecore._ext.cart._cart cimport Problem, Summary, counts_classes, weight_of
-from treecore._ext.cart._ranks cimport Feature, code_of
-from treecore._ext.cart._sort cimport index_of, key_of, sort_words, word
+from treecore._ext.cart._cart cimport (
+    Feature, Problem, Summary, code_of, counts_classes, index_of, key_of, sort_words, weight_of,
+    word,
+)
 from treecore._ext.influence._context_state cimport MOST_LINES, OCTILES
 
 cdef enum:

@@ -1,7 +1,7 @@
 from typing_extensions import disjoint_base
 
-from treecore._ext.cart._grower import Grower
+from treecore._ext.cart._cart import ExtraSearch
 
 @disjoint_base
-class ContextSearch:
-    def __new__(cls, grower: Grower, order: int) -> ContextSearch: ...
+class ContextSearch(ExtraSearch):
+    def __new__(cls, order: int) -> ContextSearch: ...

@@ -1,4 +1,4 @@
-"""Context CART's search, as a rival to CART's own at each node of the CART builder.
+"""Context CART's search, which follows CART's own at each node of the CART builder.
 
 _context_node gives every feature an octile code. _context_screen ranks all pairs and triples by
 those codes. Each finalist is then a trial: the influence sweep tries every cut of one feature, with
@@ -12,13 +12,12 @@ from libc.math cimport M_LN2, NAN, log
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from treecore._ext._memory cimport Pool
-from treecore._ext._runtime cimport Pulse, simd_level, stopped
+from treecore._ext._runtime cimport Pool, simd_level, stopped
 from treecore._ext._simd cimport PREFETCH_AHEAD, prefetch
-from treecore._ext.cart._cart cimport GINI, SQUARED, Problem, Rival, Split, Work, counts_classes
-from treecore._ext.cart._grower cimport Grower
-from treecore._ext.cart._ranks cimport Feature
-from treecore._ext.cart._sort cimport index_of, key_of, word
+from treecore._ext.cart._cart cimport (
+    GINI, SQUARED, ExtraSearch, Feature, Problem, Request, Split, counts_classes, index_of, key_of,
+    word,
+)
 from treecore._ext.influence._context_node cimport code_feature, read_targets, share_out, sort_node
 from treecore._ext.influence._context_screen cimport screen_pairs, screen_triples
 from treecore._ext.influence._context_state cimport (
@@ -33,39 +32,34 @@ from treecore._ext.influence._influence_sweep cimport close_sweep, end_feature, 
 cdef enum:
     FEWEST_ROWS = 16
 
-ctypedef struct Search:
-    Rival rival  # first, since the builder hands back its address
-    int order
-    const Work* builders
-    Scratch* team  # one for each of the builders
 
+cdef class ContextSearch(ExtraSearch):
+    """For the grower of a dense table."""
 
-cdef class ContextSearch:
-    """Joins a grower of a dense table, which then keeps it alive."""
-
-    cdef Search search
+    cdef int order, n_threads
+    cdef Scratch* team  # one for each of the grower's threads
     cdef Pool pool
-    cdef int n_threads
 
-    def __cinit__(self, Grower grower not None, int order):
-        cdef Problem* problem = &grower.growth.problem
-        cdef int thread
-        if problem.table.entries != NULL or problem.criterion not in (GINI, SQUARED):
-            raise ValueError("Context CART needs a dense table, and Gini impurity or variance.")
-        self.pool = Pool()
-        self.search.team = <Scratch*>self.pool.take(grower.growth.n_threads, sizeof(Scratch), True)
-        self.n_threads = grower.growth.n_threads
-        for thread in range(self.n_threads):
-            equip(self.search.team + thread, problem, order, self.pool)
-        self.search.rival.challenge = challenge
-        self.search.order, self.search.builders = order, grower.growth.team
-        grower.inputs = grower.inputs, self
-        problem.rival = &self.search
+    def __cinit__(self, int order):
+        self.order, self.pool = order, Pool()
 
     def __dealloc__(self):
         cdef int thread
         for thread in range(self.n_threads):
-            close_sweep(&self.search.team[thread].sweep)
+            close_sweep(&self.team[thread].sweep)
+
+    cdef int prepare(self, const Problem* problem, int n_threads) except -1:
+        cdef int thread
+        if problem.table.entries != NULL or problem.criterion not in (GINI, SQUARED):
+            raise ValueError("Context CART needs a dense table, and Gini impurity or variance.")
+        self.team = <Scratch*>self.pool.take(n_threads, sizeof(Scratch), True)
+        self.n_threads = n_threads
+        for thread in range(n_threads):
+            equip(self.team + thread, problem, self.order, self.pool)
+        return 0
+
+    cdef void improve(self, Request* request, Split* best) noexcept nogil:
+        search_node(request, self.order, self.team + request.thread, best)
 
 
 cdef int equip(Scratch* scratch, const Problem* problem, int order, Pool pool) except -1:
@@ -102,30 +96,28 @@ cdef int equip(Scratch* scratch, const Problem* problem, int order, Pool pool) e
     return 0
 
 
-cdef void challenge(
-    void* rival, const Problem* problem, Work* builder, int n_threads, const int32_t* drawn,
-    Py_ssize_t n_drawn, Pulse* pulse, Split* best,
-) noexcept nogil:
-    cdef const Search* search = <Search*>rival
-    cdef Scratch* team = search.team + (builder - search.builders)
+cdef void search_node(Request* request, int order, Scratch* team, Split* best) noexcept nogil:
+    cdef const Problem* problem = request.problem
     cdef Node* node = &team.node
+    cdef Py_ssize_t n_drawn = request.n_drawn
+    cdef int n_threads = request.n_threads
     cdef double d = problem.table.n_features
-    if builder.summary.n < FEWEST_ROWS or d < 2:
+    if request.node.n < FEWEST_ROWS or d < 2:
         return
-    node.summary, node.n, node.pulse = &builder.summary, builder.summary.n, pulse
+    node.summary, node.n, node.pulse = request.node, request.node.n, request.pulse
     node.floor = max(best.score, 0.0) + node.summary.tolerance
     read_targets(node)
     # Each level is the logarithm of the number of candidates.
     cdef double triple_level = log(n_drawn * (d - 1) * max(d - 2, 1.0) / 2)
     node.screen.level = log(3 * n_drawn * (d - 1))
     cdef bint tries_pairs = could_win(node, node.screen.level)
-    cdef bint tries_triples = search.order > 1 and d > 2 and could_win(node, triple_level)
+    cdef bint tries_triples = order > 1 and d > 2 and could_win(node, triple_level)
     if not (tries_pairs or tries_triples):
         return
     share_out(code_feature, problem.table.n_features, node, team, n_threads)
-    if stopped(pulse):
+    if stopped(node.pulse):
         return
-    list_features(node, drawn, n_drawn)
+    list_features(node, request.drawn, n_drawn)
 
     cdef Py_ssize_t i, winner = -1, n_trials = 0
     if tries_pairs:
@@ -142,8 +134,8 @@ cdef void challenge(
     if winner >= 0:
         # Seldom reached, so a second sweep is cheaper than keeping every trial's cut.
         run_trial(node, team, winner)
-        if not stopped(pulse):
-            write_split(node, team, builder, best)
+        if not stopped(node.pulse):
+            write_split(node, team, request, best)
 
 
 cdef inline bint could_win(const Node* node, double level) noexcept nogil:
@@ -296,7 +288,7 @@ cdef void add_rows(
 
 
 cdef void write_split(
-    const Node* node, const Scratch* scratch, Work* builder, Split* split
+    const Node* node, const Scratch* scratch, Request* request, Split* split
 ) noexcept nogil:
     """As in CART, whatever the node has not seen goes to the heavier side."""
     cdef const Sweep* sweep = &scratch.sweep
@@ -314,8 +306,8 @@ cdef void write_split(
         split.low_code = scratch.bin_codes[cut.last_left]
         split.high_code = scratch.bin_codes[cut.last_left + 1]
         return
-    builder.n_members, builder.members_of = 0, cut.feature
+    request.n_members = 0
     for i in range(cut.n_levels):
         if (cut.sides[i] != LEFT) == split.members_go_right:
-            builder.members[builder.n_members] = scratch.bin_codes[i]
-            builder.n_members += 1
+            request.members[request.n_members] = scratch.bin_codes[i]
+            request.n_members += 1

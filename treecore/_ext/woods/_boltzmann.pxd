@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 
-from treecore._ext._memory cimport Pool
+from treecore._ext._runtime cimport Pool
 from treecore._ext._random cimport next_bits, substream
 
 

@@ -1,6 +1,6 @@
 cimport cython
 
-from treecore._ext._memory cimport Pool
+from treecore._ext._runtime cimport Pool
 from treecore._ext.woods._boltzmann cimport Forest, tc_forest, tc_noise, tc_tile
 from treecore._ext.woods._boltzmann_steps cimport Stepper
 

@@ -1,8 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from treecore._ext._memory cimport Pool
-from treecore._ext._runtime cimport Pulse
+from treecore._ext._runtime cimport Pool, Pulse
 from treecore._ext.woods._boltzmann cimport Forest, tc_batch, tc_optimizer, tc_workspace
 
 

@@ -11,9 +11,8 @@ from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memcpy
 
-from treecore._ext._memory cimport Pool
 from treecore._ext._random cimport substream
-from treecore._ext._runtime cimport Monitor, Pulse, advance, stopped
+from treecore._ext._runtime cimport Monitor, Pool, Pulse, advance, stopped
 from treecore._ext.woods._boltzmann cimport (
     TC_CHOICES,
     TC_LANES,

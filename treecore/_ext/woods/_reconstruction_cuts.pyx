@@ -14,8 +14,7 @@ from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from treecore._ext._memory cimport Pool
-from treecore._ext._runtime cimport Monitor, Pulse, simd_level, stopped
+from treecore._ext._runtime cimport Monitor, Pool, Pulse, simd_level, stopped
 from treecore._ext.woods._reconstruction cimport (
     TC_BLOCK,
     TC_NEWTON,

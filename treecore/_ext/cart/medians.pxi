@@ -1,16 +1,7 @@
-"""The absolute-error criterion.
-
-A node's targets are sorted once. The losses of all cuts of a feature then come from two passes,
-one for each side, that keep the weighted median of a changing set of rows.
-"""
-
-from libc.math cimport INFINITY, fabs
-from libc.stdint cimport int32_t, uint64_t
-from libc.string cimport memcpy, memset
-
-from treecore._ext.cart._cart cimport MEDIAN_TABLE_CELLS, Link
-from treecore._ext._simd cimport bit_length
-from treecore._ext.cart._sort cimport index_of, order_key, rank_keys
+# The absolute-error criterion.
+#
+# A node's targets are sorted once. The losses of all cuts of a feature then come from two passes,
+# one for each side, that keep the weighted median of a changing set of rows.
 
 cdef enum:
     # Removing a row moves the median past at most (its weight / the least weight) others.

@@ -1,22 +1,8 @@
-"""The best split of a categorical feature's levels into two sets. Missing is one more level.
-
-With one output and two classes or a mean, the best set is a prefix of the levels in order of their
-mean (Fisher 1958; Breiman and others 1984). Otherwise all subsets of a few levels are tried, and
-more levels are cut along several orders: their first principal component, and each channel.
-"""
-
-from libc.math cimport INFINITY, fabs
-from libc.stdint cimport uint32_t
-from libc.string cimport memcpy, memset
-
-from treecore._ext.cart._cart cimport ABSOLUTE, EVERY_SUBSET, POISSON, Sequence, code_at
-from treecore._ext.cart._medians cimport median_preferences
-from treecore._ext._random cimport next_below, substream
-from treecore._ext.cart._ranks cimport Feature
-from treecore._ext.cart._scan cimport scan, scan_subsets
-from treecore._ext._simd cimport bit_length
-from treecore._ext.cart._sort cimport index_of, key_of, order_key, rank_keys, sort_words, word
-from treecore._ext.cart._sources cimport clear_bins, count_bins, sort_rows
+# The best split of a categorical feature's levels into two sets. Missing is one more level.
+#
+# With one output and two classes or a mean, the best set is a prefix of the levels in order of their
+# mean (Fisher 1958; Breiman and others 1984). Otherwise all subsets of a few levels are tried, and
+# more levels are cut along several orders: their first principal component, and each channel.
 
 cdef enum:
     MANY_LEVELS = 16

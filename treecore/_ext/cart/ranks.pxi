@@ -1,16 +1,7 @@
-"""Rank every column once, for a tree or a whole forest.
-
-Growth then compares small integers, so it is exact for float64 and no slower than for float32.
-Thresholds are read from X, at a row remembered for each code. A dense cell takes 12 bytes.
-"""
-
-from cython cimport floating
-from cython.parallel cimport prange, threadid
-from libc.stdint cimport UINT32_MAX, UINT64_MAX, int64_t
-from libc.string cimport memcpy
-
-from treecore._ext._runtime cimport Monitor, stopped
-from treecore._ext.cart._sort cimport index_of, key_of, order_key, rank_keys, word
+# Rank every column once, for a tree or a whole forest.
+#
+# Growth then compares small integers, so it is exact for float64 and no slower than for float32.
+# Thresholds are read from X, at a row remembered for each code. A dense cell takes 12 bytes.
 
 cdef enum:
     TRANSPOSED_ROWS = 512
@@ -23,8 +14,19 @@ ctypedef struct Scratch:
     double* weights
 
 
+cdef inline double value_at(const Feature* feature, uint32_t place) noexcept nogil:
+    if place >= feature.length:
+        return 0
+    cdef const char* cell = feature.column + <Py_ssize_t>place * feature.stride
+    return (<const float*>cell)[0] if feature.is_float32 else (<const double*>cell)[0]
+
+
 cdef class RankedTable:
     """The features of a matrix, which must stay unchanged. Made by `rank_dense`, `rank_sparse`."""
+
+    cdef Table table
+    cdef Pool pool
+    cdef object source
 
     def __cinit__(self, Py_ssize_t n_rows, Py_ssize_t n_features):
         self.pool = Pool()

@@ -1,13 +1,8 @@
-"""Minimal cost-complexity pruning, in O(n log n).
-
-As the price of a leaf rises, a subtree's best pruning changes at a few prices. Going up the tree,
-each node merges the heaps of its children's changes. Cutting the node itself saves some leaves
-and adds some risk; it takes over every change below that would come at a higher price than its own.
-"""
-
-import numpy as np
-
-from libc.stdint cimport int32_t, int64_t
+# Minimal cost-complexity pruning, in O(n log n).
+#
+# As the price of a leaf rises, a subtree's best pruning changes at a few prices. Going up the tree,
+# each node merges the heaps of its children's changes. Cutting the node itself saves some leaves
+# and adds some risk; it takes over every change below that would come at a higher price than its own.
 
 # A node of a leftist max-heap.
 ctypedef struct Change:

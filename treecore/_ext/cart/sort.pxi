@@ -1,10 +1,4 @@
-"""Stable radix sorts."""
-
-from libc.stdint cimport UINT64_MAX
-from libc.string cimport memset
-
-from treecore._ext._runtime cimport simd_level
-from treecore._ext._simd cimport SHORT_SORT, bit_length, tc_rows_for, trailing_zeros
+# Stable radix sorts.
 
 cdef enum:
     # The write positions of one pass must fit in the first-level cache.

@@ -1,18 +1,7 @@
-"""A tree's errors on the rows that it did not see, as they are and with one feature shuffled.
-
-Shuffling a feature matters only to rows whose path tests it, and only from the first node where
-the borrowed value turns the other way. So the cost follows the depth, not the number of features.
-"""
-
-import numpy as np
-
-from cython cimport floating
-from libc.stdint cimport int32_t, int64_t, uint64_t
-
-from treecore._ext._memory cimport Pool
-from treecore._ext._nodes cimport FEATURE_BITS, CheckedTree, Flat, Node, add_values, goes_right
-from treecore._ext._random cimport next_below, substream
-from treecore._ext._runtime cimport Monitor, stopped
+# A tree's errors on the rows that it did not see, as they are and with one feature shuffled.
+#
+# Shuffling a feature matters only to rows whose path tests it, and only from the first node where
+# the borrowed value turns the other way. So the cost follows the depth, not the number of features.
 
 cdef enum:
     BATCH = 1024

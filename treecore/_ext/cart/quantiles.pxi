@@ -1,11 +1,4 @@
-"""Quantiles of the training targets that share a row's leaves."""
-
-from cython.parallel cimport prange, threadid
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
-
-from treecore._ext._memory cimport Pool
-from treecore._ext._runtime cimport Monitor, stopped
-from treecore._ext.cart._sort cimport index_of, order_key, rank_keys
+# Quantiles of the training targets that share a row's leaves.
 
 # A share that is a level exactly, such as 1 of 20 rows at 0.05, must not miss it by rounding.
 cdef double SLACK = 1e-12

@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._ranks import RankedTable
 
 CRITERIA: dict[str, int]
 
@@ -27,6 +26,7 @@ class Grower:
         max_leaves: int,
         min_split_rows: int,
         min_leaf_rows: int,
+        extra_search: ExtraSearch | None,
         owns: bool,
         n_threads: int,
     ) -> Grower: ...
@@ -37,5 +37,34 @@ class Grower:
         min_gain: float,
         seed: int,
         monitor: Monitor,
-    ) -> dict[str, Any] | None: ...
+    ) -> dict[str, Any]: ...
     def rows_by_leaf(self, n_rows: int) -> NDArray[np.uint32]: ...
+
+@disjoint_base
+class ExtraSearch: ...
+
+@disjoint_base
+class RankedTable: ...
+
+def rank_dense(
+    X: NDArray[np.floating],
+    n_levels: NDArray[np.int32],
+    weights: NDArray[np.float64] | None,
+    max_bins: int,
+    keep_order: bool,
+    n_threads: int,
+    monitor: Monitor,
+) -> RankedTable: ...
+def rank_sparse(
+    data: NDArray[np.floating],
+    rows: NDArray[np.int32],
+    starts: NDArray[np.int64],
+    n: int,
+    weights: NDArray[np.float64] | None,
+    max_bins: int,
+    n_threads: int,
+    monitor: Monitor,
+) -> RankedTable: ...
+def collapse_prices(
+    right: NDArray[np.int64], risk: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.bool_]]: ...

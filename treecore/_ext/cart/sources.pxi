@@ -1,18 +1,9 @@
-"""Put a node in the order of one feature, by the cheapest of four ways.
-
-* A list kept sorted as the tree grows costs nothing here, but must be partitioned at every split.
-* A feature of few codes is counted into bins.
-* Any other is sorted in the node.
-* A sparse column's entries are already in order; its zeros are one bin, found by subtraction.
-"""
-
-from libc.stdint cimport UINT32_MAX, int32_t, uint8_t
-from libc.string cimport memset
-
-from treecore._ext.cart._cart cimport ABSOLUTE, MOST_BINS, counts_classes, weight_of
-from treecore._ext.cart._ranks cimport Table, code_of
-from treecore._ext._simd cimport bit_length
-from treecore._ext.cart._sort cimport index_of, key_of, sort_words, word
+# Put a node in the order of one feature, by the cheapest of four ways.
+#
+# * A list kept sorted as the tree grows costs nothing here, but must be partitioned at every split.
+# * A feature of few codes is counted into bins.
+# * Any other is sorted in the node.
+# * A sparse column's entries are already in order; its zeros are one bin, found by subtraction.
 
 cdef enum:
     # Sorting and scanning a row costs about as much as scoring this many (bin, class) pairs.

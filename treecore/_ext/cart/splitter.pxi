@@ -1,30 +1,22 @@
-"""The best split of a node: which features to try, and the search of a numeric one.
-
-Each feature finds its own best cut, the lowest among ties, and the first feature among ties wins.
-A search is told a score far enough below the best so far that nothing under it can matter. That
-only saves time, so it is harmless that threads know different scores.
-"""
-
-from cython.parallel cimport prange, threadid
-from libc.float cimport DBL_MAX
-from libc.math cimport INFINITY, NAN
-from libc.stdint cimport int32_t, uint32_t, uint64_t
-from libc.string cimport memcpy
-
-from treecore._ext.cart._cart cimport Rival, Sequence, Summary, code_at
-from treecore._ext._random cimport next_below, next_bits, next_uniform, substream
-from treecore._ext.cart._ranks cimport Feature, value_at
-from treecore._ext._runtime cimport stopped
-from treecore._ext.cart._scan cimport scan
-from treecore._ext.cart._sort cimport index_of, sort_words, word
-from treecore._ext.cart._sources cimport clear_bins, close_sparse, open_sparse, order_node
-from treecore._ext.cart._subsets cimport search_levels
+# The best split of a node: which features to try, and the search of a numeric one.
+#
+# Each feature finds its own best cut, the lowest among ties, and the first feature among ties wins.
+# A search is told a score far enough below the best so far that nothing under it can matter. That
+# only saves time, so it is harmless that threads know different scores.
 
 cdef enum:
     NO_CUT = -1
     CONSTANT = -2
     # In tolerances: a chain of near ties would have to be this long to reach from below.
     SAFE_MARGIN = 1024
+
+
+cdef class ExtraSearch:
+    cdef int prepare(self, const Problem* problem, int n_threads) except -1:
+        raise NotImplementedError
+
+    cdef void improve(self, Request* request, Split* best) noexcept nogil:
+        pass
 
 
 cdef Split find_split(
@@ -34,6 +26,7 @@ cdef Split find_split(
     cdef Summary* node = &team.summary
     cdef Py_ssize_t i, n_features = problem.table.n_features, n_drawn = 0
     cdef uint64_t state = node.seed
+    cdef Request request
     cdef Split best
     best.feature, best.score = CONSTANT, -INFINITY
     team.members_of = -1
@@ -54,10 +47,13 @@ cdef Split find_split(
     if best.feature >= 0 and problem.table.features[best.feature].categorical:
         if team.members_of != best.feature:
             search_feature(problem, node, team, best.feature, -INFINITY, &best)
-    if problem.rival != NULL and best.feature >= 0:
-        (<Rival*>problem.rival).challenge(
-            problem.rival, problem, team, n_threads, team.deck, n_drawn or n_features, pulse, &best
+    if problem.extra_search != NULL and best.feature >= 0:
+        request = Request(
+            problem, node, team.deck, n_drawn or n_features, team.thread, n_threads, pulse,
+            team.members, team.n_members,
         )
+        (<ExtraSearch>problem.extra_search).improve(&request, &best)
+        team.n_members = request.n_members
     for i in range(n_drawn):
         team.deck[i] = i
         team.deck[team.swaps[i]] = team.swaps[i]

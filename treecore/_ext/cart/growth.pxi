@@ -1,32 +1,43 @@
-"""The order in which a tree's nodes are split, and the splitting of their rows.
-
-A node is one slice of the array of rows, and the same slice of every sorted list. Threads share
-the features of a large node, and take smaller ones as whole subtrees. A node's random stream comes
-from its parent's, so the tree depends neither on that order nor on the number of threads.
-"""
-
-from cython.parallel cimport prange, threadid
-from libc.math cimport INFINITY, isnan
-from libc.stdint cimport INT32_MAX, uint8_t
-from libc.stdlib cimport free, malloc, realloc
-from libc.string cimport memcpy
-
-from treecore._ext.cart._cart cimport Summary
-from treecore._ext._nodes cimport MISSING_LEFT_SHIFT, SET_GOES_RIGHT, SET_IS_LIST
-from treecore._ext._random cimport substream
-from treecore._ext.cart._ranks cimport Feature, code_of
-from treecore._ext._runtime cimport advance, stopped
-from treecore._ext.cart._sort cimport index_of, key_of
-from treecore._ext.cart._splitter cimport find_split
-from treecore._ext.cart._summary cimport summarize
+# The order in which a tree's nodes are split, and the splitting of their rows.
+#
+# A node is one slice of the array of rows, and the same slice of every sorted list. Threads share
+# the features of a large node, and take smaller ones as whole subtrees. A node's random stream comes
+# from its parent's, so the tree depends neither on that order nor on the number of threads.
 
 cdef enum:
-    CHUNK_BYTES = 1 << 16
+    BETWEEN_CODES = SET_IS_MASK  # in `Grown.test`, which has no masks yet
     # Rows x features for each thread, below which a node is not worth sharing.
     SHARED_CELLS = 1 << 13
     SUBTREES_PER_THREAD = 8
     # The smaller child goes first, so at most log2(rows) larger ones wait.
     MOST_WAITING = 64
+
+ctypedef union Test:
+    double threshold
+    uint32_t[2] codes  # those on either side of a threshold that is still to be placed
+    const uint32_t* members  # their number, then their codes
+
+# A grown node. One value for each output follows it in memory; its children lie side by side.
+ctypedef struct Grown:
+    Test rule
+    double impurity
+    Grown* children  # NULL at a leaf
+    uint32_t test  # as in Node
+    int32_t n_rows
+
+ctypedef struct Growth:
+    Problem problem
+    uint32_t* rows
+    int32_t* listed  # the features that have lists
+    Py_ssize_t n_listed
+    Py_ssize_t max_depth
+    Py_ssize_t max_leaves
+    Py_ssize_t min_split_rows
+    double min_gain
+    Work* team
+    Arena* arenas
+    int n_threads
+    Pulse* pulse
 
 ctypedef struct Task:
     Grown* node
@@ -38,17 +49,24 @@ ctypedef struct Task:
     double priority
     Split split
 
-ctypedef struct Heap:
-    Task* tasks
-    Py_ssize_t n
-    Py_ssize_t room
+
+cdef inline double* values_of(const Grown* node) noexcept nogil:
+    return <double*>(node + 1)
+
+
+cdef inline size_t node_size(const Problem* problem) noexcept nogil:
+    return sizeof(Grown) + problem.n_outputs * sizeof(double)
+
+
+cdef inline Grown* right_child(const Problem* problem, const Grown* node) noexcept nogil:
+    return <Grown*>(<char*>node.children + node_size(problem))
 
 
 cdef Grown* grow(Growth* growth, Py_ssize_t n_rows, uint64_t seed) noexcept nogil:
     """Grow on the first n_rows of every list. The tree is whole unless stopped or `failed`."""
-    cdef Heap heap = Heap(NULL, 0, 0)
+    cdef Heap heap = new_heap(sizeof(Task), comes_first, NULL)
     cdef Task root
-    root.node = <Grown*>allocate(growth.arenas, node_size(&growth.problem))
+    root.node = <Grown*>arena_take(growth.arenas, node_size(&growth.problem))
     if root.node == NULL:
         return NULL
     root.node.n_rows = n_rows
@@ -60,7 +78,7 @@ cdef Grown* grow(Growth* growth, Py_ssize_t n_rows, uint64_t seed) noexcept nogi
         grow_together(growth, &heap, &root)
     else:
         grow_subtree(growth, &root, 0)
-    free(heap.tasks)
+    free(heap.items)
     return root.node
 
 
@@ -88,23 +106,24 @@ cdef void grow_together(const Growth* growth, Heap* heap, Task* root) noexcept n
     cdef Task task
     cdef int n_threads
     root.priority = root.node.n_rows
-    push(heap, root, growth.arenas)
-    while heap.n and heap.tasks[0].priority > small and not stopped(growth.pulse):
-        task = pop(heap)
+    push(growth, heap, root)
+    while heap.n and (<Task*>heap.items).priority > small and not stopped(growth.pulse):
+        heap_pop(heap, &task)
         n_threads = threads_for(growth, &task)
         if examine(growth, &task, 0, n_threads) and divide(growth, &task, 0, n_threads, children):
             for i in range(2):
                 children[i].priority = children[i].node.n_rows
-                push(heap, children + i, growth.arenas)
+                push(growth, heap, children + i)
         else:
             advance(growth.pulse, task.node.n_rows)
     # Sorted in place, and taken from the largest down so that the threads finish together.
     cdef Py_ssize_t n_subtrees = heap.n
+    cdef Task* subtrees = <Task*>heap.items
     while heap.n:
-        task = pop(heap)
-        heap.tasks[heap.n] = task
+        heap_pop(heap, &task)
+        subtrees[heap.n] = task
     for i in prange(n_subtrees, schedule="dynamic", num_threads=growth.n_threads):
-        grow_subtree(growth, heap.tasks + n_subtrees - 1 - i, threadid())
+        grow_subtree(growth, subtrees + n_subtrees - 1 - i, threadid())
 
 
 cdef void grow_best_first(const Growth* growth, Heap* heap, const Task* root) noexcept nogil:
@@ -118,10 +137,10 @@ cdef void grow_best_first(const Growth* growth, Heap* heap, const Task* root) no
                 fresh[i].depth = growth.max_depth
             if examine(growth, fresh + i, 0, threads_for(growth, fresh + i)):
                 fresh[i].priority = fresh[i].split.gain
-                push(heap, fresh + i, growth.arenas)
+                push(growth, heap, fresh + i)
         if n_leaves == growth.max_leaves or not heap.n:
             break
-        task = pop(heap)
+        heap_pop(heap, &task)
         if not divide(growth, &task, 0, threads_for(growth, &task), fresh):
             break
         n_fresh = 2
@@ -170,7 +189,7 @@ cdef bint examine(const Growth* growth, Task* task, int thread, int n_threads) n
             node.rule.codes[0], node.rule.codes[1] = task.split.low_code, task.split.high_code
             node.test |= BETWEEN_CODES
         return True
-    members = <uint32_t*>allocate(growth.arenas + thread, (work.n_members + 1) * sizeof(uint32_t))
+    members = <uint32_t*>arena_take(growth.arenas + thread, (work.n_members + 1) * 4)
     if members == NULL:
         return False
     members[0] = work.n_members
@@ -193,10 +212,10 @@ cdef bint divide(
     cdef Grown* node = task.node
     cdef uint32_t* rows = growth.rows + task.start
     cdef Py_ssize_t i, n = node.n_rows
-    node.children = <Grown*>allocate(growth.arenas + thread, 2 * node_size(problem))
+    node.children = <Grown*>arena_take(growth.arenas + thread, 2 * node_size(problem))
     if node.children == NULL:
         return False
-    growth.arenas[thread].n_splits += 1
+    work.n_splits += 1
     mark_left(problem.table.features + task.split.feature, task, rows, work)
     cdef Py_ssize_t n_left = problem.on_rows.partition(rows, n, work.marks, work.rotated)
 
@@ -281,62 +300,12 @@ cdef void mark_left(
             marks[index_of(column.entries[i])] = (code <= low) | (code == missing_left)
 
 
-cdef void* allocate(Arena* arena, size_t size) noexcept nogil:
-    cdef void** chunk
-    size = (size + 7) & ~<size_t>7
-    if arena.used + size > arena.size:
-        chunk = <void**>malloc(max(<size_t>CHUNK_BYTES, size + 8))
-        if chunk == NULL:
-            arena.failed = True
-            return NULL
-        chunk[0] = arena.chunk
-        arena.chunk, arena.used, arena.size = chunk, 8, max(<size_t>CHUNK_BYTES, size + 8)
-    arena.used += size
-    return <char*>arena.chunk + arena.used - size
-
-
-cdef void free_arenas(Growth* growth) noexcept nogil:
-    cdef Arena* arena
-    cdef void** chunk
-    cdef int thread
-    for thread in range(growth.n_threads):
-        arena = growth.arenas + thread
-        while arena.chunk != NULL:
-            chunk, arena.chunk = arena.chunk, <void**>arena.chunk[0]
-            free(chunk)
-        arena.used = arena.size = arena.n_splits = arena.failed = 0
-
-
-cdef inline bint comes_first(const Task* a, const Task* b) noexcept nogil:
+cdef bint comes_first(const void* _context, const void* first, const void* second) noexcept nogil:
+    cdef const Task* a = <const Task*>first
+    cdef const Task* b = <const Task*>second
     return a.priority > b.priority or (a.priority == b.priority and a.start < b.start)
 
 
-cdef void push(Heap* heap, const Task* task, Arena* blamed) noexcept nogil:
-    cdef Task* tasks = heap.tasks
-    cdef Py_ssize_t place = heap.n
-    if heap.n == heap.room:
-        tasks = <Task*>realloc(tasks, (2 * heap.room + 16) * sizeof(Task))
-        if tasks == NULL:
-            blamed.failed = True
-            return
-        heap.tasks, heap.room = tasks, 2 * heap.room + 16
-    while place and comes_first(task, tasks + (place - 1) // 2):
-        tasks[place] = tasks[(place - 1) // 2]
-        place = (place - 1) // 2
-    tasks[place] = task[0]
-    heap.n += 1
-
-
-cdef Task pop(Heap* heap) noexcept nogil:
-    cdef Task* tasks = heap.tasks
-    cdef Task first = tasks[0]
-    cdef Py_ssize_t place = 0, child = 1
-    heap.n -= 1
-    while child < heap.n:
-        child += child + 1 < heap.n and comes_first(tasks + child + 1, tasks + child)
-        if not comes_first(tasks + child, tasks + heap.n):
-            break
-        tasks[place] = tasks[child]
-        place, child = child, 2 * child + 1
-    tasks[place] = tasks[heap.n]
-    return first
+cdef void push(const Growth* growth, Heap* heap, const Task* task) noexcept nogil:
+    if not heap_push(heap, task):
+        growth.arenas.failed = True

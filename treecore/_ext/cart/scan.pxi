@@ -1,19 +1,8 @@
-"""Score the cuts of an ordered sequence of rows or bins, and keep the best.
-
-Every criterion works in two steps over a block of cuts: running sums, then a vectorised function
-that turns them into gains (the drop in weight x impurity). Whether a cut is allowed, and does not
-separate equal values, is looked up only if its gain would win.
-"""
-
-from libc.math cimport INFINITY, fabs
-from libc.stdint cimport int32_t
-from libc.string cimport memcpy, memset
-
-from treecore._ext.cart._cart cimport (
-    ABSOLUTE, BLOCK, ENTROPY, GINI, POISSON, SQUARED, code_at, counts_classes,
-)
-from treecore._ext.cart._medians cimport absolute_gains
-from treecore._ext._simd cimport tc_moments
+# Score the cuts of an ordered sequence of rows or bins, and keep the best.
+#
+# Every criterion works in two steps over a block of cuts: running sums, then a vectorised function
+# that turns them into gains (the drop in weight x impurity). Whether a cut is allowed, and does not
+# separate equal values, is looked up only if its gain would win.
 
 # A side that is on a limit, but for rounding, is within it.
 cdef double SLACK = 1e-12

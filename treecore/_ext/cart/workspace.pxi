@@ -1,12 +1,78 @@
-"""The scratch of the threads that grow one tree. Each array is sized for its worst case."""
+# The scratch of the threads that grow one tree. Each array is sized for its worst case.
 
-from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+cdef enum:
+    BLOCK = 256  # cuts scored at once: their arrays stay in the first-level cache
+    MOST_BINS = 4096  # a numeric feature with more codes is sorted, not counted
+    EVERY_SUBSET = 10  # up to this many levels, all their subsets can be tried
+    MEDIAN_TABLE_CELLS = 1 << 22
 
-from treecore._ext.cart._cart cimport (
-    ABSOLUTE, EVERY_SUBSET, MEDIAN_TABLE_CELLS, MOST_BINS, Link, Split, Summary, counts_classes,
-)
-from treecore._ext.cart._ranks cimport Feature
-from treecore._ext._simd cimport tc_moments
+
+# Rows or bins, in the order in which they move to the left.
+ctypedef struct Sequence:
+    const uint32_t* items
+    Py_ssize_t n
+    bint of_bins
+    const uint8_t* narrow  # an item's code is here, or in `wide`, or else is the item
+    const uint32_t* wide
+    int direction
+
+
+# One thread's scratch.
+ctypedef struct Work:
+    Summary summary
+    int thread
+    Py_ssize_t n_splits  # that this thread has made
+    double best_score
+    # For each cut of a block or a histogram.
+    double* weights  # of the row before the cut, if the problem has any
+    double* left
+    double* left_rows
+    double* sums
+    double* more_sums
+    double* terms
+    double* gains
+    int32_t* cut_channels
+    # For each channel or output.
+    double* carried
+    double* carried_terms
+    double* channel_excess
+    # For each bin: (weight, channels) and its rows. `cells` and `seen` are zero between uses.
+    double* cells
+    double* bin_rows
+    uint8_t* seen
+    uint32_t* bins
+    uint32_t* bin_codes
+    uint32_t* level_places
+    uint32_t* members  # the levels of the lighter side in the last split found on `members_of`
+    Py_ssize_t n_members
+    int32_t members_of
+    uint8_t* is_listed  # zero between uses
+    # For each row.
+    uint64_t* keys
+    uint64_t* words
+    uint64_t* spare_words
+    uint32_t* ordered
+    uint32_t* rotated
+    uint32_t* row_codes
+    uint8_t* marks
+    # ABSOLUTE.
+    Link* links
+    double* all_gains
+    double* left_medians
+    double* right_medians
+    double* level_losses
+    # For each feature. `deck` is 0, 1, 2, ... between uses.
+    int32_t* deck
+    int32_t* drawn
+    int32_t* swaps
+    Split* splits
+
+
+cdef inline uint32_t code_at(const Sequence* sequence, Py_ssize_t place) noexcept nogil:
+    cdef uint32_t item = sequence.items[place]
+    if sequence.narrow != NULL:
+        return sequence.narrow[item]
+    return sequence.wide[item] if sequence.wide != NULL else item
 
 
 cdef Work* make_team(const Problem* problem, Pool pool, int n_threads) except NULL:
@@ -20,6 +86,7 @@ cdef Work* make_team(const Problem* problem, Pool pool, int n_threads) except NU
         if feature.categorical:
             n_levels = max(n_levels, feature.n_codes + 1)
     for f in range(n_threads):
+        team[f].thread = f
         equip(team + f, problem, pool, n_bins, n_levels)
     return team
 

@@ -1,12 +1,4 @@
-"""A node's weight, value and impurity, and what the split search reads about its targets."""
-
-from libc.math cimport fabs, log, log1p, sqrt
-from libc.stdint cimport int32_t
-from libc.string cimport memset
-
-from treecore._ext.cart._cart cimport ABSOLUTE, GINI, POISSON, Summary, counts_classes
-from treecore._ext.cart._medians cimport summarize_medians
-from treecore._ext._simd cimport tc_moments
+# A node's weight, value and impurity, and what the split search reads about its targets.
 
 # Relative to the terms that a gain is computed from: well above the rounding of their sums.
 cdef double TIE = 1e-12

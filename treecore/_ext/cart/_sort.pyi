@@ -1,1 +1,0 @@
-# Only for Cython: see _sort.pxd.

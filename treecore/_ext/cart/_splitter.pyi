@@ -1,1 +1,0 @@
-# Only for Cython: see _splitter.pxd.
