@@ -10,9 +10,7 @@ from support import assert_interruptible
 from woods.reference import MIXED, random_rows, shaped_model
 
 from treecore._ext._runtime import Monitor, aligned_zeros
-from treecore._ext.woods._boltzmann import LANES, Rows
-from treecore._ext.woods._boltzmann_steps import Stepper
-from treecore._ext.woods._boltzmann_tuning import Tuner
+from treecore._ext.woods._boltzmann import LANES, Rows, Stepper, Tuner
 from treecore.woods import (
     DeepWoods,
     DeepWoodsClassifier,
@@ -41,7 +39,7 @@ def compiled_gradients(stack, outputs, X, Y, is_softmax, dropout=0.0):
     outcomes = [one.topology.outcomes(output) for one, output in zip(stack, outputs, strict=False)]
     options = {"is_softmax": is_softmax, "dropout": dropout, "batch_size": len(X)}
     tuner = Tuner(steppers, outcomes, seed=0, n_threads=1, **options)
-    loss = tuner.run(Rows(X), Rows(Y), np.arange(len(X)), np.ones(1), Monitor())
+    loss = tuner.run(Rows(X), Rows(Y), None, np.arange(len(X)), np.ones(1), Monitor())
     return loss, [
         [old - new for old, new in zip(one.arrays, one.unpack(packed, 1).arrays, strict=True)]
         for one, packed in zip(stack, forests, strict=True)

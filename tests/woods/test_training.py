@@ -77,7 +77,7 @@ def test_an_update_is_the_plain_gradient(
 @METHODS
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-5), (np.float64, 1e-13)])
 @pytest.mark.parametrize(
-    ("shape", "n_features", "n_rows", "n_slabs", "n_jobs", "density"),
+    ("shape", "n_features", "n_rows", "n_shards", "n_jobs", "density"),
     [
         ((1, 0), 17, 1, 2, 1, 0.9),
         ((3, 2), 100, 10, 4, 3, 0.5),
@@ -85,15 +85,25 @@ def test_an_update_is_the_plain_gradient(
         ((2, 1), 64, 23, 2, 4, 0.3),
     ],
 )
-def test_slabs_of_features_make_the_same_updates(
-    simd, monkeypatch, method, dtype, tolerance, shape, n_features, n_rows, n_slabs, n_jobs, density
+def test_shards_of_features_make_the_same_updates(
+    simd,
+    monkeypatch,
+    method,
+    dtype,
+    tolerance,
+    shape,
+    n_features,
+    n_rows,
+    n_shards,
+    n_jobs,
+    density,
 ):
     """Against whole tiles, which the test above holds to the gradient."""
     model = random_model(*shape, n_features, 0.1, dtype=dtype, method=method, optimizer="sgd")
     model.set_params(gibbs_steps=3, learning_rate=0.5, batch_size=n_rows, n_jobs=n_jobs)
     X = random_rows(2 * n_rows + 1, n_features, density, grey=True, dtype=dtype, seed=1)
     whole = copy.deepcopy(model).partial_fit(X)
-    monkeypatch.setattr(_training, "_count_slabs", lambda *_: n_slabs)
+    monkeypatch.setattr(_training, "_count_shards", lambda *_: n_shards)
     monkeypatch.setattr(_training, "count_threads", lambda *_: n_jobs)
     for ours, theirs in zip(parameters(model.partial_fit(X)), parameters(whole), strict=True):
         assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
@@ -102,7 +112,7 @@ def test_slabs_of_features_make_the_same_updates(
 
 @pytest.mark.parametrize("method", ["cd", "pcd"])
 @pytest.mark.parametrize("batch_size", [10, 20])
-def test_slabs_keep_their_bytes_across_threads_and_calls(simd, monkeypatch, method, batch_size):
+def test_shards_keep_their_bytes_across_threads_and_calls(simd, monkeypatch, method, batch_size):
     X = random_rows(47, 600, 0.1, dtype=np.float32)
     model = RestrictedBoltzmannForest(n_trees=20, method=method, batch_size=batch_size, n_epochs=1)
     model.set_params(gibbs_steps=5, learning_rate=0.02, random_state=0)
@@ -115,8 +125,8 @@ def test_slabs_keep_their_bytes_across_threads_and_calls(simd, monkeypatch, meth
 
     sliced = weights(1, X)
     assert sliced == weights(2, X) == weights(3, X) == weights(2, X[:40], X[40:])
-    monkeypatch.setattr(_training, "_count_slabs", lambda *_: 1)
-    assert sliced != weights(1, X), "this forest is too small for slabs"
+    monkeypatch.setattr(_training, "_count_shards", lambda *_: 1)
+    assert sliced != weights(1, X), "this forest is too small for shards"
 
 
 def test_adam_follows_its_formula(simd):

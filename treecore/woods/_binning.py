@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from treecore._ext._runtime import Monitor
-from treecore._ext.woods._reconstruction_cuts import BinnedTable
+from treecore._ext.woods._reconstruction import BinnedTable
 
 MOST_BINS = 255
 # The histograms that one pass over a feature fills should stay in cache.

@@ -11,7 +11,7 @@ from treecore._core.jobs import progress_bar, run_job
 from treecore._core.memory import check_memory
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
-from treecore._ext.woods import _boltzmann_chains as chains
+from treecore._ext.woods import _boltzmann as chains
 from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._parameters import Parameters
 

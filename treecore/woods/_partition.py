@@ -12,8 +12,7 @@ from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor, get_simd
-from treecore._ext.woods._boltzmann import LANES, Rows
-from treecore._ext.woods._boltzmann_chains import anneal
+from treecore._ext.woods._boltzmann import LANES, Rows, anneal
 from treecore.woods._inference import bar_for, pass_work
 from treecore.woods._parameters import Parameters
 from treecore.woods._states import MOST_STATE_BITS, enumeration_work, sum_hidden_states

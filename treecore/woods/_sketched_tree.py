@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from treecore._ext._runtime import Monitor
-from treecore._ext.woods._reconstruction import BLOCK, project, sum_masked
-from treecore._ext.woods._reconstruction_cuts import LEAST_CURVATURE
+from treecore._ext.woods._reconstruction import BLOCK, LEAST_CURVATURE, project, sum_masked
 from treecore.woods._binning import Binned
 from treecore.woods._residuals import Residuals, from_blocks, new_blocks, to_blocks
 

@@ -9,10 +9,7 @@ from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
-from treecore._ext.woods._boltzmann import Forest, Rows
-from treecore._ext.woods._boltzmann_chains import gibbs
-from treecore._ext.woods._boltzmann_partition import PANEL, States
-from treecore._ext.woods._boltzmann_shapes import Numbering
+from treecore._ext.woods._boltzmann import PANEL, Forest, Numbering, Rows, States, gibbs
 from treecore.woods._inference import allocate, bar_for, pass_work
 from treecore.woods._parameters import Parameters
 from treecore.woods._seeds import derive_seed

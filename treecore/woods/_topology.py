@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from treecore._core.estimator import expect_array
-from treecore._ext.woods._boltzmann_shapes import Numbering, count_states, list_ends
+from treecore._ext.woods._boltzmann import Numbering, count_states, list_ends
 
 # Outcomes, and after them one slot for each tree, are numbered in int32.
 MOST_UNITS = 2**29 - 1

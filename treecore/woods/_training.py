@@ -9,9 +9,7 @@ from treecore._core.jobs import run_job
 from treecore._core.memory import check_memory
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor, aligned_zeros
-from treecore._ext.woods._boltzmann import LANES, Forest, Rows
-from treecore._ext.woods._boltzmann_steps import Stepper
-from treecore._ext.woods._boltzmann_training import Trainer
+from treecore._ext.woods._boltzmann import LANES, Forest, Rows, Stepper, Trainer
 from treecore.woods._inference import pass_work
 from treecore.woods._parameters import Parameters, copy_arrays
 from treecore.woods._progress import Progress
@@ -26,9 +24,9 @@ _INITIAL_WEIGHT_SCALE = 0.01
 _CELLS_AT_ONCE = 2**22
 # How often threads wait for each other, or for weights from another core's cache.
 _MEETINGS_PER_UPDATE, _MEETINGS_PER_SUM = 2, 4
-# A slab needs so many features and nanoseconds to outweigh adding its activations to the others'.
-_SLAB_FEATURES, _SLAB_WORK = 128, 1e5
-_MOST_SLABS = 8
+# A shard needs so many features and nanoseconds to outweigh adding its activations to the others'.
+_SHARD_FEATURES, _SHARD_WORK = 128, 1e5
+_MOST_SHARDS = 8
 
 
 def dtype_for(rows: Rows) -> Any:
@@ -95,12 +93,14 @@ class Training:
         # A batch costs whole tiles.
         batch_work = math.ceil(settings.batch_size / LANES) * LANES * row_work
         self.epoch_work = self._n_batches * (batch_work + sum_work)
-        n_slabs = _count_slabs(n_features, LANES * row_work)
+        n_shards = _count_shards(n_features, LANES * row_work)
         shared_work = sum_work / _MEETINGS_PER_SUM
         if settings.batch_size > LANES:
             n_threads = count_threads(n_jobs, shared_work + batch_work / _MEETINGS_PER_UPDATE)
         else:
-            n_threads = max(count_threads(n_jobs, shared_work), min(count_threads(n_jobs), n_slabs))
+            n_threads = max(
+                count_threads(n_jobs, shared_work), min(count_threads(n_jobs), n_shards)
+            )
         self._stepper = Stepper(
             self._forest,
             self._means,
@@ -117,7 +117,7 @@ class Training:
             batch_size=settings.batch_size,
             gibbs_steps=settings.gibbs_steps,
             seed=derive_seed(progress.seed, CHAINS),
-            n_slabs=n_slabs,
+            n_shards=n_shards,
             n_threads=n_threads,
         )
 
@@ -150,9 +150,9 @@ class Training:
         )
 
 
-def _count_slabs(n_features: int, tile_work: float) -> int:
+def _count_shards(n_features: int, tile_work: float) -> int:
     """A power of 2. It decides the rounding, so it must not depend on the threads."""
-    most = int(min(n_features / _SLAB_FEATURES, tile_work / _SLAB_WORK, _MOST_SLABS))
+    most = int(min(n_features / _SHARD_FEATURES, tile_work / _SHARD_WORK, _MOST_SHARDS))
     return 1 << max(most.bit_length() - 1, 0)
 
 

@@ -10,9 +10,7 @@ from treecore._core.jobs import progress_bar, run_job
 from treecore._core.memory import check_memory
 from treecore._core.threads import count_threads, one_blas_thread
 from treecore._ext._runtime import Monitor, aligned_zeros
-from treecore._ext.woods._boltzmann import LANES, Rows
-from treecore._ext.woods._boltzmann_steps import Stepper
-from treecore._ext.woods._boltzmann_tuning import Tuner
+from treecore._ext.woods._boltzmann import LANES, Rows, Stepper, Tuner
 from treecore.woods._inference import pass_work
 from treecore.woods._parameters import Parameters
 from treecore.woods._rows import spread_rows, values_of
@@ -115,10 +113,10 @@ class Tuning:
                     break
                 generator.shuffle(order)
                 rates = schedule.rates(epoch, self.n_batches)
-                losses.append(tuner.run(rows, self.targets, order, rates, monitor))
+                losses.append(tuner.run(rows, self.targets, None, order, rates, monitor))
                 if not len(self.held):
                     continue
-                if (loss := tuner.run(rows, self.targets, self.held, None, monitor)) < least:
+                if (loss := tuner.run(rows, self.targets, None, self.held, None, monitor)) < least:
                     least, best = loss, [forest.parameters.copy() for forest in forests]
             for forest, parameters in zip(forests, best, strict=True):
                 forest.parameters[:] = parameters

@@ -1,15 +1,13 @@
-from typing import Any, Self
+from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
-from treecore._ext.woods._boltzmann_shapes import Numbering
 
 LANES: int
 
-@disjoint_base
+@final
 class Rows:
     def __new__(cls, array: Any, threshold: float | None = None) -> Self: ...
     @property
@@ -19,7 +17,7 @@ class Rows:
     @property
     def threshold(self) -> float | None: ...
 
-@disjoint_base
+@final
 class Forest:
     def __new__(
         cls,
@@ -48,3 +46,116 @@ class Forest:
         monitor: Monitor,
     ) -> None: ...
     def free_energy(self, X: Rows, out: np.ndarray, n_threads: int, monitor: Monitor) -> None: ...
+
+def count_states(owner: NDArray[np.int32]) -> NDArray[np.float64]: ...
+def list_ends(owner: NDArray[np.int32]) -> NDArray[np.int32]: ...
+
+@final
+class Numbering:
+    def __new__(cls, owner: NDArray[np.int32], group: NDArray[np.int32], n_groups: int) -> Self: ...
+
+def gibbs(
+    forest: Forest,
+    visible_start: Rows | None,
+    hidden_start: Rows | None,
+    n_steps: int,
+    seed: int,
+    visible_out: np.ndarray,
+    hidden_out: np.ndarray | None,
+    n_threads: int,
+    monitor: Monitor,
+) -> None: ...
+def sum_missing(
+    forest: Forest,
+    X: Rows,
+    base_logits: np.ndarray,
+    n_steps: int,
+    n_skipped: int,
+    seed: int,
+    out: np.ndarray,
+    n_threads: int,
+    monitor: Monitor,
+) -> None: ...
+def anneal(
+    forest: Forest,
+    base_logits: np.ndarray,
+    n_steps: int,
+    seed: int,
+    log_weights: NDArray[np.float64],
+    n_threads: int,
+    monitor: Monitor,
+) -> None: ...
+
+PANEL: int
+
+@final
+class States:
+    def __new__(cls, forest: Forest, numbering: Numbering, n_threads: int) -> Self: ...
+    @property
+    def n_outer(self) -> int: ...
+    def log_total(self, monitor: Monitor) -> float: ...
+    def draw(self, points: NDArray[np.float64], out: np.ndarray, monitor: Monitor) -> None: ...
+    def impute(self, X: NDArray[np.float64], monitor: Monitor) -> None: ...
+
+@final
+class Stepper:
+    def __new__(
+        cls,
+        forest: Forest,
+        feature_means: np.ndarray,
+        moments: list[np.ndarray] | None,
+        *,
+        n_updates: int = 0,
+        n_rows_seen: int = 0,
+        l1_penalty: float = 0,
+        l2_penalty: float = 0,
+    ) -> Self: ...
+    @property
+    def n_updates(self) -> int: ...
+    @property
+    def n_rows_seen(self) -> int: ...
+
+@final
+class Shards:
+    def __new__(cls, stepper: Stepper, n_shards: int) -> Self: ...
+
+@final
+class Trainer:
+    def __new__(
+        cls,
+        stepper: Stepper,
+        *,
+        chains: np.ndarray | None,
+        states: States | None,
+        batch_size: int,
+        gibbs_steps: int,
+        seed: int,
+        n_shards: int,
+        n_threads: int,
+    ) -> Self: ...
+    def run(
+        self, X: Rows, order: NDArray[np.intp], rates: NDArray[np.float64], monitor: Monitor
+    ) -> None: ...
+
+@final
+class Tuner:
+    def __new__(
+        cls,
+        steppers: list[Stepper],
+        outcomes: list[NDArray[np.int32] | None],
+        *,
+        is_softmax: bool,
+        dropout: float,
+        batch_size: int,
+        seed: int,
+        n_threads: int,
+    ) -> Self: ...
+    def run(
+        self,
+        X: Rows,
+        targets: Rows,
+        weights: NDArray[np.float64] | None,
+        order: NDArray[np.intp],
+        rates: NDArray[np.float64] | None,
+        monitor: Monitor,
+    ) -> float: ...

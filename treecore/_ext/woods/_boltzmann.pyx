@@ -1,191 +1,135 @@
-"""Exact inference in a Boltzmann forest. The layout is in simd/boltzmann.h.
+"""Boltzmann forests: inference, Gibbs chains, log Z, training and fine-tuning.
 
-Threads share out tiles of rows, and a row's result depends on nothing but that row and its number.
+The layout of tiles and outcomes, and the functions that work on one tile, are in simd/boltzmann.h.
 """
 
 import numpy as np
 
+cimport cython
 from cython.parallel cimport prange, threadid
-from libc.math cimport NAN
+from libc.math cimport INFINITY, NAN, exp, log, pow, sqrt
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
 
-from treecore._ext._runtime cimport Monitor, advance, simd_level, stopped
-from treecore._ext.woods._boltzmann_shapes cimport Numbering
+from treecore._ext._random cimport next_bits, next_uniform, substream
+from treecore._ext._runtime cimport Monitor, Pool, Pulse, advance, simd_level, stopped
 
 from treecore._ext._runtime import aligned_zeros
 
-LANES = TC_LANES
+
+cdef extern from "simd/boltzmann.h" nogil:
+    enum:
+        TC_LANES
+        TC_TILE_GROUP
+
+    ctypedef enum tc_cell:
+        TC_UINT8
+        TC_FLOAT32
+        TC_FLOAT64
+
+    ctypedef enum tc_pass:
+        TC_CHOICES
+        TC_CHOICES_AND_TOTAL
+        TC_BEST_CHOICES
+
+    ctypedef struct tc_rows:
+        const void* cells
+        tc_cell type
+        Py_ssize_t n_columns
+        double threshold
+        const int64_t* starts
+        const int32_t* columns
+
+    ctypedef struct tc_tile:
+        void* values
+        uint16_t* nonzero
+
+    ctypedef struct tc_forest:
+        Py_ssize_t n_features, n_units, stride
+        void* weights
+        void* hidden_bias
+        void* visible_bias
+        const int32_t* owner
+        const int32_t* opposite
+
+    ctypedef struct tc_scratch:
+        void* rows
+        void* factors
+        void* offsets
+
+    ctypedef struct tc_noise:
+        uint32_t words[4][16]
+
+    ctypedef struct tc_workspace:
+        tc_tile visible
+        tc_tile hidden
+        void* outcomes
+        tc_scratch scratch
+
+    ctypedef struct tc_batch:
+        Py_ssize_t n_rows, n_tiles, n_data_tiles
+        tc_tile* tiles
+        void* marginals
+        void* hidden_gradient
+        void* feature_means
+        double n_rows_seen
+        void* bias_shifts
+
+    ctypedef struct tc_optimizer:
+        double rate, mean_decay, square_decay, epsilon, l1_penalty, l2_penalty
+        void* mean
+        void* square
+
+    ctypedef struct tc_boltzmann:
+        void (*load)(const tc_rows*, const void*, int, tc_tile) noexcept nogil
+        void (*store)(
+            const void*, const int32_t*, Py_ssize_t, int, void*, Py_ssize_t
+        ) noexcept nogil
+        void (*up)(const tc_forest*, tc_tile, tc_pass, void*, tc_scratch) noexcept nogil
+        void (*up_from_terms)(const tc_forest*, const void*, Py_ssize_t, void*) noexcept nogil
+        void (*down)(const tc_forest*, void*, int, double) noexcept nogil
+        void (*emit)(
+            const tc_forest*, const void*, const int32_t*, Py_ssize_t, tc_tile
+        ) noexcept nogil
+        void (*free_energy)(const tc_forest*, tc_tile, const void*, int, void*) noexcept nogil
+        void (*skip)(tc_noise*, Py_ssize_t) noexcept nogil
+        void (*draw_hidden)(const tc_forest*, const void*, int, tc_noise*, tc_tile) noexcept nogil
+        void (*draw_visible)(
+            const tc_forest*, tc_tile, int, tc_noise*, tc_tile, tc_scratch
+        ) noexcept nogil
+        void (*draw_base)(
+            const tc_forest*, const void*, const void*, int, tc_noise*, tc_tile
+        ) noexcept nogil
+        void (*sweep_missing)(
+            const tc_forest*, const void*, int, tc_noise*, const tc_workspace*, void*
+        ) noexcept nogil
+        void (*anneal)(
+            const tc_forest*, const void*, double, double, int, tc_noise*, const tc_workspace*,
+            double*,
+        ) noexcept nogil
+        void (*activate)(const tc_forest*, tc_tile, void*, tc_scratch) noexcept nogil
+        void (*differentiate)(
+            const tc_forest*, const void*, const void*, const int32_t*, Py_ssize_t, const void*,
+            tc_tile,
+        ) noexcept nogil
+        void (*pull_back)(const tc_forest*, tc_tile, void*, tc_scratch) noexcept nogil
+        void (*drop)(tc_tile, Py_ssize_t, double, tc_noise*) noexcept nogil
+        double (*compare)(void*, Py_ssize_t, int, int, tc_tile) noexcept nogil
+        void (*sum_marginals)(const tc_forest*, const tc_batch*) noexcept nogil
+        void (*update_features)(
+            const tc_forest*, const tc_batch*, const tc_optimizer*, Py_ssize_t, tc_scratch
+        ) noexcept nogil
+        void (*update_hidden_bias)(
+            const tc_forest*, const tc_batch*, const tc_optimizer*
+        ) noexcept nogil
+
+    const tc_boltzmann* tc_boltzmann32_for(int level)
+    const tc_boltzmann* tc_boltzmann64_for(int level)
 
 
-cdef void* address(array) except? NULL:
-    return <void*><size_t>array.__array_interface__["data"][0]
-
-
-cdef class Rows:
-    """A matrix of uint8, float32 or float64, read as it is or as ``X > threshold``.
-
-    It is a C-ordered array, or a valid CSR matrix without duplicates.
-    """
-
-    def __cinit__(self, array, threshold=None):
-        self.array, self.threshold = array, threshold
-        self.n_rows, self.source.n_columns = array.shape
-        if isinstance(array, np.ndarray):
-            self.source.cells = address(array)
-        else:
-            self.buffers = (
-                np.ascontiguousarray(array.data),
-                np.ascontiguousarray(array.indptr, np.int64),
-                np.ascontiguousarray(array.indices, np.int32),
-            )
-            self.source.cells = address(self.buffers[0])
-            self.source.starts = <int64_t*>address(self.buffers[1])
-            self.source.columns = <int32_t*>address(self.buffers[2])
-        self.source.type = {"B": TC_UINT8, "f": TC_FLOAT32, "d": TC_FLOAT64}[array.dtype.char]
-        self.source.threshold = NAN if threshold is None else threshold
-
-
-cdef class Forest:
-    """Parameters, all zero at first, in the layout of the row functions.
-
-    Methods fill ``out``, which is C-ordered and of the forest's dtype unless they say otherwise.
-    """
-
-    def __cinit__(
-        self, const int32_t[::1] owner, const int32_t[::1] opposite, Py_ssize_t n_features, dtype
-    ):
-        cdef Py_ssize_t n_lines = count_tiles(n_features) * TC_LANES
-        # An odd number of cache lines, so that a column of weights spreads over all cache sets.
-        cdef Py_ssize_t stride = (count_tiles(owner.shape[0]) | 1) * TC_LANES
-        self.parameters = aligned_zeros((n_lines + 1) * stride + n_lines, dtype)
-        self.itemsize = self.parameters.itemsize
-        self.owner, self.opposite = owner, opposite
-        if self.itemsize == 4:
-            self.kernels = tc_boltzmann32_for(simd_level())
-        else:
-            self.kernels = tc_boltzmann64_for(simd_level())
-        self.model.n_features = n_features
-        self.model.n_units = owner.shape[0]
-        self.model.stride = stride
-        self.model.owner = &owner[0]
-        if opposite is not None:
-            self.model.opposite = &opposite[0]
-        self.model.weights = address(self.parameters)
-        self.model.hidden_bias = <char*>self.model.weights + n_lines * stride * self.itemsize
-        self.model.visible_bias = <char*>self.model.hidden_bias + stride * self.itemsize
-
-    def split(self, flat):
-        """Views of the weights (units x features) and both biases in an array like `parameters`."""
-        n_features, n_units, stride = self.model.n_features, self.model.n_units, self.model.stride
-        end = count_tiles(n_features) * TC_LANES * stride
-        return (
-            flat[:end].reshape(-1, stride)[:n_features, :n_units].T,
-            flat[end:end + n_units],
-            flat[end + stride:end + stride + n_features],
-        )
-
-    cdef tc_tile new_tile(self, Pool pool, Py_ssize_t n_columns) except *:
-        cdef Py_ssize_t n_lines = count_tiles(n_columns) * TC_LANES
-        cdef Py_ssize_t value_bytes = n_lines * TC_LANES * self.itemsize
-        cdef char* memory = <char*>pool.zeros(value_bytes + n_lines * sizeof(uint16_t))
-        return tc_tile(memory, <uint16_t*>(memory + value_bytes))
-
-    cdef tc_workspace* new_workspaces(self, Pool pool, int n_threads) except NULL:
-        cdef tc_workspace* spaces = <tc_workspace*>pool.zeros(n_threads * sizeof(tc_workspace))
-        cdef Py_ssize_t n_outcomes = 2 * self.model.n_units + 1
-        cdef Py_ssize_t n_terms = (
-            TC_LANES * (self.model.n_features + TC_LANES * TC_TILE_GROUP) + n_outcomes
-        )
-        cdef int thread
-        for thread in range(n_threads):
-            spaces[thread].visible = self.new_tile(pool, self.model.n_features)
-            spaces[thread].hidden = self.new_tile(pool, n_outcomes)
-            spaces[thread].outcomes = self.new_tile(pool, n_outcomes).values
-            spaces[thread].scratch.rows = self.new_tile(pool, self.model.stride).values
-            spaces[thread].scratch.factors = pool.zeros(n_terms * self.itemsize)
-            spaces[thread].scratch.offsets = pool.zeros(n_terms * sizeof(Py_ssize_t))
-        return spaces
-
-    def probabilities(
-        self, Rows X, const int32_t[::1] outcomes, out, int n_threads, Monitor monitor
-    ):
-        """The posterior probabilities of the listed outcomes, or if None the units' means."""
-        cdef Pool pool = Pool()
-        cdef tc_workspace* spaces = self.new_workspaces(pool, n_threads)
-        cdef tc_workspace* space
-        cdef char* cells = <char*>address(out)
-        cdef Py_ssize_t tile, n_columns = out.shape[1]
-        cdef const int32_t* columns = NULL
-        if outcomes is not None:
-            columns = &outcomes[0]
-        cdef int n
-        for tile in prange(
-            count_tiles(X.n_rows), nogil=True, num_threads=n_threads, schedule="guided"
-        ):
-            if stopped(&monitor.pulse):
-                continue
-            space = &spaces[threadid()]
-            n = load_tile(self.kernels, &X.source, X.n_rows, tile, space.visible)
-            self.kernels.up(&self.model, space.visible, TC_CHOICES, space.outcomes, space.scratch)
-            self.kernels.down(&self.model, space.outcomes, n, 1)
-            if not columns:
-                keep_unit_means(self.kernels, &self.model, space)
-            self.kernels.store(
-                space.outcomes, columns, n_columns, n,
-                cells + tile * TC_LANES * n_columns * self.itemsize, n_columns,
-            )
-            advance(&monitor.pulse, n)
-
-    def best_states(
-        self, Rows X, Numbering numbering, int64_t[:, ::1] out, int n_threads, Monitor monitor
-    ):
-        """The number of the likeliest state of each group of trees, for a float64 forest."""
-        cdef Pool pool = Pool()
-        cdef tc_workspace* spaces = self.new_workspaces(pool, n_threads)
-        cdef tc_workspace* space
-        cdef Py_ssize_t tile, group, unit
-        cdef int64_t state
-        cdef int n, lane
-        cdef bint is_off
-        for tile in prange(
-            count_tiles(X.n_rows), nogil=True, num_threads=n_threads, schedule="guided"
-        ):
-            if stopped(&monitor.pulse):
-                continue
-            space = &spaces[threadid()]
-            n = load_tile(self.kernels, &X.source, X.n_rows, tile, space.visible)
-            self.kernels.up(
-                &self.model, space.visible, TC_BEST_CHOICES, space.outcomes, space.scratch
-            )
-            for group in range(out.shape[1]):
-                for lane in range(n):
-                    unit = numbering.first[group]
-                    state = 0
-                    while unit >= 0:
-                        is_off = (<double*>space.outcomes)[unit * TC_LANES + lane] == 0
-                        state = state + is_off * numbering.skip[unit]
-                        unit = numbering.following[unit + is_off * self.model.n_units]
-                    out[tile * TC_LANES + lane, group] = state
-            advance(&monitor.pulse, n)
-
-    def free_energy(self, Rows X, out, int n_threads, Monitor monitor):
-        cdef Pool pool = Pool()
-        cdef tc_workspace* spaces = self.new_workspaces(pool, n_threads)
-        cdef tc_workspace* space
-        cdef char* cells = <char*>address(out)
-        cdef Py_ssize_t tile
-        cdef int n
-        for tile in prange(
-            count_tiles(X.n_rows), nogil=True, num_threads=n_threads, schedule="guided"
-        ):
-            if stopped(&monitor.pulse):
-                continue
-            space = &spaces[threadid()]
-            n = load_tile(self.kernels, &X.source, X.n_rows, tile, space.visible)
-            self.kernels.up(
-                &self.model, space.visible, TC_CHOICES_AND_TOTAL, space.outcomes, space.scratch
-            )
-            self.kernels.free_energy(
-                &self.model, space.visible, space.outcomes, n,
-                cells + tile * TC_LANES * self.itemsize,
-            )
-            advance(&monitor.pulse, n)
+include "numbering.pxi"
+include "forest.pxi"
+include "chains.pxi"
+include "partition.pxi"
+include "training.pxi"
+include "tuning.pxi"

@@ -1,3 +1,5 @@
+from typing import Self, final
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -45,3 +47,44 @@ def write_paths(
     n_threads: int,
     monitor: Monitor,
 ) -> None: ...
+
+LEAST_CURVATURE: float
+
+@final
+class BinnedTable:
+    def __new__(
+        cls,
+        bins: NDArray[np.uint8],
+        n_bins: NDArray[np.int32],
+        usual: NDArray[np.int32],
+        unusual: NDArray[np.int32],
+        starts: NDArray[np.int64],
+        most_nodes: int,
+        n_threads: int,
+    ) -> Self: ...
+    def best_cuts(
+        self,
+        slots: NDArray[np.int32],
+        sizes: NDArray[np.int64],
+        gradients: NDArray[np.float64],
+        curvatures: NDArray[np.float64] | None,
+        totals: NDArray[np.float64],
+        *,
+        is_newton: bool,
+        l1_penalty: float,
+        l2_penalty: float,
+        min_samples_leaf: int,
+        n_kept: int,
+        monitor: Monitor,
+    ) -> tuple[NDArray[np.float64], NDArray[np.int32]]: ...
+    def mark_smaller_sides(
+        self,
+        order: NDArray[np.int32],
+        starts: NDArray[np.int64],
+        sizes: NDArray[np.int64],
+        word_starts: NDArray[np.int64],
+        features: NDArray[np.int32],
+        cuts: NDArray[np.int32],
+        monitor: Monitor,
+    ) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]: ...
+    def partition(self, rows: NDArray[np.int32], feature: int, cut: int) -> tuple[int, int]: ...

@@ -1,31 +1,7 @@
-"""Gibbs chains in a Boltzmann forest: to sample, to fill in missing bits, and to estimate log Z.
-
-Threads share out tiles of chains, and each chain has the random stream of its own number. Arrays
-are C-ordered and of the forest's dtype.
-"""
-
-from cython.parallel cimport prange, threadid
-from libc.stdint cimport uint64_t
-from libc.string cimport memset
-
-from treecore._ext._runtime cimport Monitor, Pool, Pulse, advance, stopped
-from treecore._ext.woods._boltzmann cimport (
-    TC_CHOICES,
-    TC_LANES,
-    Forest,
-    Rows,
-    address,
-    count_tiles,
-    load_tile,
-    rows_in_tile,
-    seed_noise,
-    tc_boltzmann,
-    tc_forest,
-    tc_noise,
-    tc_rows,
-    tc_tile,
-    tc_workspace,
-)
+# Gibbs chains in a Boltzmann forest: to sample, to fill in missing bits, and to estimate log Z.
+#
+# Threads share out tiles of chains, and each chain has the random stream of its own number. Arrays
+# are C-ordered and of the forest's dtype.
 
 
 ctypedef struct Chains:

@@ -1,29 +1,9 @@
-"""The split search of Reconstruction Trees, on binned features.
-
-A feature's values are in bins 0 to ``n_bins - 1``, and missing ones in bin ``n_bins``. Cut
-``2 * bin + flag`` sends the bins up to ``bin`` left, and the missing values too if ``flag`` is 1.
-One pass over a feature's rows fills the histograms of many nodes. It skips the feature's most usual
-bin, which follows from the nodes' totals.
-"""
-
-import numpy as np
-
-cimport cython
-from cython.parallel cimport prange, threadid
-from libc.math cimport INFINITY, sqrt
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
-from libc.string cimport memcpy, memset
-
-from treecore._ext._runtime cimport Monitor, Pool, Pulse, simd_level, stopped
-from treecore._ext.woods._reconstruction cimport (
-    TC_BLOCK,
-    TC_NEWTON,
-    TC_SQUARE,
-    TC_STEEPEST,
-    tc_reconstruction,
-    tc_reconstruction_for,
-    tc_scoring,
-)
+# The split search of Reconstruction Trees, on binned features.
+#
+# A feature's values are in bins 0 to ``n_bins - 1``, and missing ones in bin ``n_bins``. Cut
+# ``2 * bin + flag`` sends the bins up to ``bin`` left, and the missing values too if ``flag`` is 1.
+# One pass over a feature's rows fills the histograms of many nodes. It skips the feature's most
+# usual bin, which follows from the nodes' totals.
 
 LEAST_CURVATURE = 1e-9
 

@@ -1,35 +1,7 @@
-"""Supervised training of a stack of Boltzmann forests under a linear head.
-
-A thread takes a tile of rows up through every layer and back down, and leaves each layer's input
-and the gradient of its activations in that layer's `Stepper`. Every pass is linear in the units.
-"""
-
-import numpy as np
-
-cimport cython
-from cython.parallel cimport prange, threadid
-from libc.stdint cimport int32_t, uint64_t
-from libc.string cimport memcpy
-
-from treecore._ext._random cimport substream
-from treecore._ext._runtime cimport Monitor, Pool, Pulse, advance, stopped
-from treecore._ext.woods._boltzmann cimport (
-    TC_CHOICES,
-    TC_LANES,
-    Rows,
-    address,
-    count_tiles,
-    rows_in_tile,
-    seed_noise,
-    tc_batch,
-    tc_boltzmann,
-    tc_forest,
-    tc_noise,
-    tc_rows,
-    tc_tile,
-    tc_workspace,
-)
-from treecore._ext.woods._boltzmann_steps cimport Stepper
+# Supervised training of a stack of Boltzmann forests under a linear head.
+#
+# A thread takes a tile of rows up through every layer and back down, and leaves each layer's input
+# and the gradient of its activations in that layer's `Stepper`. Every pass is linear in the units.
 
 
 ctypedef struct Layer:
@@ -55,6 +27,7 @@ cdef class Tuner:
     cdef const tc_boltzmann* kernels
     cdef Py_ssize_t n_layers, batch_size, itemsize
     cdef uint64_t seed, n_updates
+    cdef const double* weights
     cdef double dropout
     cdef bint is_softmax, learns
     cdef int n_threads
@@ -86,16 +59,19 @@ cdef class Tuner:
                 layer.columns = <int32_t*>address(outcomes[level])
 
     def run(
-        self, Rows X, Rows targets, const Py_ssize_t[::1] order, const double[::1] rates,
-        Monitor monitor,
+        self, Rows X, Rows targets, const double[::1] weights, const Py_ssize_t[::1] order,
+        const double[::1] rates, Monitor monitor,
     ):
         """Make one update for each rate, from successive batches. Returns the mean loss.
 
-        If ``rates`` is None, the loss is measured without dropout, and nothing changes.
+        Each row's loss is multiplied by its entry of ``weights``, unless that is None. If ``rates``
+        is None, the loss is measured without dropout, and nothing changes.
         """
         cdef double[::1] losses = np.zeros(count_tiles(self.batch_size))
         cdef Py_ssize_t update, first, n_rows, tile
-        self.learns = rates is not None
+        self.learns, self.weights = rates is not None, NULL
+        if weights is not None:
+            self.weights = &weights[0]
         with nogil:
             for update in range((order.shape[0] + self.batch_size - 1) // self.batch_size):
                 first = update * self.batch_size
@@ -140,11 +116,29 @@ cdef class Tuner:
         loss = self.kernels.compare(
             space.outcomes, head.model.n_units, self.is_softmax, n, space.hidden
         )
+        if self.weights:
+            loss = self.weigh(rows, n, space)
         if not self.learns:
             return loss
         (<Stepper>head.stepper).record(tile, space.hidden.values, n)
         for level in range(top - 1, -1, -1):
             self.backward(level, tile, n, thread)
+        return loss
+
+    cdef double weigh(self, const Py_ssize_t* rows, int n, tc_workspace* space) noexcept nogil:
+        """Weigh the residuals that ``compare`` left, and return the weighted loss."""
+        cdef Py_ssize_t output, lane, cell
+        cdef double residual, weight, chance, loss = 0
+        for output in range(self.layers[self.n_layers - 1].model.n_units):
+            for lane in range(n):
+                cell, weight = output * TC_LANES + lane, self.weights[rows[lane]]
+                residual = read_cell(space.hidden.values, cell, self.itemsize)
+                write_cell(space.hidden.values, cell, self.itemsize, weight * residual)
+                if not self.is_softmax:
+                    loss += weight * residual * residual / 2
+                elif residual > 0:  # the row's class, whose probability may have been flushed to 0
+                    chance = read_cell(space.outcomes, cell, self.itemsize)
+                    loss -= weight * log(max(chance, 1e-150))
         return loss
 
     cdef void forward(self, Py_ssize_t level, Py_ssize_t tile, int n, int thread) noexcept nogil:

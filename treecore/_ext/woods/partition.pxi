@@ -1,20 +1,52 @@
-"""Sums over all hidden states of a Boltzmann forest, with the visible bits summed out.
+# Sums over all hidden states of a Boltzmann forest, with the visible bits summed out.
+#
+# A state weighs ``exp(c.h) * prod over j of (1 + exp(b_j + (W'h)_j))``. The trees are split in an
+# outer and an inner group, so that each factor is ``1 + A[outer, j] * B[inner, j]`` with tabulated
+# exponentials: two multiplications, and one logarithm for each state. Where an exponential would
+# leave the normal numbers, the sum of softplus is taken instead.
 
-A state weighs ``exp(c.h) * prod over j of (1 + exp(b_j + (W'h)_j))``. The trees are split in an
-outer and an inner group, so that each factor is ``1 + A[outer, j] * B[inner, j]`` with tabulated
-exponentials: two multiplications, and one logarithm for each state. Where an exponential would
-leave the normal numbers, the sum of softplus is taken instead.
-"""
 
-import numpy as np
+cdef extern from "simd/partition.h" nogil:
+    enum:
+        TC_PANEL
 
-cimport cython
-from cython.parallel cimport prange, threadid
-from libc.math cimport INFINITY, exp
-from libc.string cimport memcpy, memset
+    ctypedef struct tc_partition:
+        void (*add)(const double*, Py_ssize_t, double*) noexcept nogil
+        int (*exponentiate)(const double*, Py_ssize_t, double*) noexcept nogil
+        Py_ssize_t (*safe_span)(const double*, const double*, Py_ssize_t) noexcept nogil
+        void (*add_softplus)(const double*, const double*, Py_ssize_t, double*) noexcept nogil
+        void (*add_log_product)(
+            const double*, const double*, Py_ssize_t, Py_ssize_t, double*
+        ) noexcept nogil
+        double (*log_sum_exp)(const double*, Py_ssize_t) noexcept nogil
+        void (*normalise)(double*, Py_ssize_t, double) noexcept nogil
+        void (*add_means)(
+            const double*, const double*, Py_ssize_t, int, const double*, double*
+        ) noexcept nogil
 
-from treecore._ext._runtime cimport Monitor, advance, simd_level, stopped
-from treecore._ext.woods._boltzmann cimport address
+    const tc_partition* tc_partition_for(int level)
+
+
+# The terms of a model over its free features. A row is a hidden score, then a logit for each one.
+ctypedef struct Table:
+    Py_ssize_t n_free
+    double* outcomes  # [outcome] rows; the last one holds the visible biases
+    double* scores  # [inner state], -inf for those that only fill up a panel
+    double* logits  # [panel][feature][inner state]
+    double* factors  # their exponentials, if `tabulated`
+    double* largest  # [feature], over the inner states
+    double* totals  # [outer state], the log of its weight summed over the inner states
+    double log_total
+    bint tabulated
+
+
+# What one thread holds about a few outer states.
+ctypedef struct Scratch:
+    double* rows
+    double* factors
+    Py_ssize_t* spans  # 0 where the factors cannot be used
+    double* weights  # [outer state][inner state], as logs and without the outer score
+
 
 PANEL = TC_PANEL
 
@@ -39,6 +71,17 @@ cdef inline double* doubles(Pool pool, Py_ssize_t n) except NULL:
 @cython.final
 cdef class States:
     """The states of a forest, whose trees ``numbering`` puts in group 0 (inner) or 1 (outer)."""
+
+    cdef Forest forest
+    cdef Numbering numbering
+    cdef Pool pool
+    cdef const tc_partition* kernels
+    cdef const tc_forest* model
+    cdef Py_ssize_t n_inner, n_padded, width
+    cdef readonly Py_ssize_t n_outer
+    cdef int n_threads
+    cdef Table table
+    cdef Scratch* scratch
 
     def __cinit__(self, Forest forest, Numbering numbering, int n_threads):
         self.forest, self.numbering, self.n_threads = forest, numbering, n_threads
@@ -101,9 +144,7 @@ cdef class States:
         )
 
     cdef double read(self, const void* array, Py_ssize_t index) noexcept nogil:
-        if self.forest.itemsize == 4:
-            return (<const float*>array)[index]
-        return (<const double*>array)[index]
+        return read_cell(array, index, self.forest.itemsize)
 
     cdef void add_state(
         self, const Table* table, int group, int64_t state, double* row
@@ -311,12 +352,3 @@ cdef class States:
             if row[j] < 0:
                 row[j] = min(means[n_free], 1)
                 n_free += 1
-
-
-cdef inline void write_cell(
-    char* row, Py_ssize_t index, Py_ssize_t itemsize, double value
-) noexcept nogil:
-    if itemsize == 4:
-        (<float*>row)[index] = <float>value
-    else:
-        (<double*>row)[index] = value

@@ -1,9 +1,4 @@
-"""Counting and numbering the hidden states of a forest, from the ``owner`` of each unit.
-
-Units and outcomes are numbered as in simd/boltzmann.h.
-"""
-
-import numpy as np
+# Counting and numbering the hidden states of a forest, from the ``owner`` of each unit.
 
 
 def count_states(const int32_t[::1] owner):
@@ -33,6 +28,7 @@ def list_ends(const int32_t[::1] owner):
     return ordered
 
 
+@cython.final
 cdef class Numbering:
     """Numbers the joint states of each group of trees, which must be fewer than 2^63.
 
@@ -40,6 +36,9 @@ cdef class Numbering:
     meets every unit that is reached, and the state's number is the sum of ``skip`` over those that
     are off. Conversely a unit is off if its ``skip`` fits in what is left of the number.
     """
+
+    cdef int32_t[::1] first, following
+    cdef int64_t[::1] skip, counts
 
     def __cinit__(self, const int32_t[::1] owner, const int32_t[::1] group, Py_ssize_t n_groups):
         """``group`` is read at the roots."""

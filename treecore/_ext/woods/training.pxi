@@ -1,0 +1,353 @@
+# Minibatch training by maximum likelihood.
+#
+# Threads share out tiles of data rows and of chains, and leave each row's features and hidden
+# marginals in the batch of a `Stepper`. A batch of one tile is shared out by `Shards` instead.
+# Nothing depends on who does what.
+
+cdef double MEAN_DECAY = 0.9
+cdef double SQUARE_DECAY = 0.999
+cdef double EPSILON = 1e-8
+
+
+@cython.final
+cdef class Stepper:
+    """Updates a forest in place, and with it these arrays of the forest's dtype:
+
+    - ``feature_means``, padded to whole tiles;
+    - ``moments``, Adam's pair of arrays like ``forest.parameters``; None means SGD.
+
+    The caller leaves each row's features and hidden marginals in the batch. Threads then share out
+    blocks of features, and each sums its gradient over the batch in row order.
+    """
+
+    cdef readonly int64_t n_updates, n_rows_seen
+    cdef Forest forest
+    cdef object feature_means, moments
+    cdef Pool pool
+    cdef tc_workspace* spaces
+    cdef tc_batch batch
+    cdef tc_optimizer optimizer
+    cdef int n_threads
+
+    def __cinit__(
+        self, Forest forest not None, feature_means, moments, *, int64_t n_updates=0,
+        int64_t n_rows_seen=0, double l1_penalty=0, double l2_penalty=0,
+    ):
+        self.forest, self.feature_means, self.moments = forest, feature_means, moments
+        self.n_updates, self.n_rows_seen = n_updates, n_rows_seen
+        self.batch.feature_means = address(feature_means)
+        self.optimizer = tc_optimizer(
+            0, MEAN_DECAY, SQUARE_DECAY, EPSILON, l1_penalty, l2_penalty, NULL, NULL
+        )
+        if moments is not None:
+            self.optimizer.mean, self.optimizer.square = address(moments[0]), address(moments[1])
+
+    cdef void reserve(self, Py_ssize_t n_tiles, int n_threads) except *:
+        cdef Py_ssize_t tile, n_features = self.forest.model.n_features
+        cdef Py_ssize_t row_bytes = self.forest.model.stride * self.forest.itemsize
+        self.pool, self.n_threads = Pool(), n_threads
+        self.spaces = self.forest.new_workspaces(self.pool, n_threads)
+        self.batch.marginals = self.pool.zeros(n_tiles * TC_LANES * row_bytes)
+        self.batch.hidden_gradient = self.pool.zeros(row_bytes)
+        self.batch.bias_shifts = self.pool.zeros(count_tiles(n_features) * row_bytes)
+        self.batch.tiles = <tc_tile*>self.pool.zeros(n_tiles * sizeof(tc_tile))
+        for tile in range(n_tiles):
+            self.batch.tiles[tile] = self.forest.new_tile(self.pool, n_features)
+
+    cdef void record(self, Py_ssize_t slot, const void* values, int n_rows) noexcept nogil:
+        """Keep a line for each unit as the marginals of one of the batch's tiles."""
+        cdef Py_ssize_t stride = self.forest.model.stride
+        self.forest.kernels.store(
+            values, NULL, self.forest.model.n_units, n_rows,
+            <char*>self.batch.marginals + slot * TC_LANES * stride * self.forest.itemsize, stride,
+        )
+
+    cdef void ascend(self, double rate, Pulse* pulse) noexcept nogil:
+        cdef Py_ssize_t block
+        cdef double correction
+        self.n_updates += 1
+        self.n_rows_seen += self.batch.n_rows
+        self.batch.n_rows_seen = self.n_rows_seen
+        self.optimizer.rate = rate
+        if self.optimizer.mean:
+            # Adam's corrections for moments that start at zero, moved out of the inner loop.
+            correction = sqrt(1 - pow(SQUARE_DECAY, self.n_updates))
+            self.optimizer.rate *= correction / (1 - pow(MEAN_DECAY, self.n_updates))
+            self.optimizer.epsilon = EPSILON * correction
+        self.forest.kernels.sum_marginals(&self.forest.model, &self.batch)
+        for block in prange(
+            count_tiles(self.forest.model.n_features), num_threads=self.n_threads, schedule="static"
+        ):
+            if not stopped(pulse):
+                self.forest.kernels.update_features(
+                    &self.forest.model, &self.batch, &self.optimizer, block * TC_LANES,
+                    self.spaces[threadid()].scratch,
+                )
+        self.forest.kernels.update_hidden_bias(&self.forest.model, &self.batch, &self.optimizer)
+
+
+@cython.final
+cdef class Shards:
+    """The products of a single tile with the weights, shared among threads by shards of features.
+
+    A shard is a forest of its own, with every unit and no hidden bias. Its activations are one term
+    of the whole forest's. A thread keeps its shards, so the weights that it updates stay in its
+    cache. The number of shards decides the rounding of activations, and that of threads nothing.
+    """
+
+    cdef Stepper stepper
+    cdef Forest forest
+    cdef Pool pool
+    cdef tc_forest* parts
+    cdef Py_ssize_t* starts
+    cdef char* terms
+    cdef Py_ssize_t n_shards, term_bytes
+
+    def __cinit__(self, Stepper stepper not None, Py_ssize_t n_shards):
+        cdef Forest forest = stepper.forest
+        cdef tc_forest whole = forest.model
+        cdef Py_ssize_t shard, first, n_blocks = count_tiles(whole.n_features)
+        if not 1 <= n_shards <= n_blocks:
+            raise ValueError("Every shard needs features.")
+        self.stepper, self.forest, self.pool, self.n_shards = stepper, forest, Pool(), n_shards
+        self.term_bytes = count_tiles(whole.n_units) * TC_LANES * TC_LANES * forest.itemsize
+        self.terms = <char*>self.pool.zeros(2 * n_shards * self.term_bytes)
+        self.parts = <tc_forest*>self.pool.zeros(n_shards * sizeof(tc_forest))
+        self.starts = <Py_ssize_t*>self.pool.zeros((n_shards + 1) * sizeof(Py_ssize_t))
+        whole.hidden_bias = self.pool.zeros(whole.stride * forest.itemsize)
+        for shard in range(n_shards):
+            first = self.starts[shard]
+            self.starts[shard + 1] = min(
+                (shard + 1) * n_blocks // n_shards * TC_LANES, whole.n_features
+            )
+            self.parts[shard] = whole
+            self.parts[shard].n_features = self.starts[shard + 1] - first
+            first *= forest.itemsize
+            self.parts[shard].weights = <char*>whole.weights + first * whole.stride
+            self.parts[shard].visible_bias = <char*>whole.visible_bias + first
+
+    cdef void meet(
+        self, const tc_tile* data, const tc_tile* samples, tc_tile hidden, int n_rows,
+        tc_noise* noise,
+    ) noexcept nogil:
+        """Draw ``samples`` given ``hidden``, and activate them and ``data``. Either may be NULL."""
+        cdef tc_noise before = noise[0]
+        # The update's team, even if some get no shard: OpenMP would end and restart the others.
+        cdef int share, n_threads = self.stepper.n_threads
+        for share in prange(n_threads, num_threads=n_threads, schedule="static"):
+            self.meet_share(share, data, samples, hidden, n_rows, before, noise)
+
+    cdef void meet_share(
+        self, int share, const tc_tile* data, const tc_tile* samples, tc_tile hidden, int n_rows,
+        tc_noise noise, tc_noise* noise_after,
+    ) noexcept nogil:
+        cdef Py_ssize_t shard, first = share * self.n_shards // self.stepper.n_threads
+        cdef Py_ssize_t end = (share + 1) * self.n_shards // self.stepper.n_threads
+        cdef const tc_forest* part
+        cdef tc_tile drawn
+        kernels, scratch = self.forest.kernels, self.stepper.spaces[share].scratch
+        if samples:
+            # Every feature takes the number that it would take in a whole forest.
+            kernels.skip(&noise, self.starts[first])
+        for shard in range(first, end):
+            part = &self.parts[shard]
+            if samples:
+                drawn = self.cut(samples, shard)
+                kernels.draw_visible(part, hidden, n_rows, &noise, drawn, scratch)
+                kernels.activate(part, drawn, self.term(True, shard), scratch)
+            if data:
+                kernels.activate(part, self.cut(data, shard), self.term(False, shard), scratch)
+        if end == self.n_shards:
+            noise_after[0] = noise
+
+    cdef void up(self, bint of_samples, void* outcomes) noexcept nogil:
+        """The upward pass of the samples, or of the data, that were last met."""
+        self.forest.kernels.up_from_terms(
+            &self.forest.model, self.term(of_samples, 0), self.n_shards, outcomes
+        )
+
+    cdef inline tc_tile cut(self, const tc_tile* tile, Py_ssize_t shard) noexcept nogil:
+        cdef Py_ssize_t first = self.starts[shard]
+        return tc_tile(
+            <char*>tile.values + first * TC_LANES * self.forest.itemsize, tile.nonzero + first
+        )
+
+    cdef inline char* term(self, bint of_samples, Py_ssize_t shard) noexcept nogil:
+        return self.terms + (of_samples * self.n_shards + shard) * self.term_bytes
+
+
+@cython.final
+cdef class Trainer:
+    """``chains`` has the forest's dtype, and a hidden state for each row of a batch.
+
+    If it is None, chains start from the data (CD). Otherwise they start from it, and leave their
+    ends in it (PCD), unless ``states`` of the same forest is there to draw it anew for each update.
+    """
+
+    cdef Stepper stepper
+    cdef States states
+    cdef Shards shards
+    cdef Rows chains
+    cdef const tc_boltzmann* kernels
+    cdef const tc_forest* model
+    cdef tc_batch* batch
+    cdef double* points
+    cdef int32_t* outer
+    cdef Py_ssize_t batch_size, gibbs_steps
+    cdef uint64_t seed
+    cdef bint has_chains, is_exact, has_shards
+
+    def __cinit__(
+        self, Stepper stepper not None, *, chains, States states, Py_ssize_t batch_size,
+        Py_ssize_t gibbs_steps, uint64_t seed, Py_ssize_t n_shards, int n_threads,
+    ):
+        stepper.reserve(2 * count_tiles(batch_size), n_threads)
+        self.stepper, self.states, self.batch = stepper, states, &stepper.batch
+        self.kernels, self.model = stepper.forest.kernels, &stepper.forest.model
+        self.batch_size, self.gibbs_steps, self.seed = batch_size, gibbs_steps, seed
+        self.has_chains, self.is_exact = chains is not None, states is not None
+        if self.has_chains:
+            self.chains = Rows(chains)
+        self.has_shards = n_shards > 1
+        if self.has_shards:
+            self.shards = Shards(stepper, n_shards)
+        self.points = <double*>stepper.pool.zeros(batch_size * sizeof(double))
+        self.outer = <int32_t*>stepper.pool.zeros(batch_size * sizeof(int32_t))
+
+    def run(self, Rows X, const Py_ssize_t[::1] order, const double[::1] rates, Monitor monitor):
+        """Make one update for each rate, from successive batches of the rows in ``order``."""
+        cdef Py_ssize_t update, first
+        with nogil:
+            for update in range(rates.shape[0]):
+                first = update * self.batch_size
+                self.batch.n_rows = min(self.batch_size, order.shape[0] - first)
+                self.batch.n_data_tiles = count_tiles(self.batch.n_rows)
+                self.batch.n_tiles = 2 * self.batch.n_data_tiles
+                if self.is_exact:
+                    self.draw_states(&monitor.pulse)
+                if self.has_shards and self.batch.n_data_tiles == 1:
+                    self.collect_by_shards(&X.source, &order[first], &monitor.pulse)
+                else:
+                    self.collect(&X.source, &order[first], &monitor.pulse)
+                if stopped(&monitor.pulse):
+                    break
+                self.stepper.ascend(rates[update], &monitor.pulse)
+                advance(&monitor.pulse, self.batch.n_rows)
+
+    cdef inline uint64_t update_seed(self) noexcept nogil:
+        return substream(self.seed, self.stepper.n_updates)
+
+    cdef void draw_states(self, Pulse* pulse) noexcept nogil:
+        """One state from each of as many equal slices of the model's distribution."""
+        cdef Py_ssize_t i, n = self.batch.n_rows
+        # The streams of lower keys are those of the chains.
+        cdef uint64_t stream = substream(self.update_seed(), <uint64_t>-1)
+        for i in range(n):
+            self.points[i] = (i + next_uniform(&stream)) / n
+        self.states.refresh(pulse, False)
+        self.states.locate(self.points, self.outer, n, <char*>self.chains.source.cells, pulse)
+
+    cdef void collect(self, const tc_rows* X, const Py_ssize_t* rows, Pulse* pulse) noexcept nogil:
+        cdef Py_ssize_t task, half = self.batch.n_data_tiles
+        # Chains with a start of their own need not wait for the data. They are slower, so go first.
+        cdef Py_ssize_t n_alone = half if self.has_chains else 0
+        cdef tc_workspace* space
+        for task in prange(n_alone + half, num_threads=self.stepper.n_threads, schedule="dynamic"):
+            if stopped(pulse):
+                continue
+            space = &self.stepper.spaces[threadid()]
+            if task < n_alone:
+                self.continue_chains(task, space, pulse)
+            else:
+                self.observe(X, rows, task - n_alone, space, pulse)
+
+    cdef void collect_by_shards(
+        self, const tc_rows* X, const Py_ssize_t* rows, Pulse* pulse
+    ) noexcept nogil:
+        cdef tc_noise noise
+        cdef tc_workspace* space = self.stepper.spaces
+        cdef tc_tile* data = self.batch.tiles
+        cdef Py_ssize_t step
+        cdef int n = self.batch.n_rows
+        self.kernels.load(X, rows, n, data[0])
+        seed_noise(&noise, self.update_seed(), 0)
+        if self.has_chains:
+            load_tile(self.kernels, &self.chains.source, n, 0, space.hidden)
+        self.shards.meet(data, data + 1 if self.has_chains else NULL, space.hidden, n, &noise)
+        self.shards.up(False, space.outcomes)
+        if not self.has_chains:
+            self.kernels.draw_hidden(self.model, space.outcomes, n, &noise, space.hidden)
+        self.record(0, n, 1, space)
+        for step in range(self.gibbs_steps):
+            if stopped(pulse):
+                return
+            if step or not self.has_chains:
+                self.shards.meet(NULL, data + 1, space.hidden, n, &noise)
+            self.shards.up(True, space.outcomes)
+            if self.goes_on(step):
+                self.kernels.draw_hidden(self.model, space.outcomes, n, &noise, space.hidden)
+        self.record(1, n, -1, space)
+        if self.has_chains:
+            self.keep_chains(0, n, space)
+
+    cdef void observe(
+        self, const tc_rows* X, const Py_ssize_t* rows, Py_ssize_t tile, tc_workspace* space,
+        Pulse* pulse,
+    ) noexcept nogil:
+        """Record a tile of data, and for CD the chains that start from it."""
+        cdef tc_noise noise
+        cdef tc_tile visible = self.batch.tiles[tile]
+        cdef int n = rows_in_tile(self.batch.n_rows, tile)
+        self.kernels.load(X, rows + tile * TC_LANES, n, visible)
+        self.kernels.up(self.model, visible, TC_CHOICES, space.outcomes, space.scratch)
+        if self.has_chains:
+            self.record(tile, n, 1, space)
+            return
+        seed_noise(&noise, self.update_seed(), tile)
+        self.kernels.draw_hidden(self.model, space.outcomes, n, &noise, space.hidden)
+        self.record(tile, n, 1, space)
+        self.sweep(tile, n, &noise, space, pulse)
+
+    cdef void continue_chains(
+        self, Py_ssize_t tile, tc_workspace* space, Pulse* pulse
+    ) noexcept nogil:
+        cdef tc_noise noise
+        cdef int n = load_tile(
+            self.kernels, &self.chains.source, self.batch.n_rows, tile, space.hidden
+        )
+        seed_noise(&noise, self.update_seed(), tile)
+        self.sweep(tile, n, &noise, space, pulse)
+        self.keep_chains(tile, n, space)
+
+    cdef void keep_chains(self, Py_ssize_t tile, int n, tc_workspace* space) noexcept nogil:
+        cdef Py_ssize_t n_units = self.model.n_units
+        cdef Py_ssize_t tile_bytes = TC_LANES * n_units * self.stepper.forest.itemsize
+        self.kernels.store(
+            space.hidden.values, NULL, n_units, n,
+            <char*>self.chains.source.cells + tile * tile_bytes, n_units,
+        )
+
+    cdef inline bint goes_on(self, Py_ssize_t step) noexcept nogil:
+        """Whether a chain is continued after this step, now or in the next update."""
+        return step + 1 < self.gibbs_steps or (self.has_chains and not self.is_exact)
+
+    cdef void sweep(
+        self, Py_ssize_t tile, int n, tc_noise* noise, tc_workspace* space, Pulse* pulse
+    ) noexcept nogil:
+        """Run chains from the workspace's hidden states, and record where they end."""
+        cdef Py_ssize_t step, slot = self.batch.n_data_tiles + tile
+        cdef tc_tile visible = self.batch.tiles[slot]
+        for step in range(self.gibbs_steps):
+            if stopped(pulse):
+                return
+            self.kernels.draw_visible(self.model, space.hidden, n, noise, visible, space.scratch)
+            self.kernels.up(self.model, visible, TC_CHOICES, space.outcomes, space.scratch)
+            if self.goes_on(step):
+                self.kernels.draw_hidden(self.model, space.outcomes, n, noise, space.hidden)
+        self.record(slot, n, -1, space)
+
+    cdef void record(self, Py_ssize_t slot, int n, double sign, tc_workspace* space) noexcept nogil:
+        """Finish the workspace's upward pass, and keep the marginals times ``sign``."""
+        self.kernels.down(self.model, space.outcomes, n, sign)
+        keep_unit_means(self.kernels, self.model, space)
+        self.stepper.record(slot, space.outcomes, n)
