@@ -18,8 +18,8 @@ from treecore.woods import (
     ReconstructionTrees,
     RestrictedBoltzmannForest,
 )
-from treecore.woods._parameters import Parameters
 from treecore.woods._tuning import linear_head
+from treecore.woods.boltzmann._parameters import Parameters
 
 DIGITS, LABELS = load_digits().data / 16, load_digits().target
 

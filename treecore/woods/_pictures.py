@@ -12,12 +12,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.extras import import_extra
 from treecore._core.options import bad_option, check_int, is_int
+from treecore._core.tables import densify
 from treecore._ext.woods._boltzmann import Rows
-from treecore.woods._boltzmann import RestrictedBoltzmannForest
-from treecore.woods._parameters import Parameters
-from treecore.woods._reconstruction import ReconstructionTrees
-from treecore.woods._rows import densify, read_gaps, read_rows, take_rows, values_of
-from treecore.woods._surgery import unit_depths
+from treecore.woods.boltzmann import (
+    Parameters,
+    RestrictedBoltzmannForest,
+    read_gaps,
+    read_rows,
+    take_rows,
+    values_of,
+)
+from treecore.woods.reconstruction import ReconstructionTrees
 
 Shape = tuple[int, int] | None
 
@@ -82,7 +87,7 @@ def plot_filters(
     parameters = Parameters.of(model)
     topology, shape = parameters.topology, _read_shape(image_shape, parameters.n_features)
     in_tree = topology.tree == check_int("tree", tree, 0, topology.n_trees - 1)
-    depths = unit_depths(topology)
+    depths = topology.depths
     units = np.flatnonzero(in_tree & (depths <= check_int("max_depth", max_depth, 0)))
     x = _spread_tree(units, topology.parent, topology.side)
     aspect = shape[0] / shape[1]

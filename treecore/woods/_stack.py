@@ -11,13 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from treecore._core.estimator import Estimator, atomic, expect_array
 from treecore._core.options import bad_option, check_flag, draw_seed
 from treecore._core.state import stored_as
-from treecore._core.tables import column_names, record_columns
+from treecore._core.tables import check_columns, column_names, densify, record_columns
 from treecore._core.threads import count_threads
-from treecore.woods._boltzmann import RestrictedBoltzmannForest
-from treecore.woods._names import check_columns
-from treecore.woods._reconstruction import ReconstructionTrees
-from treecore.woods._rows import densify, is_in_unit_interval, read_numbers
 from treecore.woods._seeds import LAYERS, derive_seed
+from treecore.woods.boltzmann import RestrictedBoltzmannForest, is_in_unit_interval, read_numbers
+from treecore.woods.reconstruction import ReconstructionTrees
 
 _KINDS = (RestrictedBoltzmannForest, ReconstructionTrees)
 _FEWEST_DEFAULT_TREES, _MOST_DEFAULT_TREES = 16, 100

@@ -14,15 +14,19 @@ from treecore._core.options import check_flag, check_int, check_real, draw_seed,
 from treecore._core.state import stored_as
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import one_blas_thread
+from treecore._core.training import hold_out, read_fraction
 from treecore._ext.woods._boltzmann import Rows
-from treecore.woods._boltzmann import RestrictedBoltzmannForest
-from treecore.woods._parameters import FLOATS, Parameters
-from treecore.woods._rows import read_rows
-from treecore.woods._seeds import LAYERS, derive_seed
-from treecore.woods._settings import MOST_STEPS, Schedule
+from treecore.woods._seeds import HOLDOUT, LAYERS, derive_seed, generator_for
 from treecore.woods._stack import Stack, plain_output
 from treecore.woods._tuning import Layer, Tuning, linear_head, wake
-from treecore.woods._validation import hold_out, read_fraction
+from treecore.woods.boltzmann import (
+    FLOATS,
+    MOST_STEPS,
+    Parameters,
+    RestrictedBoltzmannForest,
+    Schedule,
+    read_rows,
+)
 
 _HEAD_RATE, _HEAD_UPDATES, _FEWEST_HEAD_EPOCHS = 0.01, 1000, 5
 _AUTO_EPOCHS, _AUTO_UPDATES, _MOST_AUTO_EPOCHS = 30, 2000, 200
@@ -87,7 +91,7 @@ class SupervisedStack(Stack):
         seed, verbose = draw_seed(self.random_state), check_flag("verbose", self.verbose)
         kept, held = np.arange(n_rows), np.arange(0)
         if (fraction := read_fraction(self)) is not None and fraction * n_rows >= 1:
-            kept, held = hold_out(n_rows, fraction, seed)
+            kept, held = hold_out(n_rows, fraction, generator_for(seed, HOLDOUT))
         batch_size = min(len(kept), check_int("batch_size", self.batch_size, 1))
         dropout = 0.0
         if not is_auto(self.dropout):

@@ -1,21 +1,26 @@
 """Supervised training of Boltzmann layers under a linear head, by Adam."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treecore._core.jobs import progress_bar, run_job
+from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
-from treecore._core.threads import count_threads, one_blas_thread
+from treecore._core.threads import one_blas_thread
+from treecore._core.training import Report, train
 from treecore._ext._runtime import Monitor, aligned_zeros
 from treecore._ext.woods._boltzmann import LANES, Rows, Stepper, Tuner
-from treecore.woods._inference import pass_work
-from treecore.woods._parameters import Parameters
-from treecore.woods._rows import spread_rows, values_of
-from treecore.woods._settings import Schedule
-from treecore.woods._topology import Topology
+from treecore.woods.boltzmann import (
+    Parameters,
+    Schedule,
+    Topology,
+    pass_work,
+    spread_rows,
+    values_of,
+)
 
 _PROBED_ROWS = 500
 _LEAST_SPREAD, _NO_SPREAD = 1.0, 1e-5
@@ -95,6 +100,8 @@ class Tuning:
             for forest, (_, n_features) in zip(forests, shapes, strict=True)
         ]
         batch_work = max(self.batch_size, LANES) * sum(4 * pass_work(*shape) for shape in shapes)
+        work = schedule.end * self.n_batches * batch_work
+        job = Job(work, self.n_jobs, step=batch_work / (1 + len(stack)))
         tuner = Tuner(
             steppers,
             [layer.parameters.topology.outcomes(layer.output) for layer in layers],
@@ -102,28 +109,30 @@ class Tuning:
             dropout=self.dropout,
             batch_size=self.batch_size,
             seed=seed,
-            n_threads=count_threads(self.n_jobs, batch_work / (1 + len(stack))),
+            n_threads=job.n_threads,
         )
 
-        def job(monitor: Monitor) -> np.ndarray:
+        def epochs(monitor: Monitor) -> Iterator[Report]:
             order, generator = self.kept.copy(), np.random.default_rng(seed)
-            losses, least, best = [], math.inf, [forest.parameters for forest in forests]
             for epoch in range(schedule.end):
-                if monitor.stopped:
-                    break
                 generator.shuffle(order)
                 rates = schedule.rates(epoch, self.n_batches)
-                losses.append(tuner.run(rows, self.targets, None, order, rates, monitor))
-                if not len(self.held):
-                    continue
-                if (loss := tuner.run(rows, self.targets, None, self.held, None, monitor)) < least:
-                    least, best = loss, [forest.parameters.copy() for forest in forests]
-            for forest, parameters in zip(forests, best, strict=True):
-                forest.parameters[:] = parameters
-            return np.array(losses)
+                row = {"train": tuner.run(rows, self.targets, None, order, rates, monitor)}
+                if len(self.held):
+                    row["validation"] = tuner.run(
+                        rows, self.targets, None, self.held, None, monitor
+                    )
+                monitor.check()
+                yield Report(row, row.get("validation"))
+
+        def snapshot() -> list[np.ndarray]:
+            return [forest.parameters.copy() for forest in forests]
 
         label = "fine-tuning" if layers else "head"
-        bar = progress_bar(schedule.end * len(self.kept), label, "row") if self.verbose else None
-        losses = run_job(job, work=schedule.end * self.n_batches * batch_work, bar=bar)
+        bar = Bar(self.verbose, schedule.end * len(self.kept), label, "row")
+        best, _, history = job.run(lambda _, monitor: train(epochs(monitor), snapshot), bar)
+        losses = history["train"]
+        for forest, packed in zip(forests, best, strict=True):
+            forest.parameters[:] = packed
         pairs = zip(stack, forests, strict=True)
         return [parameters.unpack(forest, schedule.rate) for parameters, forest in pairs], losses

@@ -2,6 +2,7 @@
 
 from treecore._core.tables._cells import Level, Levels, as_levels, microseconds, read_array
 from treecore._core.tables._columns import (
+    check_columns,
     column_names,
     describe_column,
     listing,
@@ -9,7 +10,7 @@ from treecore._core.tables._columns import (
     record_columns,
 )
 from treecore._core.tables._encoder import Column, Encoder, measure_columns
-from treecore._core.tables._matrix import as_matrix, read_matrix, warn_of_rounded_integers
+from treecore._core.tables._matrix import as_matrix, densify, read_matrix, warn_of_rounded_integers
 from treecore._core.tables._reading import (
     MAX_COLUMNS,
     Matrix,
@@ -36,7 +37,9 @@ __all__ = [
     "as_levels",
     "as_matrix",
     "as_table",
+    "check_columns",
     "column_names",
+    "densify",
     "describe_column",
     "extend_table",
     "find_column",

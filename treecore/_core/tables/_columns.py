@@ -7,6 +7,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from treecore._core.alerts import warn
+from treecore._core.estimator import expect_array
+from treecore._core.options import check_int
 
 _MOST_LISTED = 8
 
@@ -44,6 +46,16 @@ def record_columns(estimator: Any, names: Sequence[str] | None, n_columns: int) 
         vars(estimator).pop("feature_names_in_", None)
     else:
         estimator.feature_names_in_ = np.array(names, dtype=object)
+
+
+def check_columns(model: Any) -> int:
+    """Raise ValueError unless the record is whole, and return the number of columns."""
+    n_features = check_int("n_features_in_", vars(model).get("n_features_in_"), 1)
+    if (names := vars(model).get("feature_names_in_")) is not None:
+        expect_array("feature_names_in_", names, object, (n_features,))
+        if not all(isinstance(name, str) for name in names):
+            raise ValueError("feature_names_in_ must hold only text.")
+    return n_features
 
 
 def match_columns(

@@ -5,9 +5,11 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_array
 
 from treecore._core.alerts import warn
+from treecore._core.memory import check_memory
 from treecore._core.tables._columns import (
     column_names,
     describe_column,
@@ -56,6 +58,14 @@ def read_matrix(
     elif names is None:
         match_fitted(estimator, None, matrix.shape[1])
     return matrix
+
+
+def densify(matrix: Any) -> np.ndarray:
+    if not sparse.issparse(matrix):
+        return matrix
+    n_bytes = matrix.shape[0] * matrix.shape[1] * matrix.dtype.itemsize
+    check_memory(n_bytes, "A dense copy of the sparse input", "Pass fewer rows.")
+    return matrix.toarray(order="C")
 
 
 def warn_of_rounded_integers(given: Any, matrix: np.ndarray, name: str) -> None:

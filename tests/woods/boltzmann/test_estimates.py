@@ -8,9 +8,9 @@ from scipy import sparse
 from scipy.special import softmax
 from woods.reference import MIXED, Enumerated, all_rows, random_model, random_rows, shaped_model
 
-from treecore.woods import EstimatedLikelihoodWarning, _partition, _states
-from treecore.woods._parameters import Parameters
-from treecore.woods._progress import Progress
+from treecore.woods import EstimatedLikelihoodWarning
+from treecore.woods.boltzmann import _partition
+from treecore.woods.boltzmann._parameters import Parameters, Progress
 
 UNITS = pytest.mark.parametrize("units", ["binary", "signed"])
 
@@ -43,8 +43,8 @@ def test_beyond_the_limit_likelihoods_are_labelled_estimates(monkeypatch):
     model, X = random_model(9, 2, 27, 0.2), random_rows(3, 27)
     with pytest.warns(EstimatedLikelihoodWarning, match=r"estimate.*standard error.*2\^27 hidden"):
         scores = model.score_samples(X)
-    monkeypatch.setattr(_states, "MOST_STATE_BITS", 27)
-    log_z = _states.sum_hidden_states(Parameters.of(model), None, False)
+    monkeypatch.setattr(_partition, "MOST_STATE_BITS", 27)
+    log_z = _partition.sum_hidden_states(Parameters.of(model), None, False)
     assert_allclose(scores, -model.free_energy(X) - log_z, atol=0.05)
 
 

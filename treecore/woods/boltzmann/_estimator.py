@@ -1,8 +1,4 @@
-"""The Restricted Boltzmann Forest estimator.
-
-The energy is ``E(x, h) = -b.x - c.h - h'Wx``, where W is ``components_``, b is
-``intercept_visible_`` and c is ``intercept_hidden_``.
-"""
+"""The Restricted Boltzmann Forest estimator."""
 
 from typing import Any, Self
 
@@ -13,21 +9,29 @@ from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.alerts import warn
 from treecore._core.estimator import atomic
-from treecore._core.jobs import progress_bar
+from treecore._core.jobs import Bar
 from treecore._core.options import check_choice, check_flag, check_int, draw_seed
 from treecore._core.state import stored_as
+from treecore._core.tables import check_columns
+from treecore._core.training import History, check_history, hold_out, read_fraction, read_patience
 from treecore._ext.woods._boltzmann import Rows
-from treecore.woods import _growth, _shapes, _training, _validation
-from treecore.woods._density import BoltzmannDensity
-from treecore.woods._names import check_columns
-from treecore.woods._parameters import Parameters
-from treecore.woods._progress import Progress
-from treecore.woods._rows import read_rows, take_rows
-from treecore.woods._saturation import describe_saturation
-from treecore.woods._settings import Settings
-from treecore.woods._topology import Topology
-from treecore.woods._training import Training
-from treecore.woods._validation import Checkpoint, Judge
+from treecore.woods._seeds import HOLDOUT, generator_for
+from treecore.woods.boltzmann._density import BoltzmannDensity
+from treecore.woods.boltzmann._growth import learn_topology
+from treecore.woods.boltzmann._inference import describe_saturation, read_rows, take_rows
+from treecore.woods.boltzmann._parameters import Parameters, Progress
+from treecore.woods.boltzmann._topology import Topology, is_learned, read_topology, write_shapes
+from treecore.woods.boltzmann._training import (
+    HISTORY,
+    Checkpoint,
+    Judge,
+    Settings,
+    Training,
+    check_size,
+    dtype_for,
+    initialise,
+    train_watched,
+)
 
 _OUTPUTS = ("marginals", "reach", "clusters")
 _FRACTION_TO_LEARN_TOPOLOGY = 0.2
@@ -181,24 +185,25 @@ class RestrictedBoltzmannForest(
         With ``X_val``, the parameters that gave it the best likelihood are kept.
         """
         rows, seed = read_rows(self, X, reset=True), draw_seed(self.random_state)
-        fraction, patience = _validation.read_fraction(self), _validation.read_patience(self)
-        verbose, learns = check_flag("verbose", self.verbose), _shapes.is_learned(self)
+        fraction, patience = self._held_share(), read_patience(self)
+        check_flag("verbose", self.verbose)
         self._output()
         judge = None
         if X_val is not None:
             judge = Judge(rows, read_rows(self, X_val, reset=False, name="X_val"), self.n_jobs)
-        elif fraction is not None or learns:
-            rows, held = _validation.split_rows(rows, fraction or _FRACTION_TO_LEARN_TOPOLOGY, seed)
+        elif fraction is not None:
+            parts = hold_out(rows.n_rows, fraction, generator_for(seed, HOLDOUT))
+            rows, held = (take_rows(rows, part) for part in parts)
             judge = Judge(rows, held, self.n_jobs)
 
         if judge is None:
-            best = self._run(self._begin(rows, seed, streaming=False))
-        elif learns:
-            best = _growth.learn_topology(self, rows, judge, seed, verbose)
+            best, history = self._run(self._begin(rows, seed, streaming=False)), None
+        elif is_learned(self):
+            best, _, history = learn_topology(self, rows, judge, seed)
         else:
             training = self._begin(rows, seed, streaming=False)
-            best = _validation.train_watched(training, judge, patience, self._bar(training))
-        self._keep(best, judge)
+            best, _, history = train_watched(training, judge, patience, self._bar(training))
+        self._keep(best, history)
         self._n_draws = 0
         if symptom := describe_saturation(best.parameters, rows):
             warn(
@@ -219,7 +224,7 @@ class RestrictedBoltzmannForest(
         self._output()
         if not fresh:
             training = self._resume(rows)
-        elif _shapes.is_learned(self):
+        elif is_learned(self):
             raise ValueError("topology='learn' needs fit. After that, partial_fit can continue.")
         else:
             training, self._n_draws = (
@@ -243,44 +248,46 @@ class RestrictedBoltzmannForest(
     @property
     def topology_(self) -> list[Any]:
         check_is_fitted(self)
-        return _shapes.write_shapes(Topology.of(self))
+        return write_shapes(Topology.of(self))
 
     def _begin(self, rows: Rows, seed: int, *, streaming: bool) -> Training:
-        topology = _shapes.read_topology(self)
+        topology = read_topology(self)
         settings = Settings.of(self, rows.array.shape, topology.state_bits, streaming=streaming)
-        _training.check_size(topology, self.n_features_in_, _training.dtype_for(rows), settings)
+        check_size(topology, self.n_features_in_, dtype_for(rows), settings)
         # A single pass starts from its first batch alone, which is all that a stream can know.
         known = rows if settings.n_epochs > 1 else take_rows(rows, slice(settings.batch_size))
-        return Training(*_training.start(topology, known, seed), rows, settings, self.n_jobs)
+        return Training(*initialise(topology, known, seed), rows, settings, self.n_jobs)
 
     def _resume(self, rows: Rows) -> Training:
         parameters = Parameters.of(self)
         topology = parameters.topology
-        if not _shapes.is_learned(self) and _shapes.read_topology(self).key != topology.key:
+        if not is_learned(self) and read_topology(self).key != topology.key:
             raise ValueError(
                 f"partial_fit continues a forest of {topology.n_trees} trees and "
                 f"{topology.n_units} units, and n_trees, depth, topology or units now describe "
                 "another. Call fit to start that one."
             )
         settings = Settings.of(self, rows.array.shape, topology.state_bits, streaming=True)
-        _training.check_size(topology, parameters.n_features, parameters.dtype, settings)
+        check_size(topology, parameters.n_features, parameters.dtype, settings)
         return Training(parameters, Progress.of(self, parameters), rows, settings, self.n_jobs)
 
-    def _bar(self, training: Training) -> Any:
+    def _held_share(self) -> float | None:
+        """The share of rows that `fit` holds out if it gets no ``X_val``."""
+        return read_fraction(self) or (_FRACTION_TO_LEARN_TOPOLOGY if is_learned(self) else None)
+
+    def _bar(self, training: Training) -> Bar:
         total = training.settings.n_epochs * training.rows.n_rows
-        return (
-            progress_bar(total, "training", "row") if check_flag("verbose", self.verbose) else None
-        )
+        return Bar(self.verbose, total, "training", "row")
 
     def _run(self, training: Training) -> Checkpoint:
         settings = training.settings
         training.run(range(settings.n_epochs), settings.schedule, self._bar(training))
-        return Checkpoint(training.parameters(), training.progress(), settings.n_epochs)
+        return training.checkpoint(settings.n_epochs)
 
-    def _keep(self, checkpoint: Checkpoint, judge: Judge | None) -> None:
+    def _keep(self, checkpoint: Checkpoint, history: History | None) -> None:
         self.__dict__.update(checkpoint.parameters.attributes() | checkpoint.progress.attributes())
-        self.history_ = None if judge is None else judge.history()
-        self.best_epoch_ = None if judge is None else checkpoint.epoch
+        self.history_ = history
+        self.best_epoch_ = None if history is None else checkpoint.epoch
 
     def _output(self) -> str:
         return check_choice("output", self.output, _OUTPUTS)
@@ -290,7 +297,7 @@ class RestrictedBoltzmannForest(
         Progress.of(self, Parameters.of(self))
         self._count_draws()
         if (history := vars(self).get("history_", ())) is not None:
-            _validation.check_history(history, _validation.HISTORY)
+            check_history(history, HISTORY)
         if (best_epoch := vars(self).get("best_epoch_", ())) is not None:
             check_int("best_epoch_", best_epoch, 0)
 

@@ -7,8 +7,8 @@ from scipy.special import logsumexp
 from woods import reference
 from woods.reference import all_rows, random_model, random_rows
 
-from treecore.woods import _partition, _states
-from treecore.woods._parameters import Parameters
+from treecore.woods.boltzmann import _partition
+from treecore.woods.boltzmann._parameters import Parameters
 
 
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -22,7 +22,7 @@ from treecore.woods._parameters import Parameters
 )
 def test_sum_over_hidden_states_matches_enumeration(simd, shape, n_features, scale, dtype):
     model = random_model(*shape, n_features, scale, dtype=dtype)
-    got = _states.sum_hidden_states(Parameters.of(model), None, False)
+    got = _partition.sum_hidden_states(Parameters.of(model), None, False)
     assert_allclose(got, reference.log_partition(model), rtol=1e-13, atol=1e-13 * (1 + scale))
 
 
@@ -57,7 +57,7 @@ def test_one_tree_is_a_mixture_of_bernoullis():
     assert_allclose(model.score(X), expected.mean(), rtol=1e-13)
 
 
-@pytest.mark.parametrize("total", [_states.sum_hidden_states, _partition.sum_visible_rows])
+@pytest.mark.parametrize("total", [_partition.sum_hidden_states, _partition.sum_visible_rows])
 def test_threads_do_not_change_log_z(total):
     parameters = Parameters.of(random_model(6, 2, 17))
     assert total(parameters, 1, False) == total(parameters, 2, False) == total(parameters, 3, False)

@@ -18,9 +18,10 @@ from woods.reference import (
 )
 
 from treecore import CARTRegressor
-from treecore.woods import RestrictedBoltzmannForest, _states
-from treecore.woods._parameters import Parameters
-from treecore.woods._topology import Topology
+from treecore.woods import RestrictedBoltzmannForest
+from treecore.woods.boltzmann import _partition
+from treecore.woods.boltzmann._parameters import Parameters
+from treecore.woods.boltzmann._topology import Topology
 
 UNITS = pytest.mark.parametrize("units", ["binary", "signed"])
 
@@ -42,7 +43,7 @@ def test_any_shape_matches_enumeration(simd, topology, units, n_features, scale)
     assert_allclose(model.free_energy(X), plain.free_energy(model, X), rtol=0, atol=rounding)
     assert_array_equal(model.apply(X), plain.by_tree[plain.scores(model, X).argmax(axis=1)])
     assert Topology.of(model).tree_states.prod() == len(plain.states)
-    log_z = _states.sum_hidden_states(Parameters.of(model), None, False)
+    log_z = _partition.sum_hidden_states(Parameters.of(model), None, False)
     assert_allclose(log_z, logsumexp(plain.log_weights(model)), rtol=0, atol=rounding)
     assert_array_equal(Enumerated(model.topology_, units).states, plain.states)
 
@@ -122,7 +123,9 @@ def test_a_very_deep_tree_needs_no_recursion():
 def test_a_tree_too_large_for_the_inner_table_is_summed_all_the_same():
     model = random_model(1, 13, 4, 0.3)
     expected = logsumexp(-model.free_energy(all_rows(4)))
-    assert_allclose(_states.sum_hidden_states(Parameters.of(model), None, False), expected, 1e-13)
+    assert_allclose(
+        _partition.sum_hidden_states(Parameters.of(model), None, False), expected, 1e-13
+    )
 
 
 def test_states_too_many_to_number_are_refused():

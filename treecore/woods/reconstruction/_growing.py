@@ -6,18 +6,188 @@ rows x D for each. Leaf values always come from the full gradients.
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.special import expit, logit
 
-from treecore._ext._runtime import Monitor
-from treecore._ext.woods._reconstruction import BLOCK, LEAST_CURVATURE, project, sum_masked
-from treecore.woods._binning import Binned
-from treecore.woods._residuals import Residuals, from_blocks, new_blocks, to_blocks
+from treecore._ext._runtime import Monitor, aligned_zeros
+from treecore._ext.woods._reconstruction import (
+    BLOCK,
+    LEAST_CURVATURE,
+    BinnedTable,
+    project,
+    sum_masked,
+    take_step,
+)
 
+MOST_BINS = 255
+# The histograms that one pass over a feature fills should stay in cache.
+_BINS_AT_ONCE = 2048
+_COLUMNS_AT_ONCE = 16
 _SKETCHED_ROWS, _POWER_ITERATIONS = 512, 2
 # Two sums of the same terms can differ by this share, which is then no gain.
 _ROUNDING = 1e-12
 _SUMS_AT_ONCE = 2**21
+
+
+@dataclass(frozen=True)
+class Binned:
+    """``edges[feature][bin]`` is the threshold above that bin; the last one is infinite."""
+
+    table: BinnedTable
+    edges: list[np.ndarray]
+    nodes_at_once: int
+    most_cuts: int
+
+
+def bin_features(X: Any, max_bins: int, n_threads: int, monitor: Monitor) -> Binned:
+    """X is dense or CSC."""
+    n_rows, n_features = X.shape
+    bins, usual = np.empty((n_features, n_rows), np.uint8), np.empty(n_features, np.int32)
+    edges, unusual = [], []
+    for first in range(0, n_features, _COLUMNS_AT_ONCE):
+        block = X[:, first : first + _COLUMNS_AT_ONCE]
+        columns = np.ascontiguousarray((block.toarray() if sparse.issparse(X) else block).T)
+        for feature, column in enumerate(columns, first):
+            monitor.check()
+            edges.append(_find_edges(column, max_bins))
+            # NaN sorts after the infinite edge, into a bin of its own.
+            bins[feature] = codes = edges[-1].searchsorted(column)
+            usual[feature] = np.bincount(codes).argmax()
+            unusual.append(np.flatnonzero(codes != usual[feature]).astype(np.int32))
+    n_bins = np.array([len(one) for one in edges], np.int32)
+    starts = np.cumsum([0, *map(len, unusual)], dtype=np.int64)
+    at_once = _BINS_AT_ONCE // (int(n_bins.max()) + 1)
+    table = BinnedTable(bins, n_bins, usual, np.concatenate(unusual), starts, at_once, n_threads)
+    return Binned(table, edges, at_once, 2 * int(n_bins.max()))
+
+
+def _find_edges(column: np.ndarray, max_bins: int) -> np.ndarray:
+    ordered = np.sort(column)
+    ordered = ordered[: ordered.searchsorted(ordered.dtype.type(np.nan))]
+    last = np.flatnonzero(ordered[1:] != ordered[:-1])
+    if len(last) >= max_bins:
+        # A frequent value can fill only one bin, so it must not use up the quantiles of several.
+        counts = np.diff(last, prepend=-1, append=len(ordered) - 1)
+        mass = np.cumsum(np.minimum(counts, len(ordered) / max_bins))
+        picked = mass.searchsorted(mass[-1] * np.arange(1, max_bins) / max_bins)
+        last = last[np.unique(picked.clip(max=len(last) - 1))]
+    low, high = ordered[last].astype(np.float64), ordered[last + 1].astype(np.float64)
+    with np.errstate(invalid="ignore", under="ignore"):
+        middle = low / 2 + high / 2
+    return np.append(np.where((low <= middle) & (middle < high), middle, low), np.inf)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A prediction is ``intercept + scale * (sum of steps)``, through the logistic for log-loss.
+
+    One scale serves all columns: the objective stays the plain squared loss, and the penalties
+    mean the same in any unit.
+    """
+
+    is_log: bool
+    intercept: np.ndarray
+    scale: float = 1.0
+
+    @classmethod
+    def suited_to(cls, targets: np.ndarray, is_log: bool) -> "Loss":
+        known = ~np.isnan(targets)
+        counts = known.sum(axis=0)
+        if is_log:
+            ones = targets.sum(axis=0, dtype=np.float64, where=known)
+            return cls(True, logit((ones + 1) / (counts + 2)))
+        with np.errstate(under="ignore"):
+            # Measured from a value of its own, a constant column has no spread at all.
+            origin = np.nan_to_num(targets[known.argmax(axis=0), np.arange(len(counts))]).astype(
+                float
+            )
+            spread = np.where(known, targets - origin, 0)
+            mean = spread.sum(axis=0) / np.maximum(counts, 1)
+            np.subtract(spread, mean, out=spread, where=known)
+            largest = max(spread.max(), -spread.min())
+            if largest == 0:
+                return cls(False, origin + mean)
+            spread /= largest
+            scale = largest * np.sqrt(np.square(spread, out=spread).sum() / counts.sum())
+        return cls(False, origin + mean, float(scale or largest))
+
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        """From the summed values of the trees, in place."""
+        scores += self.intercept
+        return expit(scores, out=scores) if self.is_log else scores
+
+    def total(self, scores: np.ndarray, targets: np.ndarray) -> float:
+        """From the summed values of the trees. Missing targets have no loss."""
+        scores = scores + self.intercept
+        with np.errstate(under="ignore"):
+            if self.is_log:
+                return float(np.nansum(np.logaddexp(0, scores) - targets * scores))
+            return float(np.nansum((scores - targets) ** 2) / 2)
+
+
+def to_blocks(matrix: np.ndarray, filler: float) -> np.ndarray:
+    """(rows, columns) as (blocks, rows, BLOCK), in float64."""
+    n_rows, n_columns = matrix.shape
+    blocks = new_blocks(-(-n_columns // BLOCK), n_rows)
+    blocks[-1] = filler
+    for index, block in enumerate(blocks):
+        part = matrix[:, index * BLOCK : (index + 1) * BLOCK]
+        block[:, : part.shape[1]] = part
+    return blocks
+
+
+def from_blocks(blocks: np.ndarray) -> np.ndarray:
+    return blocks.transpose(1, 0, 2).reshape(blocks.shape[1], -1)
+
+
+def new_blocks(n_blocks: int, n_rows: int) -> np.ndarray:
+    return aligned_zeros((n_blocks, n_rows, BLOCK), np.float64)
+
+
+class Residuals:
+    """Columns that only fill up a block are missing in every row, so they never count."""
+
+    def __init__(self, targets: np.ndarray, loss: Loss, n_threads: int, monitor: Monitor) -> None:
+        self.n_rows, self.n_outputs = targets.shape
+        self.loss, self._n_threads, self._monitor = loss, n_threads, monitor
+        self._targets = to_blocks(targets, np.nan)
+        n_blocks = len(self._targets)
+        self._scores, self.gradients, self.curvatures = (
+            new_blocks(n_blocks, self.n_rows) for _ in range(3)
+        )
+        self._losses = np.zeros((n_blocks, BLOCK))
+        start = to_blocks(loss.intercept[None], 0)
+        if not loss.is_log:
+            self._targets -= start
+            self._targets /= loss.scale
+            start[:] = 0
+        self.add(np.zeros(self.n_rows, np.int32), start)
+
+    def add(self, node: np.ndarray, steps: np.ndarray, l1_penalty: float | None = None) -> None:
+        """Add each row's node's steps. Given a penalty, they first shrink until they do no harm."""
+        take_step(
+            self._targets,
+            self._scores,
+            node,
+            steps,
+            self.loss.is_log,
+            l1_penalty or 0,
+            l1_penalty is not None,
+            self.gradients,
+            self.curvatures,
+            self._losses,
+            self._n_threads,
+            self._monitor,
+        )
+        self._monitor.check()
+
+    @property
+    def total(self) -> float:
+        """The summed loss, in units of the scale's square."""
+        return float(self._losses.sum())
 
 
 @dataclass(frozen=True)
@@ -89,8 +259,7 @@ class Grower:
             if not level:
                 break
             for start in range(0, len(level), at_once):
-                if self.monitor.stopped:
-                    return nodes
+                self.monitor.check()
                 self._split(level[start : start + at_once], nodes, l1_penalty)
         return nodes
 
@@ -169,8 +338,7 @@ class Grower:
         masks, is_left = table.mark_smaller_sides(
             self.order, starts, sizes, word_starts, features, cuts, self.monitor
         )
-        if self.monitor.stopped:
-            return
+        self.monitor.check()
         for slot, smaller in enumerate(self._sum(starts, masks, word_starts)):
             node = batch[slot]
             larger = node.sums - smaller

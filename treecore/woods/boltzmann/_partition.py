@@ -1,4 +1,4 @@
-"""The log partition function: exact where a sum is affordable, and estimated beyond that."""
+"""Sums over all states: log Z, exact samples and exact imputation. Beyond them, log Z by AIS."""
 
 import hashlib
 import threading
@@ -8,14 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treecore._core.jobs import run_job
+from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
-from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor, get_simd
-from treecore._ext.woods._boltzmann import LANES, Rows, anneal
-from treecore.woods._inference import bar_for, pass_work
-from treecore.woods._parameters import Parameters
-from treecore.woods._states import MOST_STATE_BITS, enumeration_work, sum_hidden_states
+from treecore._ext.woods._boltzmann import (
+    LANES,
+    PANEL,
+    Forest,
+    Numbering,
+    Rows,
+    States,
+    anneal,
+    gibbs,
+)
+from treecore.woods._seeds import derive_seed
+from treecore.woods.boltzmann._inference import WORTH_A_BAR, allocate, pass_work
+from treecore.woods.boltzmann._parameters import Parameters
+from treecore.woods.boltzmann._topology import Topology
 
 _ROW_BLOCK_BITS = 16
 _DEFAULT_CHAINS, _DEFAULT_WORK = 64, 1e10
@@ -24,6 +33,11 @@ _DEFAULT_CHAINS, _DEFAULT_WORK = 64, 1e10
 _recent: OrderedDict[tuple[Any, ...], "LogPartitionEstimate"] = OrderedDict()
 _recent_lock = threading.Lock()
 _MOST_RECENT = 64
+MOST_STATE_BITS = 26
+
+# The inner group's tables should stay in cache, and may be larger only to fill a panel.
+_INNER_STATES, _MOST_INNER_STATES = 512, 2**12
+_SAMPLED_CELLS_AT_ONCE = 2**22
 
 
 class LogPartitionEstimate(NamedTuple):
@@ -91,9 +105,10 @@ def estimate(
     base, seed, n_chains, n_steps = annealing
     check_memory(24 * n_chains, f"{n_chains:,} chains", "Lower n_chains.")
     log_weights, work = np.zeros(-(-n_chains // LANES) * LANES), annealing.work(parameters)
-    forest, n_threads = parameters.pack(np.float64), count_threads(n_jobs, work)
-    job = partial(anneal, forest, base, n_steps, seed, log_weights, n_threads)
-    run_job(job, work=work, bar=bar_for(work, verbose, len(log_weights) * n_steps, "AIS"))
+    task = partial(anneal, parameters.pack(np.float64), base, n_steps, seed, log_weights)
+    Job(work, n_jobs).run(
+        task, Bar(verbose and work > WORTH_A_BAR, len(log_weights) * n_steps, "AIS")
+    )
 
     log_mean = _log_sum_exp(log_weights[:n_chains]) - np.log(n_chains)
     with np.errstate(under="ignore"):
@@ -113,17 +128,16 @@ def sum_visible_rows(parameters: Parameters, n_jobs: Any, verbose: bool) -> floa
         block.reshape(-1, 2, 2**bit, n_features)[:, 1, :, bit] = 1
     energies, totals = np.empty(len(block)), np.empty(2 ** (n_features - low_bits))
     work = _visible_work(parameters)
-    n_threads = count_threads(n_jobs, work / len(totals))
 
-    def job(monitor: Monitor) -> None:
+    def task(n_threads: int, monitor: Monitor) -> None:
         for high in range(len(totals)):
             block[:, low_bits:] = high >> np.arange(n_features - low_bits) & 1
             forest.free_energy(Rows(block), energies, n_threads, monitor)
-            if monitor.stopped:
-                return
+            monitor.check()
             totals[high] = _log_sum_exp(-energies)
 
-    run_job(job, work=work, bar=bar_for(work, verbose, 2**n_features, "log Z"))
+    bar = Bar(verbose and work > WORTH_A_BAR, 2**n_features, "log Z")
+    Job(work, n_jobs, step=work / len(totals)).run(task, bar)
     return _log_sum_exp(totals)
 
 
@@ -151,3 +165,82 @@ def _fingerprint(parameters: Parameters) -> tuple[Any, ...]:
         digest.update(array.data)
     dtypes = tuple(array.dtype.char for array in parameters.arrays)
     return signed, parameters.weights.shape, dtypes, get_simd(), digest.digest()
+
+
+def enumeration_work(state_bits: float, n_features: float) -> float:
+    """About how many nanoseconds a sum over the hidden states takes, or inf beyond the limit."""
+    return 2.0**state_bits * (0.05 * n_features + 2) if state_bits <= MOST_STATE_BITS else np.inf
+
+
+def require_enumerable(topology: Topology, remedy: str) -> None:
+    if topology.state_bits > MOST_STATE_BITS:
+        raise ValueError(
+            f"method='exact' sums over 2^{topology.state_bits:.4g} hidden states, and the limit is "
+            f"2^{MOST_STATE_BITS}. Keep n_trees * (depth + 1) at most {MOST_STATE_BITS}, or "
+            f"{remedy}."
+        )
+
+
+def open_states(
+    parameters: Parameters, forest: Forest, n_threads: int, n_tables: int = 1
+) -> States:
+    """The states of a packed copy of ``parameters``, which has at most 2^MOST_STATE_BITS."""
+    topology = parameters.topology
+    is_outer, n_inner = np.ones(topology.n_trees, np.int32), 1.0
+    wanted = min(_INNER_STATES, 2 ** (topology.state_bits / 2 + 1))
+    for tree in np.argsort(topology.tree_states, kind="stable"):
+        joined = n_inner * topology.tree_states[tree]
+        if joined <= (_MOST_INNER_STATES if n_inner < PANEL else wanted):
+            is_outer[tree], n_inner = 0, joined
+    n_cells = 2 * (parameters.n_features + 1) * (topology.n_units + n_inner + PANEL)
+    check_memory(
+        8 * n_tables * (n_cells + 2**topology.state_bits / n_inner),
+        "The tables of the hidden states",
+        "Use a smaller depth, or fewer features.",
+    )
+    return States(forest, Numbering(topology.owner, is_outer[topology.tree], 2), n_threads)
+
+
+def sum_hidden_states(parameters: Parameters, n_jobs: Any, verbose: bool) -> float:
+    work = enumeration_work(parameters.topology.state_bits, parameters.n_features)
+    job = Job(work, n_jobs)
+    states = open_states(parameters, parameters.pack(np.float64), job.n_threads)
+    bar = Bar(verbose and work > WORTH_A_BAR, states.n_outer, "log Z")
+    return job.run(lambda _, monitor: states.log_total(monitor), bar)
+
+
+def draw_exactly(
+    parameters: Parameters, n_rows: int, seed: int, n_jobs: Any, verbose: bool
+) -> np.ndarray:
+    """Independent rows: a hidden state from its marginal distribution, then the visible bits."""
+    n_units, n_features = parameters.weights.shape
+    out = allocate(n_rows, n_features, parameters.dtype)
+    work = 2 * enumeration_work(parameters.topology.state_bits, n_features)
+    work += 3 * n_rows * pass_work(n_units, n_features)
+    forest, job = parameters.pack(parameters.dtype), Job(work, n_jobs)
+    states = open_states(parameters, forest, job.n_threads)
+    generator, step = np.random.default_rng(seed), max(1, _SAMPLED_CELLS_AT_ONCE // n_units)
+
+    def task(n_threads: int, monitor: Monitor) -> None:
+        states.log_total(monitor)
+        for first in range(0, n_rows, step):
+            monitor.check()
+            block = out[first : first + step]
+            hidden = np.empty((len(block), n_units), parameters.dtype)
+            states.draw(np.sort(generator.random(len(block))), hidden, monitor)
+            start, noise = Rows(generator.permutation(hidden)), derive_seed(seed, first)
+            gibbs(forest, None, start, 0, noise, block, None, n_threads, monitor)
+
+    job.run(task, Bar(verbose and work > WORTH_A_BAR, states.n_outer + n_rows, "samples"))
+    return out
+
+
+def impute_exactly(parameters: Parameters, gaps: np.ndarray, n_jobs: Any, verbose: bool) -> None:
+    """Replace each negative cell by its posterior mean."""
+    n_missing = np.count_nonzero(gaps < 0) / len(gaps)
+    row_work = 3 * enumeration_work(parameters.topology.state_bits, n_missing)
+    work = len(gaps) * (row_work + parameters.weights.size)
+    job = Job(work, n_jobs, most_threads=len(gaps))
+    states = open_states(parameters, parameters.pack(np.float64), job.n_threads, job.n_threads)
+    bar = Bar(verbose and work > WORTH_A_BAR, len(gaps), "rows", "row")
+    job.run(lambda _, monitor: states.impute(gaps, monitor), bar)

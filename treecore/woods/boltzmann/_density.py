@@ -8,14 +8,12 @@ from sklearn.utils.validation import check_is_fitted
 from treecore._core.alerts import warn
 from treecore._core.estimator import Estimator, atomic
 from treecore._core.options import check_choice, check_flag, check_int, draw_seed
-from treecore.woods import _partition, _states
-from treecore.woods._inference import Inference
-from treecore.woods._parameters import Parameters
-from treecore.woods._partition import Annealing, LogPartitionEstimate
-from treecore.woods._progress import MOST_COUNT, Progress
-from treecore.woods._rows import read_gaps, read_rows
 from treecore.woods._seeds import ANNEALING, DRAWS, derive_seed
-from treecore.woods._settings import MOST_STEPS
+from treecore.woods.boltzmann import _partition
+from treecore.woods.boltzmann._inference import Inference, read_gaps, read_rows
+from treecore.woods.boltzmann._parameters import MOST_COUNT, Parameters, Progress
+from treecore.woods.boltzmann._partition import Annealing, LogPartitionEstimate
+from treecore.woods.boltzmann._training import MOST_STEPS
 
 _METHODS = ("auto", "exact", "gibbs")
 # Imputation sums over the hidden states once for each row.
@@ -158,8 +156,10 @@ class BoltzmannDensity(Estimator):
         parameters, seed = inference.parameters, self._next_seed(random_state)
         n_samples = check_int("n_samples", n_samples, 1)
         n_steps = check_int("n_steps", n_steps, 1, MOST_STEPS)
-        if _is_exact(method, parameters, _states.MOST_STATE_BITS):
-            return _states.draw_exactly(parameters, n_samples, seed, self.n_jobs, inference.verbose)
+        if _is_exact(method, parameters, _partition.MOST_STATE_BITS):
+            return _partition.draw_exactly(
+                parameters, n_samples, seed, self.n_jobs, inference.verbose
+            )
         return inference.gibbs(None, n_samples, n_steps, seed, keep_hidden=False)[0]
 
     def impute(
@@ -195,7 +195,7 @@ class BoltzmannDensity(Estimator):
         if len(incomplete):
             gaps = filled[incomplete]
             if is_exact:
-                _states.impute_exactly(parameters, gaps, self.n_jobs, inference.verbose)
+                _partition.impute_exactly(parameters, gaps, self.n_jobs, inference.verbose)
             else:
                 gaps = inference.impute(gaps, progress.base_logits, n_steps, seed)
             filled[incomplete] = gaps
@@ -221,7 +221,7 @@ class BoltzmannDensity(Estimator):
                 f"log Z is an estimate, {value:.3f} with a standard error of {error:.2g} "
                 f"(effective sample size {n_effective:.0f}), since the model has "
                 f"2^{parameters.topology.state_bits:.4g} hidden states and the exact sum stops at "
-                f"2^{_states.MOST_STATE_BITS}. estimate_log_partition takes longer runs.",
+                f"2^{_partition.MOST_STATE_BITS}. estimate_log_partition takes longer runs.",
                 EstimatedLikelihoodWarning,
             )
         return value
@@ -239,6 +239,6 @@ class BoltzmannDensity(Estimator):
 
 def _is_exact(method: Any, parameters: Parameters, most_auto_bits: int) -> bool:
     if check_choice("method", method, _METHODS) == "exact":
-        _states.require_enumerable(parameters.topology, "use method='gibbs'")
+        _partition.require_enumerable(parameters.topology, "use method='gibbs'")
         return True
     return method == "auto" and parameters.topology.state_bits <= most_auto_bits

@@ -4,8 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 from woods.reference import all_rows, random_rows, shaped_model
 
-from treecore.woods import RestrictedBoltzmannForest, _proposals, _surgery
-from treecore.woods._parameters import Parameters
+from treecore.woods import RestrictedBoltzmannForest
+from treecore.woods.boltzmann import _growth
+from treecore.woods.boltzmann._parameters import Parameters
 
 SHAPES = [((2, None), 2), (None, 2)]
 ROWS = all_rows(6)
@@ -25,18 +26,18 @@ def test_a_neutral_node_and_its_removal_leave_the_density_alone():
     before = start()
     expected = holding(before).score_samples(ROWS)
     for outcome in [*before.topology.clusters, 2 * before.topology.n_units]:
-        grown = _surgery.insert(before, outcome, np.zeros(6), 0, 0)
+        grown = _growth.insert(before, outcome, np.zeros(6), 0, 0)
         assert_allclose(holding(grown).score_samples(ROWS), expected, rtol=1e-13)
         unit = np.flatnonzero(~grown.weights.any(axis=1))[0]
         grown.hidden_bias[unit] = 1.7
-        pruned = _surgery.prune(grown, unit)
+        pruned = _growth.prune(grown, unit)
         assert pruned.topology.key == before.topology.key
         scores = [holding(one).score_samples(ROWS) for one in (pruned, grown)]
         assert_allclose(*scores, rtol=1e-13)
 
 
 def test_binary_units_give_the_same_density_and_clusters():
-    signed, binary = (holding(p, output="clusters") for p in (start(), _surgery.to_binary(start())))
+    signed, binary = (holding(p, output="clusters") for p in (start(), _growth.to_binary(start())))
     assert_allclose(binary.score_samples(ROWS), signed.score_samples(ROWS), rtol=1e-13)
     assert_allclose(binary.transform(ROWS), signed.transform(ROWS), rtol=1e-12)
 
@@ -47,9 +48,9 @@ def test_the_gain_of_a_node_is_the_change_in_likelihood():
     # Every row, weighted by its probability, stands for endless samples.
     model_shares = 1e9 * np.exp(model.score_samples(ROWS))[:, None] * model.transform(ROWS)
     on_data, on_model = ((rows @ weights - 0.3)[:, None] for rows in (X, ROWS))
-    gains, _, offsets = _proposals.gains(model.transform(X), on_data, model_shares, on_model)
+    gains, _, offsets = _growth.gains(model.transform(X), on_data, model_shares, on_model)
     for outcome, gain, offset in zip(before.topology.clusters, gains, offsets, strict=True):
-        grown = holding(_surgery.insert(before, outcome, weights, -0.3, offset))
+        grown = holding(_growth.insert(before, outcome, weights, -0.3, offset))
         assert_allclose(grown.score(X) - model.score(X), gain, atol=1e-11)
 
 
@@ -59,8 +60,8 @@ def test_proposals_point_along_the_top_eigenvector():
     X[:, :3] += X[:, :1]
     shares = rng.random((500, 2), np.float32)
     means = X.T @ shares / shares.sum(axis=0)
-    groups = [_proposals.Population(rows, shares) for rows in (X, samples)]
-    directions = _proposals._top_directions(*groups, means, rng)
+    groups = [_growth.Population(rows, shares) for rows in (X, samples)]
+    directions = _growth._top_directions(*groups, means, rng)
     for share, mean, direction in zip(shares.T, means.T, directions.T, strict=True):
         first, second = ((share * (rows - mean).T) @ (rows - mean) for rows in (X, samples))
         assert abs(np.linalg.eigh(first - second)[1][:, -1] @ direction) > 0.9999

@@ -1,6 +1,7 @@
 """The Reconstruction Trees estimator."""
 
 import math
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,18 +10,26 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.estimator import Estimator, atomic, expect_array
+from treecore._core.jobs import Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_flag, draw_seed
 from treecore._core.state import stored_as
-from treecore._core.tables import Schema, describe_column, learn_table, read_table, record_columns
+from treecore._core.tables import (
+    Schema,
+    check_columns,
+    densify,
+    describe_column,
+    learn_table,
+    read_table,
+    record_columns,
+)
+from treecore._core.training import check_history, hold_out, read_fraction
+from treecore._ext.woods._reconstruction import write_paths
 from treecore.tree import Tree
 from treecore.tree._walk import find_leaves, sum_values
-from treecore.woods._boosting import HISTORY, Booster, Sample
-from treecore.woods._codes import node_bits, node_values
-from treecore.woods._names import check_columns
-from treecore.woods._residuals import Loss
-from treecore.woods._rows import densify
-from treecore.woods._validation import check_history, hold_out, read_fraction
+from treecore.woods._seeds import HOLDOUT, generator_for
+from treecore.woods.reconstruction._boosting import HISTORY, Booster, Sample
+from treecore.woods.reconstruction._growing import Loss
 
 # Squares of larger values, and sums of those, could overflow.
 _LARGEST_TARGET = 1e140
@@ -185,7 +194,7 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
             held = Sample(rows, self._read_targets(rows, targets_val, "targets_val", is_log=is_log))
             _check_width("targets_val", held.targets, wanted.shape[1])
         elif fraction is not None:
-            parts = hold_out(len(wanted), fraction, seed)
+            parts = hold_out(len(wanted), fraction, generator_for(seed, HOLDOUT))
             train, held = (Sample(matrix[part], wanted[part]) for part in parts)
 
         loss = Loss.suited_to(train.targets, is_log)
@@ -312,9 +321,7 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
             raise ValueError("_schema does not agree with n_features_in_.")
         self._trees()
         expect_array("_gains", state.get("_gains"), np.float64, (n_features,))
-        history = state.get("history_")
-        is_watched = isinstance(history, dict) and HISTORY[-1] in history
-        check_history(history, HISTORY if is_watched else HISTORY[:-1])
+        check_history(state.get("history_"), HISTORY, HISTORY[:-1])
 
     @property
     def _n_features_out(self) -> int:
@@ -345,3 +352,33 @@ def _refuse_categories(schema: Schema, name: str) -> None:
             f"{name} has categories in {schema.describe(column)}, and this model needs numbers. "
             "Encode that column first, for instance one-hot."
         )
+
+
+def node_bits(trees: list[Tree], leaves: np.ndarray, dtype: Any, n_jobs: Any) -> Any:
+    """A CSR matrix with a 1 for every node on the way to each row's leaves."""
+    first_nodes = np.cumsum([0] + [tree.node_count for tree in trees]).astype(np.int32)
+    parent = np.full(first_nodes[-1], -1, np.int32)
+    indptr = np.zeros(len(leaves) + 1, np.int64)
+    for tree, first, column in zip(trees, first_nodes, leaves.T, strict=False):
+        inner = np.flatnonzero(tree.children_right >= 0)
+        parent[first + inner + 1] = parent[first + tree.children_right[inner]] = first + inner
+        indptr[1:] += (tree._checked.depths() + 1).take(column)
+    n_bits = int(np.cumsum(indptr, out=indptr)[-1])
+    check_memory(16 * n_bits, "The node bits", "Pass fewer rows at a time.")
+    indices = np.empty(n_bits, np.int32)
+    Job(n_bits, n_jobs).run(partial(write_paths, leaves, first_nodes, parent, indptr[1:], indices))
+    shape = len(leaves), len(parent)
+    return sparse.csr_matrix((np.ones(n_bits, dtype), indices, indptr), shape=shape)
+
+
+def node_values(trees: list[Tree]) -> Any:
+    """A CSR matrix of nodes by outputs, which is 0 but at the leaves."""
+    parts = []
+    for tree in trees:
+        packed, shape = tree._packed, (tree.node_count, tree.n_outputs)
+        if packed.value_starts is None:
+            parts.append(sparse.csr_matrix(tree.value[:, :, 0] * (tree.children_left < 0)[:, None]))
+        else:
+            arrays = packed.values, packed.value_columns, packed.value_starts
+            parts.append(sparse.csr_matrix(arrays, shape=shape, copy=True))
+    return sparse.vstack(parts, format="csr")

@@ -7,21 +7,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from treecore._core.jobs import progress_bar, run_job
+from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_flag, check_int, check_real
-from treecore._core.threads import count_threads, one_blas_thread
+from treecore._core.training import History, Report, read_patience, train
 from treecore._ext._runtime import Monitor
 from treecore._ext.woods._reconstruction import BLOCK
 from treecore.tree import Tree
-from treecore.woods._binning import MOST_BINS, bin_features
-from treecore.woods._residuals import Loss, Residuals, from_blocks
 from treecore.woods._seeds import SKETCH, generator_for
-from treecore.woods._settings import MOST_STEPS
-from treecore.woods._sketched_tree import Grower, Node, Rules
-from treecore.woods._validation import read_patience
+from treecore.woods.reconstruction._growing import (
+    MOST_BINS,
+    Grower,
+    Loss,
+    Node,
+    Residuals,
+    Rules,
+    bin_features,
+    from_blocks,
+)
 
 HISTORY = ("n_trees", "train", "objective", "l1_penalty", "validation")
+_MOST_COUNT = 2**31 - 1
 _PENALTY_DECAY = 0.9
 # Shortened steps bring a gradient ever nearer to the penalty but never under it, so some root can
 # nearly always be split. A tree that gains less than these shares of the loss counts as none.
@@ -46,7 +52,7 @@ class Round(NamedTuple):
 class Boosted(NamedTuple):
     trees: list[Tree]
     gains: np.ndarray
-    history: dict[str, np.ndarray]
+    history: History
 
 
 @dataclass(frozen=True)
@@ -78,11 +84,11 @@ class Booster:
             max_depth=check_int("max_depth", model.max_depth, 1),
             min_samples_leaf=check_int("min_samples_leaf", model.min_samples_leaf, 1),
             sketch_size=size,
-            n_candidates=check_int("n_candidates", model.n_candidates, 1, MOST_STEPS),
+            n_candidates=check_int("n_candidates", model.n_candidates, 1, _MOST_COUNT),
         )
         return cls(
             rules,
-            n_trees=check_int("n_trees", model.n_trees, 1, MOST_STEPS),
+            n_trees=check_int("n_trees", model.n_trees, 1, _MOST_COUNT),
             learning_rate=check_real("learning_rate", model.learning_rate, 0, 2, above=True),
             l1_penalty=l1,
             min_l1_penalty=l1 if least is None else least,
@@ -101,43 +107,38 @@ class Booster:
             "Pass fewer rows or columns, or lower n_candidates.",
         )
 
-    def run(self, train: Sample, held: Sample | None, loss: Loss, seed: int) -> Boosted:
-        n_rows, n_features = train.X.shape
-        level_work = 2.0 * n_rows * (n_features + train.targets.shape[1])
-        n_threads = count_threads(self.n_jobs, level_work / 4)
+    def run(self, sample: Sample, held: Sample | None, loss: Loss, seed: int) -> Boosted:
+        n_rows, n_features = sample.X.shape
+        level_work = 2.0 * n_rows * (n_features + sample.targets.shape[1])
 
-        def job(monitor: Monitor) -> Boosted | None:
-            binned = bin_features(train.X, self.max_bins, n_threads, monitor)
-            if binned is None:
-                return None
-            residuals = Residuals(train.targets, loss, n_threads, monitor)
+        def task(n_threads: int, monitor: Monitor) -> Boosted:
+            binned = bin_features(sample.X, self.max_bins, n_threads, monitor)
+            residuals = Residuals(sample.targets, loss, n_threads, monitor)
             generator = generator_for(seed, SKETCH)
             grower = Grower(binned, residuals, self.rules, generator, n_threads, monitor)
             with np.errstate(under="ignore"):
                 return self._boost(grower, held)
 
-        bar = progress_bar(self.n_trees, "trees", "tree") if self.verbose else None
-        with one_blas_thread():
-            boosted = run_job(job, work=self.n_trees * (4 * level_work + 1e6), bar=bar)
-        assert boosted is not None
-        return boosted
+        work = self.n_trees * (4 * level_work + 1e6)
+        job = Job(work, self.n_jobs, step=level_work / 4, blas=True)
+        return job.run(task, Bar(self.verbose, self.n_trees, "trees", "tree"))
 
     def _rounds(self, grower: Grower) -> Iterator[Round]:
         """Each tree, after it has moved the residuals."""
-        residuals, l1, monitor = grower.residuals, self.l1_penalty, grower.monitor
+        residuals, l1 = grower.residuals, self.l1_penalty
         for index in range(self.n_trees):
             grower.prepare()
             nodes = grower.grow(l1)
-            while len(nodes) == 1 and l1 > self.min_l1_penalty and not monitor.stopped:
+            while len(nodes) == 1 and l1 > self.min_l1_penalty:
                 l1 = max(self.min_l1_penalty, _PENALTY_DECAY * l1)
                 nodes = grower.grow(l1)
             # A model keeps one tree even if it cannot split, so that its code has a column.
-            if monitor.stopped or (len(nodes) == 1 and index):
+            if len(nodes) == 1 and index:
                 return
             before = residuals.total
             steps = self._fit_leaves(grower, nodes, l1)
+            grower.monitor.advance(1)
             yield Round(nodes, steps, l1)
-            monitor.advance(1)
             decrease = before - residuals.total - l1 * np.abs(steps).sum()
             if l1 > self.min_l1_penalty and decrease <= _SLOW * before:
                 l1 = max(self.min_l1_penalty, _PENALTY_DECAY * l1)
@@ -150,31 +151,28 @@ class Booster:
         if held is not None:
             watched = Residuals(held.targets, residuals.loss, grower.n_threads, grower.monitor)
         trees: list[Tree] = []
-        splits, records = [], []
-        size, n_best, best = 0.0, 1, np.inf
-        for nodes, steps, l1 in self._rounds(grower):
-            values = scale * from_blocks(steps)[:, : residuals.n_outputs]
-            trees.append(_build_tree(nodes, values, n_features))
-            splits.append([(node.feature, node.gain) for node in nodes])
-            size += np.abs(steps).sum()
-            losses = (residuals.total + np.array([0, l1 * size])) * scale**2 / residuals.n_rows
-            records.append([len(trees), *losses, l1])
-            if held is None:
-                n_best = len(trees)
-                continue
-            leaves = trees[-1].source_ids[trees[-1].apply(held.X, n_jobs=1)]
-            watched.add(leaves.astype(np.int32), steps)
-            records[-1].append(watched.total * scale**2 / watched.n_rows)
-            if watched.total < best:
-                n_best, best = len(trees), watched.total
-            elif len(trees) - n_best >= self.patience:
-                break
+        splits: list[list[tuple[int, float]]] = []
 
+        def reports() -> Iterator[Report]:
+            size = 0.0
+            for nodes, steps, l1 in self._rounds(grower):
+                values = scale * from_blocks(steps)[:, : residuals.n_outputs]
+                trees.append(_build_tree(nodes, values, n_features))
+                splits.append([(node.feature, node.gain) for node in nodes])
+                size += np.abs(steps).sum()
+                losses = (residuals.total + np.array([0, l1 * size])) * scale**2 / residuals.n_rows
+                row = dict(zip(HISTORY, (len(trees), *losses, l1), strict=False))
+                if held is not None:
+                    leaves = trees[-1].source_ids[trees[-1].apply(held.X, n_jobs=1)]
+                    watched.add(leaves.astype(np.int32), steps)
+                    row["validation"] = watched.total * scale**2 / watched.n_rows
+                yield Report(row, None if held is None else watched.total)
+
+        _, n_kept, history = train(reports(), lambda: None, self.patience)
         gains = np.zeros(n_features)
-        for feature, gain in (split for tree in splits[:n_best] for split in tree):
+        for feature, gain in (split for tree in splits[:n_kept] for split in tree):
             gains[feature] += gain
-        columns = map(np.array, zip(*records, strict=True))
-        return Boosted(trees[:n_best], gains, dict(zip(HISTORY, columns, strict=False)))
+        return Boosted(trees[:n_kept], gains, history)
 
     def _fit_leaves(self, grower: Grower, nodes: list[Node], l1_penalty: float) -> np.ndarray:
         """Move the residuals by the tree. Returns its steps, as (blocks, nodes, BLOCK)."""

@@ -12,7 +12,8 @@ from support import data_file
 from woods import reference
 from woods.reference import parameters, random_model, random_rows
 
-from treecore.woods import RestrictedBoltzmannForest, _seeds, _training
+from treecore.woods import RestrictedBoltzmannForest, _seeds
+from treecore.woods.boltzmann import _training
 
 METHODS = pytest.mark.parametrize("method", ["exact", "cd", "pcd"])
 OPTIMIZERS = pytest.mark.parametrize("optimizer", ["sgd", "adam"])

@@ -1,0 +1,48 @@
+"""Restricted Boltzmann Forests: RBMs whose hidden bits form trees.
+
+Over the hidden states h that are one path in each tree::
+
+    p(x, h) = exp(visible_bias @ x + h @ a) / Z          a = weights @ x + hidden_bias
+
+The estimator calls these arrays ``intercept_visible_``, ``components_`` and ``intercept_hidden_``.
+Unit u has the outcomes ``on(u) = u`` and ``off(u) = n_units + u``, and is reached when the outcome
+``owner[u]`` is picked; ``top = 2 * n_units`` owns the roots. Given x, two passes give the exact
+posterior. ``L[o]``, at first 0, becomes the log of the summed weight of all that lies under o::
+
+    up, children first:    z[u] = a[u] + L[on(u)] - L[off(u)]
+                           q[u] = sigmoid(z[u])                       on, if it is reached
+                           L[owner[u]] += L[off(u)] + softplus(z[u])
+    down, parents first:   p[top] = 1
+                           p[on(u)] = p[owner[u]] * q[u]
+                           p[off(u)] = p[owner[u]] * (1 - q[u])
+
+A unit's marginal is ``m[u] = p[on(u)]``, its reach is ``p[owner[u]]``, and the clusters are the
+outcomes that own nothing. A signed unit is -1 at the outcome ``opposite[u]``, whose L therefore
+starts at ``-a[u]``. The passes run in _ext/simd/boltzmann_passes.h. From them::
+
+    free_energy(x) = -visible_bias @ x - L[top]          log p(x) = -free_energy(x) - log Z
+    Z = sum over h of exp(hidden_bias @ h) * prod(1 + exp(visible_bias + h @ weights))
+
+Training ascends the mean of log p(x), whose gradient in the weights is the mean of ``outer(m, x)``
+over the data less that over samples of the model.
+"""
+
+from treecore.woods.boltzmann._density import (
+    EstimatedLikelihoodWarning as EstimatedLikelihoodWarning,
+)
+from treecore.woods.boltzmann._estimator import (
+    RestrictedBoltzmannForest as RestrictedBoltzmannForest,
+)
+from treecore.woods.boltzmann._inference import is_in_unit_interval as is_in_unit_interval
+from treecore.woods.boltzmann._inference import pass_work as pass_work
+from treecore.woods.boltzmann._inference import read_gaps as read_gaps
+from treecore.woods.boltzmann._inference import read_numbers as read_numbers
+from treecore.woods.boltzmann._inference import read_rows as read_rows
+from treecore.woods.boltzmann._inference import spread_rows as spread_rows
+from treecore.woods.boltzmann._inference import take_rows as take_rows
+from treecore.woods.boltzmann._inference import values_of as values_of
+from treecore.woods.boltzmann._parameters import FLOATS as FLOATS
+from treecore.woods.boltzmann._parameters import Parameters as Parameters
+from treecore.woods.boltzmann._topology import Topology as Topology
+from treecore.woods.boltzmann._training import MOST_STEPS as MOST_STEPS
+from treecore.woods.boltzmann._training import Schedule as Schedule

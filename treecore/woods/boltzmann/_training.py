@@ -1,0 +1,371 @@
+"""Training by maximum likelihood: the options, the epochs, and the checks on held-out rows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treecore._core.jobs import Bar, Job
+from treecore._core.memory import check_memory
+from treecore._core.options import check_choice, check_int, check_real, is_auto
+from treecore._core.threads import count_threads
+from treecore._core.training import Report, Trained, train
+from treecore._ext._runtime import Monitor, aligned_zeros
+from treecore._ext.woods._boltzmann import LANES, Forest, Rows, Stepper, Trainer
+from treecore.woods._seeds import ANNEALING, CHAINS, ORDER, WEIGHTS, derive_seed, generator_for
+from treecore.woods.boltzmann._inference import (
+    Inference,
+    pass_work,
+    spread_rows,
+    take_rows,
+    values_of,
+)
+from treecore.woods.boltzmann._parameters import Parameters, Progress, copy_arrays
+from treecore.woods.boltzmann._partition import (
+    Annealing,
+    enumeration_work,
+    exact_work,
+    log_partition,
+    open_states,
+    require_enumerable,
+)
+from treecore.woods.boltzmann._topology import Topology
+
+# Counts that compiled code keeps in integers.
+MOST_STEPS = 2**31 - 1
+# "auto" is exact while one sum over the hidden states takes at most about this many nanoseconds.
+_AFFORDABLE_SUM = 1e7
+# Far above what zeroes every weight, and low enough for Adam to square it.
+_MOST_PENALTY = 1e6
+_AUTO_GIBBS_STEPS = 10
+_AMPLE_ROWS_PER_FEATURE = 10
+_FEWEST_AUTO_EPOCHS, _MOST_AUTO_EPOCHS = 2, 100
+_INITIAL_WEIGHT_SCALE = 0.01
+# Starting values are made in pieces of this many cells, between which Ctrl-C is seen.
+_CELLS_AT_ONCE = 2**22
+# How often threads wait for each other, or for weights from another core's cache.
+_MEETINGS_PER_UPDATE, _MEETINGS_PER_SUM = 2, 4
+# A shard needs so many features and nanoseconds to outweigh adding its activations to the others'.
+_SHARD_FEATURES, _SHARD_WORK = 128, 1e5
+_MOST_SHARDS = 8
+HISTORY = ("epoch", "train", "validation", "standard_error", "n_units")
+_MOST_SCORED_TRAINING_ROWS = 2000
+_FEWEST_CHECKS = 10
+# A short run: it ranks checkpoints, and is no figure to report.
+_CHAINS, _STEPS = 32, 1000
+
+
+@dataclass(frozen=True)
+class _Defaults:
+    optimizer: str
+    rates: dict[str, float]
+    batch_size: int
+    n_updates: int
+
+
+# Exact samples cannot fall behind the model as chains do, so they allow far larger steps.
+_EXACT = _Defaults("adam", {"sgd": 0.5, "adam": 0.03}, 128, 3000)
+_GIBBS = _Defaults("sgd", {"sgd": 0.1, "adam": 0.003}, 64, 5000)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A rate that is constant up to epoch ``turn``, and then falls linearly to 0 at ``end``."""
+
+    rate: float
+    turn: float
+    end: int
+
+    def rates(self, epoch: int, n_batches: int) -> np.ndarray:
+        if epoch + 1 <= self.turn:
+            return np.full(n_batches, self.rate)
+        left = self.end - epoch - np.arange(n_batches) / n_batches
+        return self.rate * np.minimum(1, left / (self.end - self.turn))
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    gibbs_steps: int
+    optimizer: str
+    learning_rate: float
+    anneals: bool
+    batch_size: int
+    n_epochs: int
+    l1_penalty: float
+    l2_penalty: float
+
+    @classmethod
+    def of(
+        cls, model: Any, shape: tuple[int, int], state_bits: float, *, streaming: bool
+    ) -> "Settings":
+        """``streaming`` is one pass over rows that more may follow, so the rate cannot anneal."""
+        n_rows, n_features = shape
+        method = check_choice("method", model.method, ("auto", "exact", "cd", "pcd"))
+        gibbs_steps = _count("gibbs_steps", model.gibbs_steps, _AUTO_GIBBS_STEPS)
+        if method == "auto":
+            is_affordable = enumeration_work(state_bits, n_features) <= _AFFORDABLE_SUM
+            method = "exact" if is_affordable and is_auto(model.gibbs_steps) else "pcd"
+        defaults = _EXACT if method == "exact" else _GIBBS
+        optimizer = check_choice("optimizer", model.optimizer, ("auto", "sgd", "adam"))
+        optimizer = defaults.optimizer if optimizer == "auto" else optimizer
+        batch_size = min(n_rows, _count("batch_size", model.batch_size, defaults.batch_size))
+        enough_epochs = math.ceil(defaults.n_updates / math.ceil(n_rows / batch_size))
+        auto_epochs = min(max(enough_epochs, _FEWEST_AUTO_EPOCHS), _MOST_AUTO_EPOCHS)
+        n_epochs = _count("n_epochs", model.n_epochs, auto_epochs)
+        rate, auto_rate = model.learning_rate, defaults.rates[optimizer]
+        if method == "exact" and not streaming:
+            # Large steps overfit within the run when there are few rows for each feature.
+            auto_rate *= min(max(n_rows / (_AMPLE_ROWS_PER_FEATURE * n_features), 0.1), 1)
+        decay = check_choice("rate_decay", model.rate_decay, ("auto", "none", "linear"))
+        return cls(
+            method=method,
+            gibbs_steps=1 if method == "exact" else gibbs_steps,
+            optimizer=optimizer,
+            learning_rate=auto_rate
+            if is_auto(rate)
+            else check_real("learning_rate", rate, 0, above=True, alternatives="'auto'"),
+            anneals=not streaming and (is_auto(rate) if decay == "auto" else decay == "linear"),
+            batch_size=batch_size,
+            n_epochs=1 if streaming else n_epochs,
+            l1_penalty=check_real("l1_penalty", model.l1_penalty, 0, _MOST_PENALTY),
+            l2_penalty=check_real("l2_penalty", model.l2_penalty, 0, _MOST_PENALTY),
+        )
+
+    @property
+    def schedule(self) -> Schedule:
+        turn = self.n_epochs / 2 if self.anneals else math.inf
+        return Schedule(self.learning_rate, turn, self.n_epochs)
+
+
+def _count(name: str, value: Any, auto: int) -> int:
+    return auto if is_auto(value) else check_int(name, value, 1, MOST_STEPS, alternatives="'auto'")
+
+
+def dtype_for(rows: Rows) -> Any:
+    return np.float32 if rows.array.dtype == np.float32 else np.float64
+
+
+def check_size(topology: Topology, n_features: int, dtype: Any, settings: Settings) -> None:
+    n_units = topology.n_units
+    if settings.method == "exact":
+        require_enumerable(topology, "use method='pcd'")
+    copies = 4 if settings.optimizer == "sgd" else 10
+    n_cells = copies * (n_units + 2 * LANES) * (n_features + LANES)
+    n_cells += 3 * (settings.batch_size + 4 * LANES) * (n_units + n_features)
+    check_memory(
+        n_cells * np.dtype(dtype).itemsize,
+        f"Training {n_units:,} units on {n_features:,} features",
+        "Lower depth, n_trees or batch_size.",
+    )
+
+
+def initialise(topology: Topology, rows: Rows, seed: int) -> tuple[Parameters, Progress]:
+    """Nearly independent bits, with the smoothed means of these rows."""
+    (n_rows, n_features), dtype = rows.array.shape, dtype_for(rows)
+    step = max(1, _CELLS_AT_ONCE // n_features)
+    ones = np.zeros(n_features)
+    for first in range(0, n_rows, step):
+        ones += values_of(take_rows(rows, slice(first, first + step))).sum(axis=0, dtype=np.float64)
+    visible_bias = np.log((ones + 1) / (n_rows - ones + 1)).astype(dtype)
+
+    generator = generator_for(seed, WEIGHTS)
+    weights = np.empty((topology.n_units, n_features), dtype)
+    for first in range(0, len(weights), step):
+        block = weights[first : first + step]
+        np.multiply(generator.standard_normal(block.shape), _INITIAL_WEIGHT_SCALE, out=block)
+    parameters = Parameters(topology, weights, np.zeros(len(weights), dtype), visible_bias)
+    return parameters, Progress(seed, 0, 0, np.zeros(n_features, dtype))
+
+
+class Checkpoint(NamedTuple):
+    parameters: Parameters
+    progress: Progress
+    epoch: int
+
+
+class Training:
+    """Runs epochs on copies of the state, so that an interruption changes nothing."""
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        progress: Progress,
+        rows: Rows,
+        settings: Settings,
+        n_jobs: Any,
+    ) -> None:
+        n_units, n_features = parameters.weights.shape
+        self.settings, self.rows = settings, rows
+        self._start, self._seed = parameters, progress.seed
+        self._forest = parameters.pack(parameters.dtype)
+        self._means = aligned_zeros(n_features + LANES, parameters.dtype)
+        self._means[:n_features] = progress.feature_means
+        self._chains = _resume_chains(progress.chains, parameters, settings)
+        self._moments = _pack_moments(progress.moments, self._forest, settings)
+        self._order, self._shuffler = np.arange(rows.n_rows), generator_for(progress.seed, ORDER)
+        self._n_batches = math.ceil(rows.n_rows / settings.batch_size)
+
+        row_work = (3 + 2 * settings.gibbs_steps) * pass_work(n_units, n_features)
+        is_exact = settings.method == "exact"
+        sum_work = enumeration_work(parameters.topology.state_bits, n_features) if is_exact else 0
+        # A batch costs whole tiles.
+        batch_work = math.ceil(settings.batch_size / LANES) * LANES * row_work
+        self.epoch_work = self._n_batches * (batch_work + sum_work)
+        n_shards = _count_shards(n_features, LANES * row_work)
+        shared_work = sum_work / _MEETINGS_PER_SUM
+        if settings.batch_size > LANES:
+            n_threads = count_threads(n_jobs, shared_work + batch_work / _MEETINGS_PER_UPDATE)
+        else:
+            n_threads = max(
+                count_threads(n_jobs, shared_work), min(count_threads(n_jobs), n_shards)
+            )
+        self._stepper = Stepper(
+            self._forest,
+            self._means,
+            self._moments,
+            n_updates=progress.n_updates,
+            n_rows_seen=progress.n_rows_seen,
+            l1_penalty=settings.l1_penalty,
+            l2_penalty=settings.l2_penalty,
+        )
+        self._trainer = Trainer(
+            self._stepper,
+            chains=self._chains,
+            states=open_states(parameters, self._forest, n_threads) if is_exact else None,
+            batch_size=settings.batch_size,
+            gibbs_steps=settings.gibbs_steps,
+            seed=derive_seed(progress.seed, CHAINS),
+            n_shards=n_shards,
+            n_threads=n_threads,
+        )
+
+    def run(self, epochs: range, schedule: Schedule, bar: Bar | None = None) -> None:
+        """``bar`` counts rows."""
+
+        def task(_: int, monitor: Monitor) -> None:
+            for epoch in epochs:
+                monitor.check()
+                if self.settings.n_epochs > 1:
+                    self._shuffler.shuffle(self._order)
+                rates = schedule.rates(epoch, self._n_batches)
+                self._trainer.run(self.rows, self._order, rates, monitor)
+
+        Job(len(epochs) * self.epoch_work).run(task, bar)
+
+    def checkpoint(self, epoch: int) -> Checkpoint:
+        keeps_chains = self._chains is not None and self.settings.method == "pcd"
+        progress = Progress(
+            self._seed,
+            self._stepper.n_updates,
+            self._stepper.n_rows_seen,
+            self._means[: self._start.n_features].copy(),
+            np.asarray(self._chains).astype(np.int8) if keeps_chains else None,
+            None if self._moments is None else _unpack_moments(self._moments, self._forest),
+        )
+        parameters = self._start.unpack(self._forest, self.settings.learning_rate)
+        return Checkpoint(parameters, progress, epoch)
+
+
+def _count_shards(n_features: int, tile_work: float) -> int:
+    """A power of 2. It decides the rounding, so it must not depend on the threads."""
+    most = int(min(n_features / _SHARD_FEATURES, tile_work / _SHARD_WORK, _MOST_SHARDS))
+    return 1 << max(most.bit_length() - 1, 0)
+
+
+def _resume_chains(
+    stored: np.ndarray | None, parameters: Parameters, settings: Settings
+) -> np.ndarray | None:
+    """One chain for each row of the largest batch so far. New ones start with every unit 0."""
+    if settings.method == "cd":
+        return None
+    n_stored = 0 if stored is None else len(stored)
+    shape = max(n_stored, settings.batch_size), parameters.topology.n_units
+    chains = np.zeros(shape, parameters.dtype)
+    if stored is not None:
+        chains[:n_stored] = stored
+    return chains
+
+
+def _pack_moments(
+    stored: np.ndarray | None, forest: Forest, settings: Settings
+) -> list[np.ndarray] | None:
+    if settings.optimizer != "adam":
+        return None
+    moments = [aligned_zeros(len(forest.parameters), forest.parameters.dtype) for _ in range(2)]
+    if stored is not None:
+        for flat, packed in zip(stored, moments, strict=True):
+            views = forest.split(packed)
+            copy_arrays(_cut_like(flat, views), views)
+    return moments
+
+
+def _unpack_moments(moments: list[np.ndarray], forest: Forest) -> np.ndarray:
+    size = sum(view.size for view in forest.split(forest.parameters))
+    stored = np.empty((2, size), forest.parameters.dtype)
+    for flat, packed in zip(stored, moments, strict=True):
+        views = forest.split(packed)
+        copy_arrays(views, _cut_like(flat, views))
+    return stored
+
+
+def _cut_like(flat: np.ndarray, arrays: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+    parts = np.split(flat, np.cumsum([array.size for array in arrays[:-1]]))
+    return tuple(part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True))
+
+
+class Judge:
+    """Scores checkpoints by the likelihood of held-out rows, and of some training rows."""
+
+    def __init__(self, rows: Rows, held: Rows, n_jobs: Any) -> None:
+        self.train = spread_rows(rows, _MOST_SCORED_TRAINING_ROWS)
+        self.held, self.n_jobs = held, n_jobs
+
+    def work(self, parameters: Parameters) -> float:
+        total = exact_work(parameters)
+        if total == math.inf:
+            total = Annealing(np.empty(0), 0, _CHAINS, _STEPS).work(parameters)
+        n_rows = self.train.n_rows + self.held.n_rows
+        return total + 2 * n_rows * pass_work(*parameters.weights.shape)
+
+    def report(self, checkpoint: Checkpoint) -> Report:
+        parameters, progress = checkpoint.parameters, checkpoint.progress
+        seed = derive_seed(progress.seed, ANNEALING)
+        annealing = Annealing(progress.base_logits, seed, _CHAINS, _STEPS)
+        log_z, error, _ = log_partition(parameters, annealing, self.n_jobs, False)
+        inference = Inference(parameters, self.n_jobs, False)
+        on_train, on_held = (
+            -inference.free_energy(rows).mean() - log_z for rows in (self.train, self.held)
+        )
+        row = checkpoint.epoch, on_train, on_held, error, parameters.topology.n_units
+        return Report(dict(zip(HISTORY, row, strict=True)), -on_held)
+
+
+def train_watched(
+    training: Training, judge: Judge, patience: float, bar: Bar
+) -> Trained[Checkpoint]:
+    """Checks come as often as they can without taking longer than the training between them."""
+    schedule, now = training.settings.schedule, training.checkpoint(0)
+    interval = math.ceil(judge.work(now.parameters) / training.epoch_work)
+    interval = min(interval, math.ceil(schedule.end / _FEWEST_CHECKS))
+
+    def checks() -> Iterator[Report]:
+        nonlocal now
+        while now.epoch < schedule.end:
+            epochs = range(now.epoch, min(now.epoch + interval, schedule.end))
+            training.run(epochs, schedule, bar)
+            now = training.checkpoint(epochs.stop)
+            yield judge.report(now)
+
+    def winds_down() -> bool:
+        """Much of the gain comes as the rate falls, so a stall brings that part forward."""
+        nonlocal schedule
+        if now.epoch < schedule.turn < math.inf:
+            end = min(schedule.end, now.epoch + int(patience) * interval)
+            schedule = replace(schedule, turn=now.epoch, end=end)
+        return schedule.turn < math.inf
+
+    with bar:
+        return train(checks(), lambda: now, patience, goes_on=winds_down)
