@@ -184,6 +184,23 @@ def test_gridcart_cross_validates_on_the_same_folds(kind):
     assert model.n_bins_ == local.n_bins_
 
 
+def test_a_subclass_of_gridcart_runs_its_own_fit_as_itself():
+    class Negated(GridCARTRegressor):
+        def fit(self, X, y, sample_weight=None):
+            super().fit(X, -y, sample_weight)
+            self.seen_ = type(self), X.shape
+            if self.max_depth == 1:
+                raise RuntimeError("too shallow")
+            return self
+
+    y = (10 * NUMBERS).round()
+    model, local = fit(Negated(), lazy(X), lazy(y)), Negated().fit(X, y)
+    assert (model.seen_, vars(model).keys()) == (local.seen_, vars(local).keys())
+    with pytest.raises(RuntimeError, match="too shallow"):
+        fit(model.set_params(max_depth=1), lazy(X), lazy(y))
+    assert_same_trees(model, local, 1e-13)
+
+
 def test_partitions_that_disagree_give_the_schema_of_the_whole():
     frame = mixed_frame().assign(y=np.where(np.arange(len(X)) < 1000, "mid", LABELS))
     parts = dd.from_pandas(frame, npartitions=6)

@@ -1,5 +1,6 @@
 """An estimator's own ``fit``, with its heavy steps sent to a cluster."""
 
+import copy
 import functools
 from typing import Any, TypeVar
 
@@ -8,14 +9,14 @@ from distributed import Client
 from treecore.cart._forest_base import Forest
 from treecore.distributed._cluster import using
 from treecore.distributed._forest import ForestSteps, collect
-from treecore.distributed._grid import GridSteps
+from treecore.distributed._grid import GridSource
 from treecore.distributed._ridge import RidgeSteps
-from treecore.influence._grid_cart import _GridCART
+from treecore.influence import GridCART
 from treecore.ntk._ridge import TreeNTKRidge
 
 Model = TypeVar("Model")
 
-_STEPS = {Forest: ForestSteps, _GridCART: GridSteps, TreeNTKRidge: RidgeSteps}
+_STEPS = {Forest: ForestSteps, TreeNTKRidge: RidgeSteps}
 
 
 def fit(
@@ -45,6 +46,12 @@ def fit(
     TypeError
         If the estimator has no distributed fit.
     """
+    if isinstance(estimator, GridCART):
+        with using(client) as cluster:
+            fitted = copy.copy(estimator)
+            fitted.fit(GridSource(X, cluster), y, sample_weight)
+        estimator.__dict__ = fitted.__dict__
+        return estimator
     steps = next((steps for base, steps in _STEPS.items() if isinstance(estimator, base)), None)
     if steps is None:
         raise TypeError(

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from dask.sizeof import sizeof
 from scipy import sparse
-from sklearn.base import is_classifier
 
-from treecore._core.tables import Matrix, Schema, read_table, record_columns
+from treecore._core.memory import check_memory
+from treecore._core.tables import Matrix, read_table
 from treecore._core.targets import encode_labels, read_numbers, read_weights, read_y, scale_weights
-from treecore.distributed._cells import PartTargets, finished, merge_cells, trimmed
 from treecore.distributed._cluster import Cluster, constant, merge_all
 from treecore.distributed._partitions import (
     Partition,
@@ -18,17 +18,16 @@ from treecore.distributed._partitions import (
     split_training,
 )
 from treecore.distributed._schemas import learn_schema
-from treecore.influence._cells import Cells
-from treecore.influence._grid import (
+from treecore.influence import (
+    Cells,
     Grid,
-    default_bins,
-    lay_grid,
-    measure_columns,
+    GridRows,
+    LocalRows,
+    RowSource,
+    Survey,
+    measure_spans,
     merge_spans,
-    read_bounds,
 )
-from treecore.influence._grid_rows import GridRows
-from treecore.influence._tallies import target_exponent
 from treecore.tree import Tree
 
 _CHANGED = "changed between two passes. Persist it, or seed what makes it."
@@ -47,34 +46,29 @@ class _Extent(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Reading:
-    """What a worker must know of the whole table to read a partition."""
+class GridSource(RowSource):
+    """What GridCART's ``fit`` gets in place of X."""
 
-    schema: Schema
-    spans: np.ndarray
-    bounds: np.ndarray
-    classes: np.ndarray | None
-    entropy: bool
-    exponent: int
-    weight_unit: float
-    is_weighted: bool
+    X: Any
+    cluster: Cluster
 
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """That of the table, for the ``fit`` of a user's subclass."""
+        return np.shape(self.X)
 
-class GridSteps:
-    """Overrides of GridCART."""
-
-    def _learn_rows(self: Any, X: Any, y: Any, sample_weight: Any) -> "_RemoteRows":
-        cluster, has_classes = self._cluster, is_classifier(self)
-        self._schema, partitions, extents = learn_schema(
-            split_training(X, y, sample_weight, cluster),
-            self.categorical_features,
-            cluster,
+    def survey(
+        self, y: Any, sample_weight: Any, categorical_features: Any, criterion: str
+    ) -> GridRows:
+        has_classes, classes = criterion != "squared_error", None
+        schema, partitions, extents = learn_schema(
+            split_training(self.X, y, sample_weight, self.cluster),
+            categorical_features,
+            self.cluster,
             lambda partition, matrix: _measure(partition, matrix, has_classes),
         )
-        record_columns(self, self._schema.names, self._schema.n_columns)
-        bounds = read_bounds(self.bounds, self._schema)
-        targets = np.concatenate([one.classes if has_classes else [0.0] for one in extents])
-        self._learn_targets(targets, len(targets))
+        if has_classes:
+            classes = encode_labels(np.concatenate([one.classes for one in extents]))[0]
         ranges = np.ravel([one.weight_range for one in extents])
         weights, unit = scale_weights(read_weights(ranges, len(ranges)))
         if len({one.is_sparse for one in extents}) > 1:
@@ -82,61 +76,46 @@ class GridSteps:
 
         partitions = [part for part, one in zip(partitions, extents, strict=True) if one.n_rows]
         extents = [one for one in extents if one.n_rows]
-        largest = max(one.largest for one in extents)
-        reading = _Reading(
-            self._schema,
-            merge_spans(np.stack([one.spans.T for one in extents])),
-            bounds,
-            self.classes_ if has_classes else None,
-            self._uses_entropy(),
-            target_exponent(largest),
-            unit,
-            weights is not None,
+        lengths = [one.n_rows for one in extents]
+        survey = Survey(
+            schema,
+            criterion,
+            classes,
+            largest_target=max(one.largest for one in extents),
+            spans=merge_spans(np.stack([one.spans for one in extents])),
+            is_sparse=extents[0].is_sparse,
+            n_rows=sum(lengths),
+            weight=sum(one.weight for one in extents),
+            weight_unit=unit,
         )
-        return _RemoteRows(cluster, reading, partitions, extents, [None] * len(extents), largest)
+        everyone: list[Any] = [None] * len(lengths)
+        return _RemoteRows(survey, self.cluster, partitions, lengths, weights is not None, everyone)
 
 
 @dataclass(frozen=True)
-class _RemoteRows:
-    """Stands for `GridRows`. ``chosen`` has a partition's rows as packed bits, or None for all."""
-
+class _RemoteRows(GridRows):
+    survey: Survey
     cluster: Cluster
-    reading: _Reading
     partitions: list[Partition]
-    extents: list[_Extent]
-    chosen: list[np.ndarray | None]
-    largest_target: float
+    lengths: list[int]
+    is_weighted: bool
+    chosen: list[np.ndarray | None]  # a partition's rows as packed bits, or None for all
 
-    @property
-    def n_rows(self) -> int:
-        return sum(one.n_rows for one in self.extents)
-
-    @property
-    def weight_unit(self) -> float:
-        return self.reading.weight_unit
-
-    def default_bins(self) -> int:
-        weight = sum(one.weight for one in self.extents)
-        return default_bins(max(weight, self.n_rows), self.reading.schema.n_columns)
-
-    def on_grid(self, n_bins: int, n_jobs: Any) -> tuple[Grid, Cells]:
-        reading, is_sparse = self.reading, self.extents[0].is_sparse
-        grid = lay_grid(reading.spans, reading.bounds, n_bins, reading.schema, is_sparse=is_sparse)
-        (cells,) = self.cluster.compute([merge_all(merge_cells, self._each(_count_cells, n_bins))])
-        return grid, finished(cells, grid, reading.exponent)
+    def count_cells(self, grid: Grid) -> Cells:
+        parts = self._each(_count_cells, grid)
+        return self.cluster.compute([merge_all(_merge_cells, parts)])[0].in_order(grid)
 
     def take(self, chosen: np.ndarray) -> Self:
-        ends = np.cumsum([one.n_rows for one in self.extents])
-        return replace(self, chosen=[np.packbits(part) for part in np.split(chosen, ends[:-1])])
+        parts = np.split(chosen, np.cumsum(self.lengths)[:-1])
+        return replace(self, chosen=[np.packbits(part) for part in parts])
 
-    def error(self, tree: Tree, exponent: int, n_jobs: Any) -> float:
-        errors = self.cluster.compute(self._each(_find_error, constant(tree), exponent))
-        return float(sum(errors))
+    def error(self, tree: Tree) -> float:
+        return float(sum(self.cluster.compute(self._each(_find_error, tree))))
 
-    def _each(self, task: Any, *args: Any) -> list[Any]:
-        reading = constant(self.reading)
+    def _each(self, task: Any, argument: Any) -> list[Any]:
+        survey, argument = constant(self.survey), constant(argument)
         return [
-            on_partition(task, partition, reading, chosen, *args)
+            on_partition(task, partition, argument, survey, self.is_weighted, chosen)
             for partition, chosen in zip(self.partitions, self.chosen, strict=True)
         ]
 
@@ -157,48 +136,54 @@ def _measure(partition: Partition, matrix: Matrix, has_classes: bool) -> _Extent
         (weights.min(), weights.max()),
         classes,
         float(abs(y).max(initial=0)),
-        measure_columns(matrix, 1) if len(y) else None,
+        measure_spans(matrix, 1) if len(y) else None,
         sparse.issparse(matrix),
     )
 
 
-def _read(partition: Partition, reading: _Reading, chosen: np.ndarray | None) -> GridRows:
-    matrix = read_table(partition.X, reading.schema, "GridCART")
+def _read(
+    partition: Partition, survey: Survey, is_weighted: bool, chosen: np.ndarray | None
+) -> LocalRows:
+    matrix = read_table(partition.X, survey.schema, "GridCART")
     matrix = matrix.tocsc() if sparse.issparse(matrix) else matrix
-    if reading.classes is None:
-        y, n_classes = read_numbers(partition.y, matrix.shape[0]), 0
+    if survey.classes is None:
+        y = read_numbers(partition.y, matrix.shape[0])
     else:
         own, codes = encode_labels(read_y(partition.y, matrix.shape[0]))
-        if not np.isin(own, reading.classes).all():
+        if not np.isin(own, survey.classes).all():
             raise ValueError(f"y {_CHANGED}")
-        y = np.searchsorted(reading.classes, own).astype(np.int32)[codes]
-        n_classes = len(reading.classes)
-    weights = None
-    if reading.is_weighted:
-        with np.errstate(under="ignore"):
-            weights = partition_weights(partition) / reading.weight_unit
-    targets = PartTargets(y, n_classes, weights, reading.entropy, reading.exponent)
-    rows = GridRows(
-        matrix, targets, reading.weight_unit, reading.schema, reading.spans, reading.bounds
-    )
+        y = np.searchsorted(survey.classes, own).astype(np.int32)[codes]
+    with np.errstate(under="ignore"):
+        weights = partition_weights(partition) / survey.weight_unit if is_weighted else None
+    rows = LocalRows(survey, matrix, y, weights)
     if weights is not None and not weights.all():
         rows = rows.take(weights > 0)
-    return rows if chosen is None else rows.take(np.unpackbits(chosen, count=rows.n_rows) > 0)
+    return rows if chosen is None else rows.take(np.unpackbits(chosen, count=len(rows.y)) > 0)
 
 
-def _count_cells(partition: Partition, reading: _Reading, chosen: Any, n_bins: int) -> Cells | None:
-    rows = _read(partition, reading, chosen)
-    if not rows.n_rows:
+def _count_cells(partition: Partition, grid: Grid, *reading: Any) -> Cells | None:
+    rows = _read(partition, *reading)
+    if not len(rows.y):
         return None
     # Compiled code trusts that a missing value has a bin.
-    spans = merge_spans(np.stack([reading.spans.T, measure_columns(rows.X, 1).T]))
-    if not np.array_equal(spans[-1], reading.spans[-1]):
+    if (measure_spans(rows.X, 1)[:, -1] > rows.survey.spans[:, -1]).any():
         raise ValueError(f"X {_CHANGED}")
-    return trimmed(rows.on_grid(n_bins, 1)[1])
+    return rows.count_cells(grid).trimmed()
 
 
-def _find_error(
-    partition: Partition, reading: _Reading, chosen: Any, tree: Tree, exponent: int
-) -> float:
-    rows = _read(partition, reading, chosen)
-    return rows.error(tree, exponent, 1) if rows.n_rows else 0.0
+def _merge_cells(*given: Cells | None) -> Cells | None:
+    parts = [part for part in given if part is not None]
+    check_memory(
+        4 * sum(map(sizeof, parts)), "Merging the occupied cells", "Use fewer bins or features."
+    )
+    return Cells.merge(parts) if parts else None
+
+
+def _find_error(partition: Partition, tree: Tree, *reading: Any) -> float:
+    rows = _read(partition, *reading)
+    return rows.error(tree) if len(rows.y) else 0.0
+
+
+@sizeof.register(Cells)
+def _count_bytes(cells: Cells) -> int:
+    return int(sizeof([cells.starts, cells.bins, *vars(cells.tally).values()]))

@@ -1,15 +1,44 @@
-"""Trees that split on influence, and so find interactions that have no marginal signal."""
+"""Trees that split on influence, and so find interactions that have no marginal signal.
 
-from treecore.influence._context_cart import (
+All three methods score a cut alike. Their *items* have a weight and a target vector, and lie on
+*lines*. With W and S the weight and the weighted target sum of a line, and A and T those on one
+side of the cut,
+
+    gain = sum over lines of ||T W - S A||^2 / (A (W - A) W).
+
+That is the fall in Gini impurity or variance within the lines; one line gives CART's gain.
+_ext/influence/sweep.pxi computes it. The methods differ in their items and lines:
+
+    grid      cells of a grid       that agree on the bins of all other features
+    oracle    answers of a function at points that agree on all other features
+    context   rows                  that agree on coarse bins of one or two other features
+
+The names outside ``__all__`` let `treecore.distributed` keep GridCART's rows on a cluster.
+"""
+
+from treecore.influence.context import (
     ContextCARTClassifier,
     ContextCARTRegressor,
     ContextForestClassifier,
     ContextForestRegressor,
 )
-from treecore.influence._gains import feature_influences, split_gains
-from treecore.influence._grid_cart import GridCARTClassifier, GridCARTRegressor
-from treecore.influence._inf_cart import InfCARTClassifier, InfCARTRegressor
-from treecore.influence._plot import plot_split_gains
+from treecore.influence.grid import (
+    GridCARTClassifier,
+    GridCARTRegressor,
+    feature_influences,
+    plot_split_gains,
+    split_gains,
+)
+from treecore.influence.grid._cells import Cells as Cells
+from treecore.influence.grid._cells import Grid as Grid
+from treecore.influence.grid._cells import measure_spans as measure_spans
+from treecore.influence.grid._cells import merge_spans as merge_spans
+from treecore.influence.grid._estimators import GridCART as GridCART
+from treecore.influence.grid._rows import GridRows as GridRows
+from treecore.influence.grid._rows import LocalRows as LocalRows
+from treecore.influence.grid._rows import RowSource as RowSource
+from treecore.influence.grid._rows import Survey as Survey
+from treecore.influence.oracle import InfCARTClassifier, InfCARTRegressor
 
 __all__ = [
     "ContextCARTClassifier",

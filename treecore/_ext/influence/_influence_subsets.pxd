@@ -1,4 +1,0 @@
-from treecore._ext.influence._influence_state cimport Sweep
-
-
-cdef void split_levels(Sweep* sweep) noexcept nogil

@@ -1,1 +1,0 @@
-# Other extensions use this one through its .pxd. It has nothing for Python.

@@ -1,0 +1,240 @@
+"""Ask the user's oracle, with tables like the user's, and check what it says."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from treecore._core.memory import blocks
+from treecore._core.tables import Schema, listing
+from treecore._core.targets import encode_labels
+from treecore.influence._tallies import ClassTally, Tally, Targets
+
+# One call's points hold about this many numbers: enough to hide its overhead, and still in cache.
+_VALUES_PER_CALL = 2**19
+_FEWEST_POINTS_PER_CALL = 1024
+# Probabilities computed in float32, or rounded for print, add up to 1 within this.
+_SUM_TOLERANCE = 1e-3
+
+
+class Oracle:
+    """Its answers are rows of float64: a number, class probabilities, or the code of a label.
+
+    Labels get their codes as they turn up. ``classes`` are those known beforehand, if any.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[np.ndarray], Any],
+        n_features: int,
+        *,
+        classifies: bool,
+        classes: np.ndarray | None = None,
+    ) -> None:
+        self._function, self._classifies, self._classes = function, classifies, classes
+        self._batch = max(_VALUES_PER_CALL // n_features, _FEWEST_POINTS_PER_CALL)
+        self._codes: dict[Any, int] = {}
+        self._width = 0
+        self.n_queries = 0
+        self.magnitude = 0.0
+
+    @property
+    def n_labels(self) -> int:
+        """How many labels have turned up; 0 if the answers are numbers or probabilities."""
+        return len(self._codes)
+
+    def ask(self, n_points: int, make_points: Callable[[slice], np.ndarray]) -> np.ndarray:
+        """``make_points(rows)`` gives a new array each time, since the oracle may write."""
+        answers = np.empty((0, 0))
+        for rows in blocks(n_points, self._batch):
+            batch = self._read(self._function(make_points(rows)), rows.stop - rows.start)
+            if rows.start == 0:
+                answers = np.empty((n_points, self._width))
+            answers[rows] = batch
+        self.n_queries += n_points
+        return answers
+
+    def classes(self) -> np.ndarray:
+        if self._classes is None:
+            return np.arange(self._width)
+        return self._classes
+
+    def tally(self, answers: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> Tally:
+        """Total the answers by group."""
+        n_groups = int(groups.max()) + 1
+        if not self._classifies:
+            return Targets(answers[:, 0], 0, weights).tally(groups, n_groups)
+        if self._codes:
+            places = {label: place for place, label in enumerate(self.classes().tolist())}
+            recode = np.array([places[label] for label in self._codes], dtype=np.int32)
+            labels = recode[answers[:, 0].astype(np.intp)]
+            return Targets(labels, len(places), weights).tally(groups, n_groups)
+        membership = sparse.csr_array((weights, (groups, np.arange(len(groups)))))
+        table = membership @ answers
+        return ClassTally(np.bincount(groups), table.sum(axis=1), sparse.csr_array(table))
+
+    def _read(self, given: Any, n_points: int) -> np.ndarray:
+        expected = f"{n_points} numbers"
+        if self._classifies:
+            expected = f"{n_points} labels, or probabilities of shape ({n_points}, classes)"
+        try:
+            answers = np.asarray(given)
+        except ValueError as error:
+            raise ValueError(f"The oracle must return {expected}: {error}") from None
+        if answers.shape == (n_points, 1):
+            answers = answers[:, 0]
+        is_table = self._classifies and answers.ndim == 2 and answers.shape[1] > 1
+        if answers.shape[:1] != (n_points,) or not (answers.ndim == 1 or is_table):
+            got = f"shape {answers.shape}" if answers.ndim else f"{given!r:.60}"
+            raise ValueError(
+                f"The oracle was given {n_points} rows and must return {expected}, got {got}."
+            )
+        width = answers.shape[1] if is_table else 1
+        if self._width not in (0, width):
+            raise ValueError(
+                f"The oracle's answers had {self._width} column(s), and now have {width}."
+            )
+        self._width = width
+        if self._classifies and not is_table:
+            return self._read_labels(answers)[:, None]
+        numbers = _finite_numbers(answers).reshape(n_points, width)
+        if is_table:
+            self._check_probabilities(numbers)
+        self.magnitude = max(self.magnitude, -numbers.min(), numbers.max())
+        return numbers
+
+    def _read_labels(self, answers: np.ndarray) -> np.ndarray:
+        if answers.dtype.kind in "fc":
+            _finite_numbers(answers)
+        try:
+            labels, places = encode_labels(answers)
+        except ValueError:
+            odd = next((one for one in answers.tolist() if not _is_label(one)), answers[0])
+            raise ValueError(
+                f"The oracle answered {odd!r:.60}. Labels must be all text or all whole numbers. "
+                "Return a column of probabilities for each class, or use InfCARTRegressor."
+            ) from None
+        known = labels if self._classes is None else self._classes
+        if isinstance(known[0], str) != isinstance(labels[0], str):
+            raise ValueError(
+                f"The oracle answered {listing(labels.tolist())}, and the classes so far are "
+                f"{listing(known.tolist())}. Labels must be all text or all numbers."
+            )
+        is_new = not set(known.tolist()).issuperset(labels.tolist())
+        self._classes = np.union1d(known, labels) if is_new else known
+        codes = [self._codes.setdefault(label, len(self._codes)) for label in labels.tolist()]
+        return np.array(codes, dtype=np.float64)[places]
+
+    def _check_probabilities(self, table: np.ndarray) -> None:
+        if self._classes is not None and len(self._classes) != self._width:
+            raise ValueError(
+                f"The oracle gave {self._width} probabilities for each row, and the classes are "
+                f"{listing(self._classes.tolist())}."
+            )
+        is_wrong = abs(np.einsum("ij->i", table) - 1) > _SUM_TOLERANCE
+        if is_wrong.any() or table.min() < 0:
+            row = table[(is_wrong | (table < 0).any(axis=1)).argmax()]
+            raise ValueError(
+                "The oracle's probabilities must not be negative, and must add up to 1 in each "
+                f"row, got {listing(row.tolist())}."
+            )
+
+
+def _is_label(answer: Any) -> bool:
+    return isinstance(answer, str | int) or (isinstance(answer, float) and answer.is_integer())
+
+
+def _finite_numbers(answers: np.ndarray) -> np.ndarray:
+    wrong = ValueError(f"The oracle must return real numbers, got {answers.flat[0]!r:.60}.")
+    if answers.dtype.kind not in "biufO":
+        raise wrong
+    try:
+        numbers = answers.astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        raise wrong from None
+    if not (finite := np.isfinite(numbers)).all():
+        raise ValueError(
+            f"The oracle answered {numbers[~finite][0]}, and its answers must be finite. It is "
+            "asked at any combination of the values that the columns of X have, missing ones too."
+        )
+    return numbers
+
+
+class QueryTable:
+    """Turns points into a table of the kind that the user gave.
+
+    Columns of floats take any value. Other entries are copied from X, so their types survive.
+    """
+
+    def __init__(self, X: Any, matrix: np.ndarray, schema: Schema) -> None:
+        self._matrix = matrix
+        self._is_pandas = nw.dependencies.is_pandas_dataframe(X)
+        self._is_frame = nw.dependencies.is_into_dataframe(X)
+        self._is_plain = schema.is_numeric and not self._is_frame
+        if self._is_pandas:
+            floats = [dtype.kind == "f" for dtype in X.dtypes]
+        elif self._is_frame:
+            X = nw.from_native(X, eager_only=True)
+            floats = [dtype.is_float() for dtype in X.schema.dtypes()]
+        else:
+            if not (sparse.issparse(X) or isinstance(X, np.ndarray)):
+                array = np.asarray(X)
+                X = array if array.dtype.kind in "biuf" else np.asarray(X, dtype=object)
+            if self._is_plain and (X.dtype.kind not in "biuf" or np.ma.isMaskedArray(X)):
+                X = matrix
+            floats = [X.dtype.kind in "fO"] * schema.n_columns
+        self._X = X
+        self.holds_floats = np.array(floats)
+        self.holds_floats[[*schema.levels, *schema.dates]] = False
+
+    def build(self, points: np.ndarray) -> Any:
+        X = self._X
+        if self._is_plain:
+            return points.astype(X.dtype, copy=False)
+        rows = {
+            column: first_rows[np.searchsorted(distinct, points[:, column])]
+            for column, (distinct, first_rows) in self._sources.items()
+        }
+        if self._is_pandas:
+            return self._pandas_frame(points, rows)
+        if self._is_frame:
+            return self._other_frame(points, rows)
+        table = np.empty(points.shape, X.dtype)
+        for column, values in enumerate(points.T):
+            table[:, column] = X[rows[column], column] if column in rows else values
+        return table
+
+    @cached_property
+    def _sources(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """For each copied column, its distinct codes with NaN last, and a row that has each."""
+        copied = np.flatnonzero(~self.holds_floats).tolist()
+        return {column: np.unique(self._matrix[:, column], return_index=True) for column in copied}
+
+    def _pandas_frame(self, points: np.ndarray, rows: dict[int, np.ndarray]) -> Any:
+        pandas, X = nw.dependencies.get_pandas(), self._X
+        if not rows and set(X.dtypes) == {np.dtype(np.float64)}:
+            return pandas.DataFrame(points, columns=X.columns, copy=False)
+        columns = {
+            column: source.take(rows[column]).reset_index(drop=True)
+            if column in rows
+            else pandas.Series(points[:, column]).astype(source.dtype)
+            for column, (_, source) in enumerate(X.items())
+        }
+        return pandas.DataFrame(columns, copy=False).set_axis(X.columns, axis=1)
+
+    def _other_frame(self, points: np.ndarray, rows: dict[int, np.ndarray]) -> Any:
+        backend, columns = self._X.implementation, []
+        for column, source in enumerate(self._X.iter_columns()):
+            if column in rows:
+                columns.append(source[rows[column]])
+                continue
+            floats: Any = np.ascontiguousarray(points[:, column])
+            if source.null_count():
+                floats = [None if x != x else x for x in floats.tolist()]
+            series = nw.new_series(source.name, floats, nw.Float64, backend=backend)
+            columns.append(series.cast(source.dtype))
+        # In older narwhals, from_dict changes the types of Arrow's text columns.
+        return columns[0].to_frame().with_columns(columns[1:]).to_native()
