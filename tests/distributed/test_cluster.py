@@ -140,6 +140,20 @@ def test_a_forest_equals_the_local_one(model, tmp_path):
         np.testing.assert_array_equal(*(one.predict_quantiles(X, 0.3) for one in (model, local)))
 
 
+def test_a_subclass_of_a_forest_runs_its_own_fit_and_only_the_cluster_grows_trees(monkeypatch):
+    class Shifted(RandomForestRegressor):
+        def fit(self, X, y, sample_weight=None):
+            self.fitted_as_ = type(self)
+            return super().fit(X + 1, y, sample_weight)
+
+    local = Shifted(3, random_state=0).fit(X, NUMBERS)
+    monkeypatch.delattr("treecore.cart._forest._grow_here")
+    model = fit(Shifted(3, random_state=0), lazy(X), NUMBERS)
+    assert_same_trees(model, local)
+    assert model.fitted_as_ is Shifted
+    assert vars(model).keys() == vars(local).keys()
+
+
 def test_a_forest_takes_frames_sparse_rows_and_warm_starts(capsys):
     frame, holes = mixed_frame(), sparse.csr_array(X * (X > 0))
     for given_rows, rows in (dd.from_pandas(frame, npartitions=3), frame), (holes, holes):

@@ -1,38 +1,44 @@
-"""The rows that each tree of a forest gets, and threads that work tree by tree."""
+"""A forest's trees, each on its own bag of rows, and their errors on the rows left out."""
 
-import itertools
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from treecore._core.alerts import warn
-from treecore._core.jobs import Workers
+from treecore._core.jobs import map_in_threads
 from treecore._core.options import check_flag, check_int, check_real, is_int
 from treecore._core.targets import scale_weights
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._bagging import Bootstrap, derive_seed
-from treecore._ext.cart._cart import Grower
-from treecore.cart._options import balanced_weights
-from treecore.cart._training import Training
-from treecore.tree._packed import narrow
-from treecore.tree._tree import Tree
+from treecore._ext.cart._bagging import Bootstrap, OutOfBag, add_leaf_values, derive_seed
+from treecore._ext.cart._cart import Grower, RankedTable
+from treecore.cart._training import Training, balanced_weights
+from treecore.tree import Tree, arrays_of, narrow
 
-S = TypeVar("S")
-T = TypeVar("T")
 # A tree's rows, leaf after leaf, and their weights.
 Bag = tuple[np.ndarray, np.ndarray]
 
-# The key of a tree's stream for drawing rows. The builder derives its own with other keys.
+# The keys of a tree's streams for drawing and for shuffling rows. The builder uses other keys.
 _BAG_STREAM = 2**40
+_SHUFFLE_STREAM = 2**40 + 1
 _MOST_DRAWS = 2**40
 
 
-class Bags:
-    def __init__(self, forest: Any, training: Training, *, balance_each: bool) -> None:
-        self._training = training
-        self._balance_each = balance_each
+class BaggedTree(NamedTuple):
+    tree: Tree
+    bag: Bag | None
+
+
+class Bagging:
+    """All that it takes to grow a forest's trees, each of which depends only on its seed."""
+
+    def __init__(
+        self, forest: Any, training: Training, *, balance_each: bool, keeps_bags: bool
+    ) -> None:
+        self.training = training
+        self._balance_each, self._keeps_bags = balance_each, keeps_bags
         self._bootstrap: Bootstrap | None = None
         if check_flag("bootstrap", forest.bootstrap):
             self._bootstrap = _new_bootstrap(training)
@@ -41,36 +47,79 @@ class Bags:
             option = "oob_score" if forest.oob_score else "max_samples"
             raise ValueError(f"{option} needs bootstrap=True, got bootstrap=False.")
 
-    def weights(self, tree_seed: int, monitor: Monitor) -> np.ndarray | None:
+    def grow(
+        self, ranked: RankedTable, seeds: list[int], n_threads: int, monitor: Monitor
+    ) -> Iterator[BaggedTree]:
+        """The trees with these seeds, in order, on the result of ``training.rank``."""
+        mine = threading.local()
+
+        def grow_one(seed: int) -> BaggedTree:
+            if not hasattr(mine, "grower"):
+                mine.grower = self.training.grower(ranked, 1)
+            return self._grow_one(mine.grower, seed, monitor)
+
+        return map_in_threads(grow_one, seeds, n_threads)
+
+    def try_out_of_bag(
+        self, trees: list[tuple[Tree, int]], n_threads: int, monitor: Monitor
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Try each (tree, seed) on the rows that it did not draw.
+
+        Returns the rows' mean values, of shape (rows, outputs, values) and NaN for a row that is
+        in every bag; and each feature's importance, as the mean drop in a tree's accuracy or R².
+        """
+        training = self.training
+        data = _trial_data(training)
+
+        def try_one(item: tuple[Tree, int]) -> tuple[Tree, np.ndarray, np.ndarray, np.ndarray]:
+            tree, seed = item
+            rows = np.flatnonzero(self._weights(seed, monitor) == 0).astype(np.int64, copy=False)
+            shuffle_seed = derive_seed(seed, _SHUFFLE_STREAM)
+            return tree, rows, *data.try_tree(arrays_of(tree).checked, rows, shuffle_seed, monitor)
+
+        sums = np.zeros((training.n_rows, training.n_outputs * max(training.n_classes, 1)))
+        votes = np.zeros(training.n_rows)
+        importances = np.zeros(training.n_features)
+        n_tried = 0
+        for tree, rows, leaves, rises in map_in_threads(try_one, trees, n_threads):
+            monitor.check()
+            if len(rows):
+                add_leaf_values(arrays_of(tree).checked, rows, leaves, sums)
+                votes[rows] += 1
+                importances += rises / (len(rows) * training.n_outputs)
+                n_tried += 1
+        sums /= np.where(votes > 0, votes, np.nan)[:, None]
+        return sums.reshape(training.n_rows, training.n_outputs, -1), importances / (
+            n_tried or np.nan
+        )
+
+    def _weights(self, tree_seed: int, monitor: Monitor) -> np.ndarray | None:
         """Each row's weight in the tree with this seed: 0 if it is out of the bag."""
         if self._bootstrap is None:
-            return self._training.weights
+            return self.training.weights
         counts = self._bootstrap.counts(self._n_draws, derive_seed(tree_seed, _BAG_STREAM), monitor)
         if self._balance_each:
-            counts *= balanced_weights(self._training.targets, counts)
+            counts *= balanced_weights(self.training.targets, counts)
         return counts
 
-    def grow(
-        self, grower: Grower, seed: int, monitor: Monitor, *, keep: bool
-    ) -> tuple[Tree, list[Bag]]:
-        """The tree with this seed, and its bag if that is to be kept."""
-        weights = self.weights(seed, monitor)
-        tree = self._training.grow(grower, weights, seed, monitor)
-        if not keep:
-            return tree, []
-        rows = grower.rows_by_leaf(int(tree._leaf_sizes().sum(dtype=np.int64)))
+    def _grow_one(self, grower: Grower, seed: int, monitor: Monitor) -> BaggedTree:
+        weights = self._weights(seed, monitor)
+        tree = self.training.grow(grower, weights, seed, monitor)
+        if not self._keeps_bags:
+            return BaggedTree(tree, None)
+        rows = grower.rows_by_leaf(int(arrays_of(tree).leaf_sizes().sum(dtype=np.int64)))
         if self._bootstrap is None:
             weights = scale_weights(weights)[0]
         weights = np.ones(len(rows)) if weights is None else weights[rows]
-        return tree, [(narrow(rows), narrow(weights))]
+        return BaggedTree(tree, (narrow(rows), narrow(weights)))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Dask sends bags to its workers, and each builds the compiled sampler again."""
+        """The compiled sampler does not pickle, so another process builds it again."""
         return vars(self) | {"_bootstrap": self._bootstrap is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._bootstrap = _new_bootstrap(self._training) if state["_bootstrap"] else None
+        self._bootstrap = _new_bootstrap(self.training) if state["_bootstrap"] else None
 
 
 def _new_bootstrap(training: Training) -> Bootstrap:
@@ -93,14 +142,15 @@ def _count_draws(max_samples: Any, training: Training) -> int:
     return n_draws
 
 
-def map_trees(task: Callable[[S], T], items: Iterable[S], n_threads: int) -> Iterator[T]:
-    """``map`` on threads, in order, and only a little ahead of the consumer."""
-    if n_threads == 1:
-        yield from map(task, items)
-        return
-    with Workers(n_threads) as pool:
-        submitted = (pool.submit(task, item) for item in items)
-        running = deque(itertools.islice(submitted, 4 * n_threads))
-        while running:
-            yield running.popleft().result()
-            running.extend(itertools.islice(submitted, 1))
+def _trial_data(training: Training) -> OutOfBag:
+    X, y = training.X, training.targets.astype(np.float64, copy=False)
+    scales = None
+    if not training.n_classes:
+        size = np.abs(y).max(axis=1, keepdims=True).clip(min=np.finfo(float).tiny)
+        deviations = (y / size).std(axis=1) * size[:, 0]
+        scales = 1 / np.where(deviations > 0, deviations, np.inf)
+    if not sparse.issparse(X):
+        return OutOfBag(X, None, None, training.n_features, y, scales)
+    X = X.tocsr()
+    starts, columns = X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False)
+    return OutOfBag(X.data[None], starts, columns, training.n_features, y, scales)

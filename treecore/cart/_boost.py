@@ -1,7 +1,6 @@
 """Boosted trees under the log-loss, with leveraging coefficients."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -9,21 +8,25 @@ from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.estimator import atomic, expect_array
-from treecore._core.jobs import progress_bar, run_job
+from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
-from treecore._core.options import check_flag, check_int, check_real, draw_seed
+from treecore._core.options import check_int, check_real, draw_seed
 from treecore._core.state import stored_as
-from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
 from treecore.cart._boost_rounds import Rounds, Step
 from treecore.cart._cart import CARTClassifier
 from treecore.cart._docs import documented
 from treecore.cart._training import Training
-from treecore.tree._ensemble import TreeEnsemble, make_ensemble
-from treecore.tree._link import Link
-from treecore.tree._model import TreeClassifier
-from treecore.tree._tree import Tree
-from treecore.tree._walk import sum_values
+from treecore.tree import (
+    Link,
+    Tree,
+    TreeClassifier,
+    TreeEnsemble,
+    arrays_of,
+    make_ensemble,
+    sum_values,
+    with_values,
+)
 
 _TREE_OPTIONS = (
     "max_leaf_nodes",
@@ -146,7 +149,7 @@ class LogisticBoostClassifier(TreeClassifier):
         n_rounds = check_int("n_estimators", self.n_estimators, 1)
         rate = check_real("learning_rate", self.learning_rate, 0, _LARGEST_RATE, above=True)
         smoothing = check_real("smoothing", self.smoothing, 0)
-        verbose = check_flag("verbose", self.verbose)
+        bar = Bar(self.verbose, n_rounds, type(self).__name__, "round")
         matrix = self._learn_table(X)
         targets = self._learn_targets(y, matrix.shape[0])
         learner = self._learner(self.classes_)
@@ -154,27 +157,26 @@ class LogisticBoostClassifier(TreeClassifier):
         seed = draw_seed(self.random_state) if training.is_random or self.random_state else 0
         rounds = Rounds(training, smoothing, rate)
         n_trees = n_rounds * rounds.width
-        n_threads = count_threads(self.n_jobs, training.work())
-        training.check_memory(n_threads, n_trees)
+        work = (training.work(worst=True) + _TREE_OVERHEAD) * n_trees
+        job = Job(work, self.n_jobs, step=training.work())
+        training.check_memory(job.n_threads, n_trees)
         check_memory(
             16 * rounds.width * training.n_rows + 4 * training.n_cells,
             f"Boosting {len(self.classes_):,} classes on {training.n_rows:,} rows",
             "Use fewer rows or classes.",
         )
 
-        def boost(monitor: Monitor) -> None:
+        def boost(n_threads: int, monitor: Monitor) -> None:
             steps: list[Step] = []
             score_trees = []
             for grown in rounds.run(n_rounds, seed, n_threads, monitor):
                 steps += grown
                 score_trees += [step.tree_of_scores() for step in grown]
-                if bar is not None:
-                    bar.update()
+                bar.advance()
             self._keep(steps, score_trees, training.max_features)
 
-        label = type(self).__name__
-        with progress_bar(n_rounds, label, "round") if verbose else nullcontext() as bar:
-            run_job(boost, work=(training.work(worst=True) + _TREE_OVERHEAD) * n_trees)
+        with bar:
+            job.run(boost)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -215,7 +217,7 @@ class LogisticBoostClassifier(TreeClassifier):
         check_is_fitted(self)
         self._check_state()
         reach = self.estimator_weights_ * self.estimator_confidences_
-        shares = np.array([tree._importances() for tree in self._score_trees])
+        shares = np.array([arrays_of(tree).importances() for tree in self._score_trees])
         totals = (reach[:, None] * shares).sum(axis=0)
         return totals / (totals.sum() or 1)
 
@@ -246,12 +248,11 @@ class LogisticBoostClassifier(TreeClassifier):
 
     def _raw(self, X: Any) -> np.ndarray:
         matrix = self._read_table(X)
-        trees = [tree._checked for tree in self._valid_trees()]
-        return sum_values(trees, matrix, self._width, self.n_jobs, self._offsets())
+        return sum_values(self._valid_trees(), matrix, self._width, self.n_jobs, self._offsets())
 
     def _stages(self, X: Any) -> Iterator[np.ndarray]:
         matrix, width = self._read_table(X), self._width
-        trees, offsets = [tree._checked for tree in self._valid_trees()], self._offsets()[:width]
+        trees, offsets = self._valid_trees(), self._offsets()[:width]
         raw: Any = 0
         for start in range(0, len(trees), width):
             raw = raw + sum_values(
@@ -272,8 +273,8 @@ class LogisticBoostClassifier(TreeClassifier):
         """What `import_trees` gives for this model."""
         trees, base, classes = self._valid_trees(), np.zeros(self._width), (self.classes_,)
         if len(self.classes_) == 1:
-            certain = trees[0]._to_state() | {"values": np.ones(trees[0].node_count)}
-            return make_ensemble([Tree._from_state(certain)], self._schema, Link(classes=classes))
+            certain = with_values(trees[0], np.ones(trees[0].node_count))
+            return make_ensemble([certain], self._schema, Link(classes=classes))
         link = Link("logistic" if self._width == 1 else "softmax", classes=classes)
         return make_ensemble(trees, self._schema, link, base=base, offsets=self._offsets())
 
@@ -306,7 +307,7 @@ class LogisticBoostClassifier(TreeClassifier):
             if not (
                 isinstance(estimator, CARTClassifier)
                 and isinstance(own, Tree)
-                and own._packed.n_values == 2
-                and np.array_equal(own._packed.nodes, tree._packed.nodes)
+                and arrays_of(own).n_values == 2
+                and np.array_equal(arrays_of(own).nodes, arrays_of(tree).nodes)
             ):
                 raise ValueError("estimators_ must be the fitted CARTClassifier of each round.")

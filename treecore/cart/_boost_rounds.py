@@ -18,7 +18,7 @@ from treecore._core.targets import scale_weights
 from treecore._ext._runtime import Monitor
 from treecore._ext.cart._bagging import derive_seed
 from treecore.cart._training import Training
-from treecore.tree._tree import Tree
+from treecore.tree import Tree, arrays_of, with_values
 
 # The log-odds of a pure node without smoothing.
 _LARGEST_SCORE = 100.0
@@ -46,9 +46,7 @@ class Step:
 
     def tree_of_scores(self) -> Tree:
         """The same tree, with what it adds to the model's score as its values."""
-        values = {"values": self.leverage * self.scores, "n_values": 1}
-        dense = {"value_starts": None, "value_columns": None}
-        return Tree._from_state(self.tree._to_state() | values | dense)
+        return with_values(self.tree, self.leverage * self.scores)
 
 
 def leverage(weights: np.ndarray, scores: np.ndarray) -> tuple[float, float, float]:
@@ -127,12 +125,12 @@ class Rounds:
         weights = np.maximum(weights * (self._n_rows / weights.sum()), _LEAST_WEIGHT)
         tree = training.grow(self._grower, weights, seed, self._monitor)
 
-        fractions = tree._values_from_leaves()
-        class_weights = fractions * tree._totals(tree._packed.weights)[:, None]
+        arrays = arrays_of(tree)
+        class_weights = arrays.node_values() * arrays.node_weights()[:, None]
         scores = log_odds(class_weights, self._smoothing)
-        is_leaf = ~tree._is_inner
+        is_leaf = ~arrays.is_inner()
         edge, confidence, alpha = leverage(class_weights[is_leaf], scores[is_leaf])
         alpha *= self._learning_rate
         rows = self._grower.rows_by_leaf(training.n_rows)
-        raw[rows] += np.repeat(alpha * scores[is_leaf], tree._leaf_sizes().astype(np.intp))
+        raw[rows] += np.repeat(alpha * scores[is_leaf], arrays.leaf_sizes().astype(np.intp))
         return Step(tree, scores, edge, confidence, alpha, residual)

@@ -6,16 +6,13 @@ from sklearn.base import MultiOutputMixin, clone
 from sklearn.utils import Bunch
 
 from treecore._core.estimator import atomic
-from treecore._core.jobs import progress_bar, run_job
-from treecore._core.options import check_flag, draw_seed
+from treecore._core.jobs import Bar, Job
+from treecore._core.options import draw_seed
 from treecore._core.state import stored_as
-from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
 from treecore.cart._docs import documented
-from treecore.cart._pruning import pruning_path
-from treecore.cart._training import Training
-from treecore.tree._model import SingleTree, TreeClassifier, TreeRegressor
-from treecore.tree._tree import Tree
+from treecore.cart._training import Training, pruning_path
+from treecore.tree import SingleTree, Tree, TreeClassifier, TreeRegressor
 
 
 class CART(MultiOutputMixin, SingleTree):
@@ -44,16 +41,14 @@ class CART(MultiOutputMixin, SingleTree):
         )
         # A fit that needs no seed leaves NumPy's global generator alone.
         seed = draw_seed(self.random_state) if training.is_random or self.random_state else 0
-        n_threads = count_threads(self.n_jobs, training.work())
-        training.check_memory(n_threads)
+        job = Job(training.work(worst=True), self.n_jobs, step=training.work())
+        training.check_memory(job.n_threads)
 
-        def grow(monitor: Monitor) -> Tree:
+        def grow(n_threads: int, monitor: Monitor) -> Tree:
             grower = training.grower(training.rank(n_threads, monitor), n_threads)
             return training.grow(grower, training.weights, seed, monitor)
 
-        verbose = check_flag("verbose", self.verbose)
-        bar = progress_bar(training.n_rows, type(self).__name__, "row") if verbose else None
-        self.tree_ = run_job(grow, work=training.work(worst=True), bar=bar)
+        self.tree_ = job.run(grow, Bar(self.verbose, training.n_rows, type(self).__name__, "row"))
         self.max_features_ = training.max_features
         return self
 

@@ -1,18 +1,17 @@
 """The training targets in a forest's leaves, and their quantiles."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from treecore._core.estimator import expect_array
-from treecore._core.jobs import run_job
+from treecore._core.jobs import Job
 from treecore._core.options import bad_option
 from treecore._core.state import Stored, stored_as
-from treecore._core.threads import count_threads
 from treecore._ext.cart._bagging import leaf_quantiles
-from treecore.tree._packed import COUNT_TYPES, narrow
-from treecore.tree._tree import Tree
+from treecore.tree import COUNT_TYPES, Tree, arrays_of, narrow
 
 
 @stored_as("LeafSamples")
@@ -51,8 +50,8 @@ class LeafSamples(Stored):
 
     def leaf_starts(self, trees: list[Tree]) -> np.ndarray:
         """Where each node's entries start, over the nodes of all trees. Inner nodes have none."""
-        is_leaf = ~np.concatenate([tree._is_inner for tree in trees])
-        sizes = np.concatenate([tree._leaf_sizes() for tree in trees])
+        is_leaf = ~np.concatenate([arrays_of(tree).is_inner() for tree in trees])
+        sizes = np.concatenate([arrays_of(tree).leaf_sizes() for tree in trees])
         if (
             not 1 <= sizes.min() <= sizes.max() <= len(self.rows)
             or sizes.astype(np.int64).sum() != len(self.rows)
@@ -73,14 +72,8 @@ class LeafSamples(Stored):
         rising, place = np.unique(levels, return_inverse=True)
         out = np.empty((len(leaves), len(self.targets), len(rising)))
         work = 40.0 * leaves.size * len(self.targets) * len(rows) / len(starts)
-        n_threads = count_threads(n_jobs, work)
-        run_job(
-            lambda monitor: leaf_quantiles(
-                leaves, first_node, starts, rows, weights, self.targets, rising, out,
-                n_threads, monitor,
-            ),
-            work=work,
-        )  # fmt: skip
+        arrays = leaves, first_node, starts, rows, weights, self.targets, rising, out
+        Job(work, n_jobs).run(partial(leaf_quantiles, *arrays))
         return out[:, :, place]
 
 

@@ -1,30 +1,36 @@
-"""Training data and options, checked and scaled for the compiled builder."""
+"""One fit: its data and options, checked and scaled for the compiled builder; and pruning."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
+from sklearn.utils import Bunch
 
 from treecore._core.memory import check_memory
-from treecore._core.options import check_choice, check_real
-from treecore._core.tables import Matrix
+from treecore._core.options import bad_option, check_choice, check_int, check_real, is_int
+from treecore._core.tables import Matrix, Schema, find_column, listing
 from treecore._core.targets import read_weights, scale_weights
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._cart import ExtraSearch, Grower, RankedTable, rank_dense, rank_sparse
-from treecore.cart._options import (
-    balanced_weights,
-    given_class_weights,
-    read_criterion,
-    read_directions,
-    read_max_features,
+from treecore._ext.cart._cart import (
+    ExtraSearch,
+    Grower,
+    RankedTable,
+    collapse_prices,
+    rank_dense,
+    rank_sparse,
 )
-from treecore.cart._pruning import prune
-from treecore.tree._limits import check_limit, read_limits
-from treecore.tree._packed import narrow
-from treecore.tree._tree import Tree
+from treecore.tree import Tree, check_limit, collapse, make_tree, read_limits
 
+_CLASS_CRITERIA = {"gini": "gini", "entropy": "entropy", "log_loss": "entropy"}
+_REGRESSION_CRITERIA = {
+    "squared_error": "squared_error",
+    "friedman_mse": "squared_error",
+    "absolute_error": "absolute_error",
+    "poisson": "poisson",
+}
 # Sorting a feature in a node costs about as much as keeping this many features' lists sorted.
 _LISTS_PER_SORT = 12
 # Beyond 2 to the power of ± this, targets are rescaled so that their squares stay in range.
@@ -35,6 +41,8 @@ class Training:
     """One fit of ``model``, which has already learned its table and its targets.
 
     Rows of zero weight are dropped here, so nothing later can tell that they were there.
+    As in scikit-learn, "balanced" evens out the classes' counts in a lone tree, and their weights
+    in an ensemble, which sets ``balances_weights``.
     """
 
     def __init__(
@@ -45,17 +53,16 @@ class Training:
         sample_weight: Any,
         *,
         class_weight: Any = None,
+        balances_weights: bool = False,
         in_forest: bool = False,
     ) -> None:
         self.X, self.targets = X, targets
         self.kept = np.ones(X.shape[0], dtype=bool)
         self.weights: np.ndarray | None = None
         self._reweigh(read_weights(sample_weight, X.shape[0]))
-        if isinstance(class_weight, str) and class_weight == "balanced":
-            # As in scikit-learn, a forest balances the weights and a lone tree the counts.
-            self._reweigh(balanced_weights(self.targets, self.weights if in_forest else None))
-        elif class_weight is not None:
-            self._reweigh(given_class_weights(class_weight, model._classes(), self.targets))
+        if class_weight is not None:
+            balanced = self.weights if balances_weights else None
+            self._reweigh(class_factors(class_weight, model._classes(), self.targets, balanced))
 
         self.n_rows, self.n_features = self.X.shape
         self.n_outputs = len(targets)
@@ -65,10 +72,10 @@ class Training:
         self.criterion = read_criterion(model.criterion, classifier=self.n_classes > 0)
         self.random_cuts = check_choice("splitter", model.splitter, ("best", "random")) == "random"
         self.limits = read_limits(model, self.n_rows)
-        self.max_features = read_max_features(model.max_features, self.n_features)
+        self.max_features = _read_max_features(model.max_features, self.n_features)
         self.max_bins = min(check_limit("max_bins", model.max_bins, 2), self.n_rows)
         self.ccp_alpha = check_real("ccp_alpha", model.ccp_alpha, 0)
-        self.directions = read_directions(
+        self.directions = _read_directions(
             model.monotonic_cst, model._schema, self.n_outputs, self.n_classes
         )
         self._scale_targets()
@@ -150,12 +157,11 @@ class Training:
                 arrays["values"] = np.ldexp(arrays["values"], self._exponent)
         if self.n_classes and self.directions is not None:
             second = arrays["values"].clip(0, 1)
-            arrays["values"] = np.column_stack([1 - second, second]).reshape(-1)
-        arrays["n_samples"] = narrow(arrays["n_samples"])
-        arrays["weights"] = narrow(arrays["weights"] * weight_unit)
-        shape = {"n_features": self.n_features, "n_outputs": self.n_outputs}
-        tree = Tree._from_state(arrays | shape | {"n_values": max(self.n_classes, 1)})
-        return prune(tree, self.ccp_alpha) if self.ccp_alpha else tree
+            arrays["values"] = np.column_stack([1 - second, second])
+        arrays["weights"] *= weight_unit
+        shape = {"n_outputs": self.n_outputs, "n_values": max(self.n_classes, 1)}
+        tree = make_tree(n_features=self.n_features, **shape, **arrays)
+        return _prune(tree, self.ccp_alpha) if self.ccp_alpha else tree
 
     def _reweigh(self, factors: np.ndarray | None) -> None:
         if factors is None:
@@ -201,3 +207,109 @@ class Training:
             self._y = np.ldexp(self.targets, -exponent)
             self._exponent = exponent
             self._impurity_exponent = exponent * (2 if self.criterion == "squared_error" else 1)
+
+
+def read_criterion(criterion: Any, *, classifier: bool) -> str:
+    names = _CLASS_CRITERIA if classifier else _REGRESSION_CRITERIA
+    return names[check_choice("criterion", criterion, names)]
+
+
+def _read_max_features(value: Any, n_features: int) -> int:
+    others = "'sqrt', 'log2' or None"
+    if value is None:
+        return n_features
+    if isinstance(value, str) and value in ("sqrt", "log2"):
+        return max(1, math.isqrt(n_features) if value == "sqrt" else n_features.bit_length() - 1)
+    if is_int(value):
+        count = check_int("max_features", value, 1, alternatives=f"a fraction, {others}")
+        return min(count, n_features)
+    share = check_real("max_features", value, 0, 1, above=True, alternatives=f"a count, {others}")
+    return max(1, int(share * n_features))
+
+
+def _read_directions(value: Any, schema: Schema, n_outputs: int, n_classes: int) -> Any:
+    """``monotonic_cst`` as int8 for each column, or None if nothing is constrained."""
+    if value is None:
+        return None
+    if isinstance(value, Mapping):
+        directions = np.zeros(schema.n_columns, dtype=object)
+        for column, direction in value.items():
+            index = find_column("monotonic_cst", column, schema.names, schema.n_columns)
+            directions[index] = direction
+    else:
+        directions = np.asarray(value, dtype=object)
+    if directions.shape != (schema.n_columns,) or any(d not in (-1, 0, 1) for d in directions):
+        expected = f"-1, 0 or 1 for each of the {schema.n_columns} features, or a dict of those"
+        raise bad_option("monotonic_cst", value, expected)
+    if n_outputs > 1 or n_classes > 2:
+        kind = "multiple outputs" if n_outputs > 1 else "multiclass classification"
+        raise ValueError(f"monotonic_cst is not supported with {kind}. Leave it None.")
+    for column, levels in schema.levels.items():
+        if levels and directions[column]:
+            raise ValueError(
+                f"monotonic_cst constrains {schema.describe(column)}, whose categories have no "
+                "order. Give it 0, or code it as numbers."
+            )
+    return directions.astype(np.int8) if directions.any() and n_classes != 1 else None
+
+
+def balanced_weights(labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """For each row, the factor that gives every class of every output the same total weight."""
+    factors = np.ones(labels.shape[1])
+    for codes in labels:
+        totals = np.bincount(codes, weights)
+        present = totals > 0
+        mean = totals.sum() / present.sum()
+        factors *= np.divide(mean, totals, out=np.zeros(len(totals)), where=present)[codes]
+    return factors
+
+
+def class_factors(
+    option: Any, classes: list[np.ndarray], labels: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray:
+    """Each row's ``class_weight``: "balanced", a dict from label to weight, or a list of dicts."""
+    if isinstance(option, str) and option == "balanced":
+        return balanced_weights(labels, weights)
+    tables = [option] if isinstance(option, Mapping) else option
+    if not (
+        isinstance(tables, list | tuple)
+        and len(tables) == len(classes)
+        and all(isinstance(table, Mapping) for table in tables)
+    ):
+        expected = f"None, 'balanced', or a dict from label to weight for each of {len(classes)}"
+        raise bad_option("class_weight", option, f"{expected} output(s)")
+    factors = np.ones(labels.shape[1])
+    for table, known, codes in zip(tables, classes, labels, strict=True):
+        names = known.tolist()
+        # A fold may lack a class; but an unknown key beside a class without one is a misspelling.
+        unknown = list(set(table).difference(names))
+        if unknown and not set(table).issuperset(names):
+            raise ValueError(
+                f"class_weight has {listing(unknown)}, and the classes are {listing(names)}."
+            )
+        weights = [check_real(f"class_weight[{name!r}]", table.get(name, 1), 0) for name in names]
+        factors *= np.array(weights)[codes]
+    return factors
+
+
+def _prune(tree: Tree, ccp_alpha: float) -> Tree:
+    prices, _, _ = collapse_prices(tree.children_right.astype(np.int64), _risk(tree))
+    return collapse(tree, prices <= ccp_alpha)
+
+
+def pruning_path(tree: Tree) -> Bunch:
+    risk = _risk(tree)
+    prices, added, is_step = collapse_prices(tree.children_right.astype(np.int64), risk)
+    order = np.argsort(prices[is_step], kind="stable")
+    unpruned = risk[tree.children_right < 0].sum()
+    return Bunch(
+        ccp_alphas=np.append(0.0, prices[is_step][order]),
+        impurities=np.append(unpruned, added[is_step][order]).cumsum(),
+    )
+
+
+def _risk(tree: Tree) -> np.ndarray:
+    weights = tree.weighted_n_node_samples
+    if not np.isfinite(tree.impurity).all():
+        raise ValueError("The impurities overflow, so the tree cannot be pruned. Scale y down.")
+    return weights / weights[0] * tree.impurity

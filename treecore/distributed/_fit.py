@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from distributed import Client
 
-from treecore.cart._forest_base import Forest
+from treecore.cart import Forest
 from treecore.distributed._cluster import using
-from treecore.distributed._forest import ForestSteps, collect
+from treecore.distributed._forest import fit_on_cluster
 from treecore.distributed._grid import GridSource
 from treecore.distributed._ridge import RidgeSteps
 from treecore.influence import GridCART
@@ -16,7 +16,7 @@ from treecore.ntk._ridge import TreeNTKRidge
 
 Model = TypeVar("Model")
 
-_STEPS = {Forest: ForestSteps, TreeNTKRidge: RidgeSteps}
+_STEPS = {TreeNTKRidge: RidgeSteps}
 
 
 def fit(
@@ -46,6 +46,10 @@ def fit(
     TypeError
         If the estimator has no distributed fit.
     """
+    if isinstance(estimator, Forest):
+        with using(client) as cluster:
+            fit_on_cluster(estimator, X, y, sample_weight, cluster)
+        return estimator
     if isinstance(estimator, GridCART):
         with using(client) as cluster:
             fitted = copy.copy(estimator)
@@ -60,8 +64,6 @@ def fit(
             "treecore.distributed.predict takes any fitted estimator."
         )
     with using(client) as cluster:
-        if steps is ForestSteps:
-            X, y, sample_weight = collect(X, y, sample_weight, cluster)
         kind: Any = type(estimator)
         stand_in: Any = object.__new__(_with_steps(kind, steps))
         stand_in.__dict__ = vars(estimator) | {"_cluster": cluster}

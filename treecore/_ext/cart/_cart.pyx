@@ -19,7 +19,7 @@ from libc.string cimport memset
 
 from treecore._ext._heap cimport Heap, heap_pop, heap_push, new_heap
 from treecore._ext._nodes cimport (
-    FEATURE_BITS, MASK_CODES, MISSING_LEFT_SHIFT, SET_GOES_RIGHT, SET_IS_LIST, SET_IS_MASK, Node,
+    FEATURE_BITS, SET_GOES_RIGHT, SET_IS_LIST, SET_IS_MASK, Node, pack_set, pack_test, set_room,
 )
 from treecore._ext._random cimport next_below, next_bits, next_uniform, substream
 from treecore._ext._runtime cimport (

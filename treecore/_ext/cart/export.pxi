@@ -1,4 +1,4 @@
-# A grown tree as arrays, with its nodes in preorder.
+# A grown tree as the arrays that `make_tree` takes, with its nodes in preorder.
 
 
 cdef dict export(const Growth* growth, const Grown* root):
@@ -22,8 +22,7 @@ cdef dict export(const Growth* growth, const Grown* root):
     cdef int32_t[::1] n_samples = tree["n_samples"]
     cdef double[::1] weights = tree["weights"]
     with nogil:
-        if n_listed:
-            write_sets(problem, order, &nodes[0], n_nodes, &sets[0])
+        pack_sets(order, &nodes[0], n_nodes, &sets[0] if n_listed else NULL)
         weigh_leaves(growth, order, n_nodes, &n_samples[0], &weights[0])
     if problem.labels != NULL and problem.directions == NULL:
         return tree | class_fractions(growth, order, n_nodes, &weights[0], pool)
@@ -33,7 +32,7 @@ cdef dict export(const Growth* growth, const Grown* root):
         for i in range(n_nodes):
             for output in range(problem.n_outputs):
                 values[i * problem.n_outputs + output] = values_of(order[i])[output]
-    return tree | {"value_starts": None, "value_columns": None}
+    return tree
 
 
 cdef Py_ssize_t flatten(
@@ -41,9 +40,7 @@ cdef Py_ssize_t flatten(
     double* impurity,
 ) noexcept nogil:
     """Write the nodes in preorder. Returns the room that their long category sets need."""
-    cdef Py_ssize_t i = 0, k, n_parents = 0, n_listed = 0
-    cdef const Feature* feature
-    cdef const uint32_t* members
+    cdef Py_ssize_t i = 0, n_parents = 0, n_listed = 0
     while True:
         order[i] = node
         impurity[i] = node.impurity
@@ -57,15 +54,8 @@ cdef Py_ssize_t flatten(
         else:
             nodes[i].test = node.test
             if node.test & SET_IS_LIST:
-                feature = problem.table.features + (node.test & FEATURE_BITS)
-                members = node.rule.members
-                if members[0] and level_of(feature, members[members[0]]) >= MASK_CODES:
-                    nodes[i].threshold = n_listed
-                    n_listed += 1 + members[0]
-                else:
-                    nodes[i].test ^= SET_IS_LIST | SET_IS_MASK
-                    for k in range(members[0]):
-                        nodes[i].threshold += 1ULL << level_of(feature, members[k + 1])
+                decode_members(problem, node)
+                n_listed += set_room(<int32_t*>node.rule.members + 1, node.rule.members[0])
             else:
                 nodes[i].threshold = node.rule.threshold
             parents[n_parents] = i
@@ -102,25 +92,25 @@ cdef inline double halfway(double low, double high) noexcept nogil:
     return middle if low <= middle < high else low
 
 
-cdef inline int32_t level_of(const Feature* feature, uint32_t code) noexcept nogil:
-    return <int32_t>value_at(feature, feature.lowest[code])
+cdef void decode_members(const Problem* problem, const Grown* node) noexcept nogil:
+    """Replace the builder's codes by the numbers that stand for those levels in X."""
+    cdef const Feature* feature = problem.table.features + (node.test & FEATURE_BITS)
+    cdef uint32_t* members = node.rule.members
+    cdef Py_ssize_t k
+    for k in range(1, members[0] + 1):
+        members[k] = <int32_t>value_at(feature, feature.lowest[members[k]])
 
 
-cdef void write_sets(
-    const Problem* problem, const Grown** order, const Node* nodes, Py_ssize_t n_nodes,
-    int32_t* sets,
+cdef void pack_sets(
+    const Grown** order, Node* nodes, Py_ssize_t n_nodes, int32_t* sets
 ) noexcept nogil:
-    cdef Py_ssize_t i, k
-    cdef const uint32_t* members
+    cdef Py_ssize_t i, n_used = 0
     for i in range(n_nodes):
         if nodes[i].test & SET_IS_LIST:
-            members = order[i].rule.members
-            sets[0] = members[0]
-            for k in range(1, members[0] + 1):
-                sets[k] = level_of(
-                    problem.table.features + (nodes[i].test & FEATURE_BITS), members[k]
-                )
-            sets += 1 + members[0]
+            n_used = pack_set(
+                nodes + i, <int32_t*>order[i].rule.members + 1, order[i].rule.members[0],
+                nodes[i].test & SET_GOES_RIGHT != 0, sets, n_used,
+            )
 
 
 # In preorder, the leaves' slices of the rows follow one another.

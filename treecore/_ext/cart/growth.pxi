@@ -1,13 +1,13 @@
 # The order in which a tree's nodes are split, and the splitting of their rows.
 #
 # A node is one slice of the array of rows, and the same slice of every sorted list. Threads share
-# the features of a large node, and take smaller ones as whole subtrees. A node's random stream comes
-# from its parent's, so the tree depends neither on that order nor on the number of threads.
+# the features of a large node, and take smaller ones as whole subtrees. A node's random stream
+# comes from its parent's, so the tree depends neither on that order nor on the number of threads.
 
 cdef enum:
     BETWEEN_CODES = SET_IS_MASK  # in `Grown.test`, which has no masks yet
     # Rows x features for each thread, below which a node is not worth sharing.
-    SHARED_CELLS = 1 << 13
+    SHARED_VALUES = 1 << 13
     SUBTREES_PER_THREAD = 8
     # The smaller child goes first, so at most log2(rows) larger ones wait.
     MOST_WAITING = 64
@@ -15,14 +15,14 @@ cdef enum:
 ctypedef union Test:
     double threshold
     uint32_t[2] codes  # those on either side of a threshold that is still to be placed
-    const uint32_t* members  # their number, then their codes
+    uint32_t* members  # their number, then their codes
 
 # A grown node. One value for each output follows it in memory; its children lie side by side.
 ctypedef struct Grown:
     Test rule
     double impurity
     Grown* children  # NULL at a leaf
-    uint32_t test  # as in Node
+    uint32_t test  # as in Node, but every set is a list
     int32_t n_rows
 
 ctypedef struct Growth:
@@ -150,7 +150,7 @@ cdef void grow_best_first(const Growth* growth, Heap* heap, const Task* root) no
 
 cdef inline int threads_for(const Growth* growth, const Task* task) noexcept nogil:
     cdef Py_ssize_t n_features = growth.problem.max_features
-    cdef Py_ssize_t worthwhile = min(task.node.n_rows * n_features // SHARED_CELLS, n_features)
+    cdef Py_ssize_t worthwhile = min(task.node.n_rows * n_features // SHARED_VALUES, n_features)
     # All or one: OpenMP may end and restart workers when the size of its team changes.
     return growth.n_threads if worthwhile >= 2 else 1
 
@@ -180,7 +180,7 @@ cdef bint examine(const Growth* growth, Task* task, int thread, int n_threads) n
 
     cdef const Feature* feature = problem.table.features + task.split.feature
     cdef uint32_t* members
-    node.test = task.split.feature | <uint32_t>task.split.missing_left << MISSING_LEFT_SHIFT
+    node.test = pack_test(task.split.feature, task.split.missing_left)
     if not feature.categorical:
         node.rule.threshold = task.split.threshold
         if task.split.high_code == feature.n_codes:

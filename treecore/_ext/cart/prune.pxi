@@ -2,7 +2,8 @@
 #
 # As the price of a leaf rises, a subtree's best pruning changes at a few prices. Going up the tree,
 # each node merges the heaps of its children's changes. Cutting the node itself saves some leaves
-# and adds some risk; it takes over every change below that would come at a higher price than its own.
+# and adds some risk; it takes over every change below that would come at a higher price than its
+# own.
 
 # A node of a leftist max-heap.
 ctypedef struct Change:

@@ -1,8 +1,9 @@
 # The best split of a categorical feature's levels into two sets. Missing is one more level.
 #
-# With one output and two classes or a mean, the best set is a prefix of the levels in order of their
-# mean (Fisher 1958; Breiman and others 1984). Otherwise all subsets of a few levels are tried, and
-# more levels are cut along several orders: their first principal component, and each channel.
+# With one output and two classes or a mean, the best set is a prefix of the levels in order of
+# their mean (Fisher 1958; Breiman and others 1984). Otherwise all subsets of a few levels are
+# tried, and more levels are cut along several orders: their first principal component, and each
+# channel.
 
 cdef enum:
     MANY_LEVELS = 16
