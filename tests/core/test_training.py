@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treecore._core.training import Report, hold_out, train
+from treecore._core.training import Report, hold_out, hold_out_by_class, train
 
 
 def run(losses, patience, **options):
@@ -46,3 +46,19 @@ def test_rows_are_held_out_once_and_some_are_left():
     assert len(held) == 3 and sorted([*kept, *held]) == list(range(10))
     with pytest.raises(ValueError, match="no row to train on"):
         hold_out(2, 0.6, np.random.default_rng(0))
+
+
+@given(st.lists(st.integers(0, 6), min_size=8, max_size=60), st.sampled_from([0.01, 0.25, 0.99]))
+def test_each_class_gives_its_share_and_keeps_a_row(labels, fraction):
+    codes = np.array(labels)
+    kept, held = hold_out_by_class(codes, fraction, np.random.default_rng(0))
+    assert sorted([*kept, *held]) == list(range(len(codes)))
+    for code in set(labels):
+        size = labels.count(code)
+        assert (codes[held] == code).sum() == min(math.ceil(fraction * size), size - 1)
+
+
+@pytest.mark.parametrize(("codes", "fraction"), [([0, 1, 2], 0.5), ([0, 0, 1, 1], 1.0)])
+def test_a_share_that_no_class_can_give_is_refused(codes, fraction):
+    with pytest.raises(ValueError, match="validation_fraction"):
+        hold_out_by_class(np.array(codes), fraction, np.random.default_rng(0))

@@ -74,6 +74,23 @@ def hold_out(
     return np.sort(order[n_held:]), np.sort(order[:n_held])
 
 
+def hold_out_by_class(
+    codes: np.ndarray, fraction: float, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `hold_out`, but the same share of each class, rounded up, and never a class's last row."""
+    sizes = np.bincount(codes)
+    n_held = np.minimum(np.ceil(fraction * sizes), sizes - 1)
+    if fraction >= 1 or n_held.max() < 1:
+        raise ValueError(
+            f"validation_fraction={fraction:g} of {len(codes)} sample(s) cannot be held out with "
+            "a row of each class left to train on. Pass X_val, or use a lower one or more rows."
+        )
+    order = generator.permutation(len(codes))
+    order = order[np.argsort(codes[order], kind="stable")]
+    is_held = np.arange(len(codes)) < (sizes.cumsum() - sizes + n_held)[codes[order]]
+    return np.sort(order[~is_held]), np.sort(order[is_held])
+
+
 class Report(NamedTuple):
     """A step's row of the history, and its loss on the held-out rows if there are any."""
 
