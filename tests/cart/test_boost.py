@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, special
 from sklearn.datasets import load_wine, make_classification
-from sklearn.metrics import log_loss
 from support import assert_interruptible
 
 from treecore import CARTClassifier, export_text, import_trees, load, save
@@ -76,7 +75,8 @@ def test_the_training_loss_never_rises(seed, n_classes, leaves, smoothing):
     weights = np.random.default_rng(seed).exponential(size=60)
     model = LogisticBoostClassifier(6, max_leaf_nodes=leaves, smoothing=smoothing)
     stages = model.fit(X, y, weights).staged_predict_proba(X)
-    losses = [np.log(n_classes), *(log_loss(y, one, sample_weight=weights) for one in stages)]
+    own = np.array(list(stages))[:, np.arange(60), y]
+    losses = [np.log(n_classes), *np.average(-np.log(own), axis=1, weights=weights)]
     assert (np.diff(losses) <= 1e-12).all()
 
 
@@ -185,20 +185,21 @@ def test_files_pickles_and_imports_predict_alike(tmp_path, n_classes):
 
 
 @pytest.mark.parametrize(
-    ("name", "change"),
+    ("name", "change", "message"),
     [
-        ("estimators_", lambda members: members[:3]),
-        ("estimators_", lambda members: members[::-1]),
-        ("estimator_weights_", lambda weights: -weights),
-        ("estimator_confidences_", list),
-        ("classes_", lambda classes: np.arange(4)),
-        ("_score_trees", lambda trees: [None] * len(trees)),
+        ("estimators_", lambda members: members[:3], "estimators_ and estimator_weights_"),
+        ("estimators_", lambda members: members[::-1], "estimators_ must be the fitted"),
+        ("estimator_weights_", lambda weights: -weights, "estimator_weights_ must be finite"),
+        ("estimator_confidences_", list, "estimator_confidences_ must be an array"),
+        ("classes_", lambda classes: np.arange(4), "classes_ must hold 3"),
+        ("_score_trees", lambda trees: [None] * len(trees), "must be a treecore Tree"),
+        ("history_", lambda history: {"train": history["train"]}, "history_ must be a dict"),
     ],
 )
-def test_changed_state_is_refused(name, change):
+def test_changed_state_is_refused(name, change, message):
     model = LogisticBoostClassifier(2).fit(*load_wine(return_X_y=True))
     setattr(model, name, change(getattr(model, name)))
-    with pytest.raises(ValueError, match=r"estimator|tree_|classes_"):
+    with pytest.raises(ValueError, match=message):
         pickle.loads(pickle.dumps(model))
 
 
@@ -210,6 +211,13 @@ def test_changed_state_is_refused(name, change):
         {"smoothing": -1},
         {"max_leaf_nodes": 1},
         {"verbose": "yes"},
+        {"validation_fraction": 0},
+        {"validation_fraction": 1.0},
+        {"n_iter_no_change": 0},
+        {"class_weight": "balanced_subsample"},
+        {"class_weight": {0: -1}},
+        {"class_weight": {0: 0, 1: 0}},
+        {"class_weight": {"0": 2}},
     ],
 )
 def test_bad_options_are_named(option):

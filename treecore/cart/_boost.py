@@ -4,19 +4,33 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.estimator import atomic, expect_array
 from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_int, check_real, draw_seed
-from treecore._core.state import stored_as
+from treecore._core.state import Record, migration, stored_as
+from treecore._core.tables import Matrix
+from treecore._core.targets import read_y
+from treecore._core.training import (
+    History,
+    Report,
+    check_history,
+    hold_out_by_class,
+    is_validated,
+    read_fraction,
+    read_patience,
+    reading_validation,
+    train,
+    validation_codes,
+)
 from treecore._ext._runtime import Monitor
-from treecore.cart._boost_rounds import Rounds, Step
+from treecore.cart._boost_rounds import HeldOut, Rounds, Step, as_logits
 from treecore.cart._cart import CARTClassifier
 from treecore.cart._docs import documented
-from treecore.cart._training import Training
+from treecore.cart._training import Training, class_factors
 from treecore.tree import (
     Link,
     Tree,
@@ -38,9 +52,11 @@ _TREE_OPTIONS = (
     "n_jobs",
 )
 _SHARED_WITH_TREES = ("_schema", "n_features_in_", "feature_names_in_", "n_outputs_")
+_HISTORY = ("n_trees", "train")
 _PER_TREE = ("estimator_weights_", "estimator_edges_", "estimator_confidences_")
-# Python's share of one tree, in nanoseconds.
+# Python's share of one tree, and a validation row's, in nanoseconds.
 _TREE_OVERHEAD = 2e5
+_HELD_ROW_WORK = 50
 # Far beyond any rate that converges; it keeps every score finite.
 _LARGEST_RATE = 100
 
@@ -70,12 +86,19 @@ class LogisticBoostClassifier(TreeClassifier):
         The weight, in rows, added to both classes of a node. With 0, a pure node scores ±100.
     max_features : int, float, "sqrt", "log2" or None, default=None
         {max_features}
+    class_weight : dict or "balanced", optional
+        Multiplies the sample weights, and weighs the validation loss too.
+    validation_fraction : float or None, default=None
+        The share of each class that `fit` holds out if it gets no ``X_val``. With validation, the
+        rounds up to the lowest validation loss are kept.
+    n_iter_no_change : int or None, default=10
+        With validation, boosting ends after this many rounds without a new lowest loss.
     categorical_features : "auto" or list of names, indices or booleans, default="auto"
         Columns to treat as categories, beside those of text or of a category type.
     max_bins : int, optional
         Cut each numeric column only between this many bins of equal weight. None is exact.
     random_state : int, RandomState or Generator, optional
-        Unused with all features.
+        Seeds the features that are drawn, and the held-out rows.
     {running}
 
     Attributes
@@ -88,6 +111,9 @@ class LogisticBoostClassifier(TreeClassifier):
         The edges e, from 0 for a useless tree to 1 for a perfect one.
     estimator_confidences_ : ndarray of shape (trees,)
         Each tree's largest absolute log-odds, ψ*.
+    history_ : dict of ndarray
+        After each round that was grown, kept or not: ``n_trees``, and the mean log-loss ``train``
+        and, with validation, ``validation``.
     classes_ : ndarray
     {attributes}
 
@@ -107,12 +133,14 @@ class LogisticBoostClassifier(TreeClassifier):
     n_estimators: int
     learning_rate: float
     smoothing: float
+    class_weight: Any
     random_state: Any
     verbose: bool
     estimators_: list[CARTClassifier]
     estimator_weights_: np.ndarray
     estimator_edges_: np.ndarray
     estimator_confidences_: np.ndarray
+    history_: History
     # The same trees with α h as their values.
     _score_trees: list[Tree]
 
@@ -126,6 +154,9 @@ class LogisticBoostClassifier(TreeClassifier):
         learning_rate: float = 1.0,
         smoothing: float = 0.5,
         max_features: float | str | None = None,
+        class_weight: Any = None,
+        validation_fraction: float | None = None,
+        n_iter_no_change: int | None = 10,
         categorical_features: Any = "auto",
         max_bins: int | None = None,
         random_state: Any = None,
@@ -135,7 +166,9 @@ class LogisticBoostClassifier(TreeClassifier):
         self._set_options(locals())
 
     @atomic
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
         """Grow the trees, one after another.
 
         Parameters
@@ -144,39 +177,54 @@ class LogisticBoostClassifier(TreeClassifier):
             Numbers, booleans, text, categories and dates, with missing cells anywhere.
         y : array of shape (rows,)
         sample_weight : array of shape (rows,), optional
-            A row of weight 0 is as good as absent.
+            A row of weight 0 is as good as absent. Held-out rows keep their weights.
+        X_val, y_val : optional
+            Rows like those of X and their labels, on which to choose the number of rounds.
         """
         n_rounds = check_int("n_estimators", self.n_estimators, 1)
         rate = check_real("learning_rate", self.learning_rate, 0, _LARGEST_RATE, above=True)
         smoothing = check_real("smoothing", self.smoothing, 0)
+        patience, fraction = read_patience(self), read_fraction(self)
         bar = Bar(self.verbose, n_rounds, type(self).__name__, "round")
         matrix = self._learn_table(X)
         targets = self._learn_targets(y, matrix.shape[0])
-        learner = self._learner(self.classes_)
-        training = Training(learner, matrix, targets, sample_weight)
-        seed = draw_seed(self.random_state) if training.is_random or self.random_state else 0
+        training = self._training(matrix, targets, sample_weight, self.class_weight)
+        held = self._read_validation(X_val, y_val) if is_validated(X_val, y_val) else None
+        is_random = training.is_random or (held is None and fraction is not None)
+        seed = draw_seed(self.random_state) if is_random or self.random_state else 0
+        if held is None and fraction is not None:
+            training, held = self._hold_out(training, fraction, seed)
         rounds = Rounds(training, smoothing, rate)
         n_trees = n_rounds * rounds.width
-        work = (training.work(worst=True) + _TREE_OVERHEAD) * n_trees
+        n_held = held.n_rows if held else 0
+        work = (training.work(worst=True) + _TREE_OVERHEAD + _HELD_ROW_WORK * n_held) * n_trees
         job = Job(work, self.n_jobs, step=training.work())
         training.check_memory(job.n_threads, n_trees)
         check_memory(
-            16 * rounds.width * training.n_rows + 4 * training.n_cells,
+            16 * rounds.width * (training.n_rows + 2 * n_held) + 4 * training.n_cells,
             f"Boosting {len(self.classes_):,} classes on {training.n_rows:,} rows",
             "Use fewer rows or classes.",
         )
 
-        def boost(n_threads: int, monitor: Monitor) -> None:
-            steps: list[Step] = []
-            score_trees = []
-            for grown in rounds.run(n_rounds, seed, n_threads, monitor):
-                steps += grown
-                score_trees += [step.tree_of_scores() for step in grown]
+        steps: list[Step] = []
+        score_trees: list[Tree] = []
+
+        def boost(n_threads: int, monitor: Monitor) -> Iterator[Report]:
+            for grown, loss in rounds.run(n_rounds, seed, n_threads, monitor):
+                trees = [step.tree_of_scores() for step in grown]
+                steps.extend(grown)
+                score_trees.extend(trees)
+                row = {"n_trees": len(steps), "train": loss}
+                if held:
+                    row["validation"] = held.loss_after(trees, n_threads)
                 bar.advance()
-            self._keep(steps, score_trees, training.max_features)
+                yield Report(row, row.get("validation"))
 
         with bar:
-            job.run(boost)
+            n_kept, _, self.history_ = job.run(
+                lambda n_threads, monitor: train(boost(n_threads, monitor), steps.__len__, patience)
+            )
+        self._keep(steps[:n_kept], score_trees[:n_kept], training.max_features)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -221,6 +269,38 @@ class LogisticBoostClassifier(TreeClassifier):
         totals = (reach[:, None] * shares).sum(axis=0)
         return totals / (totals.sum() or 1)
 
+    def _training(
+        self, X: Matrix, targets: np.ndarray, weights: Any, class_weight: Any = None
+    ) -> Training:
+        learner = self._learner(self.classes_)
+        return Training(
+            learner, X, targets, weights, class_weight=class_weight, balances_weights=True
+        )
+
+    def _read_validation(self, X_val: Any, y_val: Any) -> HeldOut:
+        with reading_validation():
+            matrix = self._read_table(X_val)
+            codes = validation_codes(read_y(y_val, matrix.shape[0]), self.classes_)
+        weights = None
+        if self.class_weight is not None:
+            weights = class_factors(self.class_weight, [self.classes_], codes[None], None)
+            if not weights.any():
+                raise ValueError("class_weight is 0 for every label of y_val, so it has no loss.")
+        return HeldOut(matrix, codes, weights, self.n_classes_)
+
+    def _hold_out(self, whole: Training, fraction: float, seed: int) -> tuple[Training, HeldOut]:
+        """Rows of weight 0 are gone by now, so they do not change which others are held out."""
+        X, codes, weights = whole.X, whole.targets[0], whole.weights
+        kept, held = hold_out_by_class(codes, fraction, np.random.default_rng(seed))
+        kept_weights, held_weights = (
+            (None, None) if weights is None else (weights[kept], weights[held])
+        )
+        X_held = X[held].tocsr() if sparse.issparse(X) else X[held]
+        return (
+            self._training(X[kept], codes[kept][None], kept_weights),
+            HeldOut(X_held, codes[held], held_weights, self.n_classes_),
+        )
+
     def _learner(self, classes: np.ndarray) -> CARTClassifier:
         """A CART with this model's options and columns, and no tree yet."""
         options = {name: getattr(self, name) for name in _TREE_OPTIONS}
@@ -264,7 +344,7 @@ class LogisticBoostClassifier(TreeClassifier):
         return raw[:, 0] if self._width == 1 else raw
 
     def _logits(self, raw: np.ndarray) -> np.ndarray:
-        return np.hstack([np.zeros_like(raw), raw]) if len(self.classes_) == 2 else raw
+        return as_logits(raw, len(self.classes_))
 
     def _labels(self, raw: np.ndarray) -> np.ndarray:
         return self._decide(self._logits(raw)[:, None])
@@ -299,6 +379,7 @@ class LogisticBoostClassifier(TreeClassifier):
             values = expect_array(name, getattr(self, name), np.float64, (len(self._score_trees),))
             if not (np.isfinite(values) & (values >= 0)).all():
                 raise ValueError(f"{name} must be finite and not negative.")
+        check_history(self.history_, _HISTORY, (*_HISTORY, "validation"))
         if self.n_outputs_ != 1:
             raise ValueError(f"n_outputs_ must be 1, got {self.n_outputs_!r}.")
         super()._check_state()
@@ -311,3 +392,11 @@ class LogisticBoostClassifier(TreeClassifier):
                 and np.array_equal(arrays_of(own).nodes, arrays_of(tree).nodes)
             ):
                 raise ValueError("estimators_ must be the fitted CARTClassifier of each round.")
+
+
+@migration("LogisticBoostClassifier", to=2)
+def _add_empty_history(record: Record) -> Record:
+    if "estimators_" not in record["attributes"]:
+        return record
+    history = {"n_trees": np.empty(0, np.int64), "train": np.empty(0)}
+    return record | {"attributes": {"history_": history} | record["attributes"]}

@@ -13,12 +13,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
+from treecore._core.tables import Matrix
 from treecore._core.targets import scale_weights
 from treecore._ext._runtime import Monitor
 from treecore._ext.cart._bagging import derive_seed
 from treecore.cart._training import Training
-from treecore.tree import Tree, arrays_of, with_values
+from treecore.tree import Tree, arrays_of, sum_values, with_values
 
 # The log-odds of a pure node without smoothing.
 _LARGEST_SCORE = 100.0
@@ -65,64 +67,107 @@ def log_odds(weights: np.ndarray, smoothing: float) -> np.ndarray:
     return (logs[:, 1] - logs[:, 0]).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
 
 
+def as_logits(raw: np.ndarray, n_classes: int) -> np.ndarray:
+    """A score for each class, from scores of shape (rows, trees in a round)."""
+    return np.hstack([np.zeros_like(raw), raw]) if n_classes == 2 else raw
+
+
+class HeldOut:
+    """Validation rows, and their scores so far."""
+
+    def __init__(
+        self, X: Matrix, codes: np.ndarray, weights: np.ndarray | None, n_classes: int
+    ) -> None:
+        self._X, self._codes, self._n_classes = X, codes, n_classes
+        self._weights = scale_weights(weights)[0]
+        self._raw: np.ndarray | float = 0.0
+        self.n_rows = len(codes)
+
+    def loss_after(self, trees: list[Tree], n_threads: int) -> float:
+        """The mean log-loss once a round's trees of scores are added."""
+        offsets = np.arange(len(trees), dtype=np.int32)
+        self._raw = self._raw + sum_values(trees, self._X, len(trees), n_threads, offsets)
+        logs = special.log_softmax(as_logits(self._raw, self._n_classes), axis=1)
+        return float(np.average(0 - logs[np.arange(self.n_rows), self._codes], 0, self._weights))
+
+
 class Rounds:
     """Takes over ``training``, whose targets become "is of the class in turn" for each tree."""
 
     def __init__(self, training: Training, smoothing: float, learning_rate: float) -> None:
         self._training, self._smoothing, self._learning_rate = training, smoothing, learning_rate
-        self._codes = training.targets[0]
+        self._codes, self._n_classes = training.targets[0], training.n_classes
         self.width = training.n_classes if training.n_classes > 2 else 1
         training.targets, training.n_classes = np.empty_like(training.targets), 2
         self._given = scale_weights(training.weights)[0]
+        self._total = training.n_rows if self._given is None else self._given.sum()
         # Smoothing counts in rows. Weights above 1 are repeats, and tiny ones are no less evidence.
         total = 0 if training.weights is None else training.weights.sum()
         self._n_rows = float(max(total, training.n_rows))
 
     def run(
         self, n_rounds: int, seed: int, n_threads: int, monitor: Monitor
-    ) -> Iterator[list[Step]]:
-        """Each round's steps. It ends early when no tree has an edge, or no loss is left."""
+    ) -> Iterator[tuple[list[Step], float]]:
+        """Each round's steps and loss. They end when no tree has an edge, or no loss is left."""
         training = self._training
         self._grower = training.grower(training.rank(n_threads, monitor), n_threads, reusable=True)
         self._monitor = monitor
         raw = np.zeros((self.width, training.n_rows))
+        rows = np.arange(training.n_rows if self.width > 1 else 0)
+        if self.width == 1:
+            inverses = self._compare(1, raw[0])[1]
         for index in range(n_rounds):
-            steps = []
-            for column, others in enumerate(self._rivals(raw)):
-                tree_seed = derive_seed(seed, index * self.width + column)
-                code = column if self.width > 1 else 1
-                steps.append(self._step(code, raw[column], others, tree_seed))
+            seeds = [derive_seed(seed, index * self.width + k) for k in range(self.width)]
+            if self.width == 1:
+                steps = [self._step(inverses, raw[0], seeds[0])]
+                # One exponential serves both this round's loss and the next one's weights.
+                margins, inverses = self._compare(1, raw[0])
+                losses = np.log(inverses) - margins
+            else:
+                steps = []
+                for code, others in enumerate(self._other_classes(raw)):
+                    inverses = self._compare(code, raw[code] - others)[1]
+                    steps.append(self._step(inverses, raw[code], seeds[code]))
+                losses = np.logaddexp(others, raw[-1]) - raw[self._codes, rows]
             stuck = all(step.edge <= _NO_EDGE for step in steps)
             if not stuck or index == 0:
-                yield steps
+                yield steps, self._mean_loss(losses)
             if all(step.edge == _LARGEST_EDGE or step.residual < _NO_LOSS for step in steps):
                 return
             if stuck and not training.is_random:
                 return
 
-    def _rivals(self, raw: np.ndarray) -> Iterator[np.ndarray | float]:
+    def _mean_loss(self, losses: np.ndarray) -> float:
+        if self._n_classes == 1:
+            return 0.0
+        if self._given is not None:
+            losses *= self._given
+        return max(float(losses.sum() / self._total), 0.0)
+
+    def _other_classes(self, raw: np.ndarray) -> Iterator[np.ndarray]:
         """For each class, the logsumexp of the other scores as they are when its turn comes."""
-        if self.width == 1:
-            yield 0.0
-            return
         later = np.logaddexp.accumulate(raw[:0:-1])[::-1]
-        earlier = np.full(raw.shape[1], -np.inf)
-        for column in range(self.width - 1):
+        yield later[0]
+        earlier = raw[0]
+        for column in range(1, self.width - 1):
             yield np.logaddexp(earlier, later[column])
             earlier = np.logaddexp(earlier, raw[column])
         yield earlier
 
-    def _step(self, code: int, raw: np.ndarray, others: np.ndarray | float, seed: int) -> Step:
-        """Grow a tree for one class, and add it to ``raw`` in place."""
-        training = self._training
-        labels = training.targets[0]
+    def _compare(self, code: int, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Make this class the next tree's target. Returns y H, and 1 / sigmoid(-y H)."""
+        labels = self._training.targets[0]
         labels[:] = self._codes == code
-        margins = (raw - others) * (2 * labels - 1)
-        weights = 1 / (1 + np.exp(np.minimum(margins, _LARGEST_MARGIN)))
-        residual = float(np.average(weights, weights=self._given))
+        margins = np.minimum(scores * (2 * labels - 1), _LARGEST_MARGIN)
+        return margins, 1 + np.exp(margins)
+
+    def _step(self, inverse_weights: np.ndarray, raw: np.ndarray, seed: int) -> Step:
+        """Grow a tree for the target, and add it to ``raw`` in place."""
+        training, weights = self._training, 1 / inverse_weights
         if self._given is not None:
             weights *= self._given
-        weights = np.maximum(weights * (self._n_rows / weights.sum()), _LEAST_WEIGHT)
+        total = weights.sum()
+        weights = np.maximum(weights * (self._n_rows / total), _LEAST_WEIGHT)
         tree = training.grow(self._grower, weights, seed, self._monitor)
 
         arrays = arrays_of(tree)
@@ -131,6 +176,6 @@ class Rounds:
         is_leaf = ~arrays.is_inner()
         edge, confidence, alpha = leverage(class_weights[is_leaf], scores[is_leaf])
         alpha *= self._learning_rate
-        rows = self._grower.rows_by_leaf(training.n_rows)
+        rows = self._grower.rows_by_leaf(training.n_rows).astype(np.intp)
         raw[rows] += np.repeat(alpha * scores[is_leaf], arrays.leaf_sizes().astype(np.intp))
-        return Step(tree, scores, edge, confidence, alpha, residual)
+        return Step(tree, scores, edge, confidence, alpha, float(total / self._total))

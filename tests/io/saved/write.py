@@ -25,6 +25,7 @@ HELD_OUT = {"validation_fraction": 0.25, "early_stopping": True}
 # Options under which a class stores other attributes.
 VARIANTS = {
     "DeepWoodsClassifier-held-out": HELD_OUT,
+    "LogisticBoostClassifier-held-out": HELD_OUT,
     "RandomForestRegressor-out-of-bag": {"n_estimators": 16, "oob_score": True, "max_depth": 2},
     "ReconstructionTrees-held-out": HELD_OUT,
     "RestrictedBoltzmannForest-held-out": HELD_OUT | {"method": "pcd"},
