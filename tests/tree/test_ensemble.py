@@ -7,8 +7,7 @@ from sklearn.ensemble import GradientBoostingClassifier
 from support import run_python
 
 from treecore import CARTClassifier, CARTRegressor, RandomForestClassifier, RandomForestRegressor
-from treecore.tree import TreeEnsemble, import_trees
-from treecore.tree._link import Link
+from treecore.tree import Link, TreeEnsemble, import_trees, parts_of
 
 
 @pytest.fixture(scope="module")
@@ -45,12 +44,12 @@ def test_rows_and_classes_are_counted_at_every_node(boosted):
     X, y = numbers("words", nan=False)
     X, y = X[y != "high"], y[y != "high"]
     counted = import_trees(boosted, X, y)
-    for tree, weights in zip(counted.trees, counted._class_weights, strict=True):
+    for tree, weights in zip(counted.trees, parts_of(counted).class_weights, strict=True):
         paths = tree.decision_path(X).toarray()
         assert (tree.n_node_samples == paths.sum(axis=0)).all()
         assert (tree.weighted_n_node_samples == paths.sum(axis=0)).all()
         assert (weights == paths.T @ (y[:, None] == counted.classes_)).all()
-    assert import_trees(boosted, X)._class_weights is None
+    assert parts_of(import_trees(boosted, X)).class_weights is None
 
 
 def test_counting_other_rows_changes_no_value():

@@ -14,9 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from treecore import CARTClassifier, CARTRegressor, RandomForestRegressor
 from treecore._core.tables import Schema
-from treecore.tree import Tree, export_text, import_trees
-from treecore.tree._ensemble import make_ensemble
-from treecore.tree._link import Link
+from treecore.tree import Link, Tree, export_text, import_trees, make_ensemble
 
 LITERAL = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 RULE = re.compile(

@@ -7,7 +7,16 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from treecore import Tree
+from treecore.tree import (
+    Tree,
+    arrays_of,
+    collapse,
+    export_text,
+    make_tree,
+    sum_values,
+    with_counts,
+    with_values,
+)
 
 STUMP = {
     "children_left": [1, -1, -1],
@@ -97,3 +106,85 @@ def test_a_tree_is_immutable_also_after_pickling():
 def test_arrays_that_are_no_tree_are_refused(change, cause):
     with pytest.raises(ValueError, match=cause):
         Tree(**STUMP | change)
+
+
+@pytest.mark.parametrize("codes", [[], [0], [52], [53], [70, 3, 3, 52], [2**31 - 2]])
+@pytest.mark.parametrize("go_left", [False, True])
+def test_a_set_is_packed_as_a_mask_or_a_list(codes, go_left):
+    tree = Tree(**STUMP, categories={0: codes}, categories_go_left=[go_left] * 3)
+    assert tree.categories[0].tolist() == sorted(set(codes))
+    assert bool(len(arrays_of(tree).sets)) == (max(codes, default=0) > 52)
+    cells = np.array([*range(72), 2**31 - 2], dtype=float)
+    np.testing.assert_array_equal(tree.apply(cells[:, None]) == 1, np.isin(cells, codes) == go_left)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("index", [np.int32, np.int64])
+def test_sparse_rows_of_every_type_on_two_threads(dtype, index):
+    rng = np.random.default_rng(0)
+    tree = random_tree(rng, 200, 0)
+    X = rng.choice([0, 0, 1, 60], (40_000, 3)).astype(dtype)
+    rows = sparse.csr_array(X)
+    rows.indices, rows.indptr = rows.indices.astype(index), rows.indptr.astype(index)
+    expected = tree.value[leaves(tree, X.astype(float)), 0]
+    np.testing.assert_array_equal(sum_values([tree] * 9, rows, 1, 2), 9 * expected)
+
+
+def test_a_builders_arrays_make_a_checked_tree():
+    source = random_tree(np.random.default_rng(1), 30, 5)
+    arrays, sizes = arrays_of(source), np.arange(1.0, 32)
+    given = {
+        "n_features": 3,
+        "sets": arrays.sets,
+        "values": source.value,
+        "impurity": np.zeros(61),
+        "n_samples": sizes,
+        "weights": sizes / 2,
+    }
+    tree = make_tree(nodes=arrays.nodes, **given)
+    below = arrays_of(tree).paths(np.flatnonzero(tree.children_left < 0).astype(np.int32)).T
+    np.testing.assert_array_equal(tree.n_node_samples, below @ sizes)
+    np.testing.assert_array_equal(tree.weighted_n_node_samples, below @ sizes / 2)
+    assert arrays_of(tree).n_samples.dtype == np.uint8
+    with pytest.raises(ValueError, match="after 0 are shared, unreachable or out of order"):
+        make_tree(nodes=arrays.nodes[::-1].copy(), **given)
+
+
+def test_parents_and_depths():
+    tree = random_tree(np.random.default_rng(2), 30, 0)
+    parents, inner = arrays_of(tree).parents(), np.flatnonzero(tree.children_left >= 0)
+    assert parents[0] == -1
+    for children in (tree.children_left, tree.children_right):
+        np.testing.assert_array_equal(parents[children[inner]], inner)
+    np.testing.assert_array_equal(arrays_of(tree).depths(), depths(tree))
+
+
+def test_other_values_and_counts():
+    stump = Tree(**STUMP, n_node_samples=[4, 1, 3])
+    assert with_values(stump, np.ones((3, 1, 2))).value.shape == (3, 1, 2)
+    tree = with_values(stump, sparse.csr_array([[0.0, 0], [8, 0], [0, 4]]))
+    assert tree.value[:, :, 0].tolist() == [[2, 3], [8, 0], [0, 4]]
+    counted = with_counts(tree, np.array([9.0, 9, 0]))
+    assert counted.weighted_n_node_samples.tolist() == counted.n_node_samples.tolist() == [9, 9, 0]
+    np.testing.assert_array_equal(counted.value, tree.value)
+    assert stump.value.ravel().tolist() == STUMP["value"]
+    with pytest.raises(ValueError, match="1 values for each of its nodes"):
+        with_values(stump, np.ones(2))
+
+
+def test_a_collapsed_tree_stops_rows_at_the_first_marked_node():
+    rng = np.random.default_rng(3)
+    tree, X = random_tree(rng, 40, 9), rng.choice(CELLS, (500, 3))
+    marked = (depths(tree) > 1) & (rng.random(81) < 0.3)
+    stops = tree.decision_path(X).toarray() * (marked | (tree.children_left < 0))
+    smaller = collapse(tree, marked)
+    assert smaller.node_count < tree.node_count
+    np.testing.assert_array_equal(smaller.value[smaller.apply(X)], tree.value[stops.argmax(axis=1)])
+    np.testing.assert_array_equal(smaller.source_ids, np.arange(smaller.node_count))
+
+
+def test_writing_rules_leaves_no_expanded_arrays_with_the_tree():
+    tree = Tree(**STUMP)
+    kept = set(vars(tree))
+    export_text(tree)
+    assert set(vars(tree)) == kept

@@ -2,6 +2,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
+from treecore._ext._runtime import Monitor
+
 NODE: np.dtype[np.void]
 FEATURE: int
 GOES_RIGHT: int
@@ -27,6 +29,22 @@ class CheckedTree:
     def sum_leaves(self, totals: NDArray[np.float64]) -> None: ...
     def depths(self) -> NDArray[np.int32]: ...
     def paths(self, ends: NDArray[np.int32]) -> tuple[NDArray[np.int64], NDArray[np.int32]]: ...
+
+@disjoint_base
+class Walk:
+    def __new__(
+        cls, trees: list[CheckedTree], offsets: NDArray[np.int32] | None, out: np.ndarray
+    ) -> Walk: ...
+    def dense(self, X: NDArray[np.floating], n_threads: int, monitor: Monitor) -> None: ...
+    def sparse(
+        self,
+        data: NDArray[np.floating],
+        indices: NDArray[np.integer],
+        indptr: NDArray[np.integer],
+        n_columns: int,
+        n_threads: int,
+        monitor: Monitor,
+    ) -> None: ...
 
 def pack_nodes(
     right: NDArray[np.int64],

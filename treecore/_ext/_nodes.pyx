@@ -1,4 +1,4 @@
-"""A tree's stored form: its check, and linear passes over its nodes.
+"""A tree's stored form: its packer, its check, passes over its nodes, and the walk of rows.
 
 Only a `CheckedTree` reaches the loops that follow indices, so its check is their memory safety.
 """
@@ -242,3 +242,6 @@ def preorder(const int64_t[::1] left not None, const int64_t[::1] right not None
         stack[n_stacked + 1] = left[node]
         n_stacked += 2
     return result[:n_ordered]
+
+
+include "_walk.pxi"

@@ -1,7 +1,7 @@
 cc = meson.get_compiler('c')
 
 # Modules by folder. Each has a .pyx and a .pyi, and a name that no other folder uses.
-extensions = {'.': ['_nodes', '_predict', '_runtime']}
+extensions = {'.': ['_nodes', '_runtime']}
 subdir('simd')
 
 foreach family : ['cart', 'hyperbolic', 'influence', 'ntk', 'woods']

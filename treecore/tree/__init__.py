@@ -5,6 +5,7 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
 - One tree. `make_tree` takes a builder's nodes, packed by ``_ext/_nodes.pxd``. `with_values`,
   `with_counts` and `collapse` derive another tree. `arrays_of` gives its `TreeArrays`: depths,
   parents, weights, values, paths, importances, and ``checked`` for compiled loops.
+  The public attributes stay in memory once read, so read them on a `fresh_view`.
 - Walking. `find_leaves` and `sum_values` send a matrix through a list of trees.
 - An ensemble. `make_ensemble` and `with_trees` make one. `parts_of` gives its `EnsembleParts`:
   schema, link, base, offsets and divisor, and how it reads rows.
@@ -41,6 +42,7 @@ from treecore.tree._tree import Tree
 from treecore.tree._tree import arrays_of as arrays_of
 from treecore.tree._tree import collapse as collapse
 from treecore.tree._tree import find_leaves as find_leaves
+from treecore.tree._tree import fresh_view as fresh_view
 from treecore.tree._tree import make_tree as make_tree
 from treecore.tree._tree import sum_values as sum_values
 from treecore.tree._tree import with_counts as with_counts

@@ -1,16 +1,15 @@
 """A model's rules as indented text."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from treecore._core.memory import check_memory
-from treecore.tree._ensemble import TreeEnsemble
+from treecore.tree._ensemble import EnsembleParts, parts_of
 from treecore.tree._link import Link
 from treecore.tree._rules import branch, column_text, describe, label_text, number_text
-from treecore.tree._tree import Tree
+from treecore.tree._tree import Tree, arrays_of, fresh_view
 from treecore.tree.importers import import_trees
 
 _INDENT = "|   "
@@ -45,9 +44,9 @@ def export_text(model: Any) -> str:
     x[0] > 0.5 or is missing
     |   -> 3 (4 rows)
     """
-    ensemble = import_trees(model)
+    ensemble = parts_of(import_trees(model))
     n_characters = sum(
-        2 * (len(_INDENT) * int(tree._checked.depths().sum()) + _USUAL_LINE * tree.node_count)
+        2 * (len(_INDENT) * int(arrays_of(tree).depths().sum()) + _USUAL_LINE * tree.node_count)
         for tree in ensemble.trees
     )
     check_memory(2 * n_characters, "The text of the rules", "Export fewer or smaller trees.")
@@ -55,25 +54,24 @@ def export_text(model: Any) -> str:
     for index, tree in enumerate(ensemble.trees):
         if len(ensemble.trees) > 1:
             lines += ["", _heading(ensemble, index)]
-        # A copy, so that the arrays expanded for the text do not stay with the model.
-        lines += _tree_lines(copy.copy(tree), ensemble)
+        lines += _tree_lines(fresh_view(tree), ensemble)
     return "\n".join([*lines, ""])
 
 
-def _preamble(ensemble: TreeEnsemble) -> Iterator[str]:
-    link, missing = ensemble._link, ensemble._missing
-    if len(ensemble.trees) > 1 or ensemble._base.any() or link.name != "identity":
+def _preamble(ensemble: EnsembleParts) -> Iterator[str]:
+    link, missing = ensemble.link, ensemble.missing
+    if len(ensemble.trees) > 1 or ensemble.base.any() or link.name != "identity":
         total = "the sum of the trees"
-        if ensemble._divisor > 1:
-            total += f" / {ensemble._divisor}"
-        if ensemble._base.any():
-            total = f"{_values_text(ensemble._base)} + {total}"
+        if ensemble.divisor > 1:
+            total += f" / {ensemble.divisor}"
+        if ensemble.base.any():
+            total = f"{_values_text(ensemble.base)} + {total}"
         yield f"# raw = {total}"
     if link.name != "identity":
         scaled = "raw" if link.scale == 1 else f"{number_text(link.scale)} * raw"
-        yield f"# {_meaning(link, len(ensemble._base))} = {link.name}({scaled})"
+        yield f"# {_meaning(link, len(ensemble.base))} = {link.name}({scaled})"
     if missing.columns:
-        names = ", ".join(column_text(column, ensemble._schema) for column in missing.columns)
+        names = ", ".join(column_text(column, ensemble.schema) for column in missing.columns)
         span = f"{number_text(missing.low)} to {number_text(missing.high)}"
         yield f"# values from {span} count as missing in {names}"
 
@@ -87,25 +85,21 @@ def _meaning(link: Link, width: int) -> str:
     return "probability of " + ", ".join(map(label_text, labels))
 
 
-def _heading(ensemble: TreeEnsemble, index: int) -> str:
-    tree = ensemble.trees[index]
-    if tree.n_outputs * tree._packed.n_values == len(ensemble._base):
+def _heading(ensemble: EnsembleParts, index: int) -> str:
+    if arrays_of(ensemble.trees[index]).width == len(ensemble.base):
         return f"# tree {index}"
-    return f"# tree {index}, added to raw[{ensemble._offsets[index]}]"
+    return f"# tree {index}, added to raw[{ensemble.offsets[index]}]"
 
 
-def _tree_lines(tree: Tree, ensemble: TreeEnsemble) -> Iterator[str]:
+def _tree_lines(tree: Tree, ensemble: EnsembleParts) -> Iterator[str]:
     """Nodes are in preorder, which is also the order of their lines."""
-    inner = np.flatnonzero(tree._is_inner)
-    parents = np.zeros(tree.node_count, dtype=np.intp)
-    parents[inner + 1] = parents[tree.children_right[inner]] = inner
-    depths = tree._checked.depths().tolist()
-    for node, parent in enumerate(parents.tolist()):
+    depths = arrays_of(tree).depths().tolist()
+    for node, parent in enumerate(arrays_of(tree).parents().tolist()):
         if node:
             condition = branch(tree, parent, left=node == parent + 1)
-            yield _INDENT * depths[parent] + describe(condition, ensemble._schema)
+            yield _INDENT * depths[parent] + describe(condition, ensemble.schema)
         if tree.children_right[node] < 0:
-            yield f"{_INDENT * depths[node]}-> {_leaf_text(tree, node, ensemble._link)}"
+            yield f"{_INDENT * depths[node]}-> {_leaf_text(tree, node, ensemble.link)}"
 
 
 def _leaf_text(tree: Tree, node: int, link: Link) -> str:

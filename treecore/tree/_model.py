@@ -85,8 +85,8 @@ class TreeModel(Estimator, metaclass=ABCMeta):
         for tree in trees:
             if not isinstance(tree, Tree):
                 raise ValueError(f"tree_ must be a treecore Tree, got {type(tree).__name__}.")
-            packed = tree._packed
-            if (got := (packed.n_features, packed.n_outputs, packed.n_values)) != shape:
+            arrays = arrays_of(tree)
+            if (got := (arrays.n_features, arrays.n_outputs, arrays.n_values)) != shape:
                 raise ValueError(
                     f"tree_ must have (features, outputs, classes) = {shape}, got {got}."
                 )

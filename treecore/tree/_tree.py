@@ -15,7 +15,6 @@ from treecore._core.memory import check_memory
 from treecore._core.state import Stored, stored_as
 from treecore._core.tables import MAX_COLUMNS, Matrix, Schema, read_table
 from treecore._ext import _nodes
-from treecore._ext._predict import Walk
 from treecore.tree._packed import TreeArrays, narrow
 
 _UNDEFINED = -2
@@ -270,6 +269,11 @@ def tree_of(arrays: TreeArrays) -> Tree:
     return Tree.__new__(Tree)._adopt(arrays)
 
 
+def fresh_view(tree: Tree) -> Tree:
+    """The same tree, such that the attributes which are expanded on it do not stay with a model."""
+    return tree_of(tree._packed)
+
+
 def make_tree(
     *,
     n_features: int,
@@ -361,7 +365,7 @@ def _walk(
     trees: Sequence[Tree], X: Matrix, offsets: np.ndarray | None, out: np.ndarray, n_jobs: Any
 ) -> np.ndarray:
     checked = [getattr(tree, "_checked", tree) for tree in trees]
-    walk = Walk(checked, offsets, out)
+    walk = _nodes.Walk(checked, offsets, out)
     work = X.shape[0] * sum(tree.max_depth + 2 for tree in checked)
     if isinstance(X, np.ndarray):
         Job(work, n_jobs).run(partial(walk.dense, X))

@@ -1,12 +1,19 @@
 """Read the trees of a fitted model. No source library is imported: the model brings its own."""
 
+from dataclasses import replace
 from typing import Any
 
-from treecore.tree._ensemble import TreeEnsemble
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from treecore._core.memory import check_memory
+from treecore._core.tables import Schema, listing
+from treecore._core.targets import encode_labels, read_y
+from treecore.tree._ensemble import TreeEnsemble, ensemble_of, make_ensemble, parts_of
+from treecore.tree._link import Link
 from treecore.tree._model import TreeModel
-from treecore.tree._tree import Tree
-from treecore.tree.importers import _catboost, _lightgbm, _sklearn, _treecore, _xgboost
-from treecore.tree.importers._counts import count_rows
+from treecore.tree._tree import Tree, arrays_of, with_counts
+from treecore.tree.importers import _catboost, _lightgbm, _sklearn, _xgboost
 from treecore.tree.importers._source import unknown_model
 
 __all__ = ["import_trees"]
@@ -57,16 +64,57 @@ def import_trees(model: Any, X: Any = None, y: Any = None) -> TreeEnsemble:
     if X is None and y is not None:
         raise ValueError("y was given without X. Pass the rows that it belongs to.")
     ensemble = _read(model, X)
-    return ensemble if X is None else count_rows(ensemble, X, y)
+    return ensemble if X is None else _count_rows(ensemble, X, y)
 
 
 def _read(model: Any, X: Any) -> TreeEnsemble:
     if isinstance(model, TreeEnsemble):
         return model
-    if isinstance(model, Tree | TreeModel):
-        return _treecore.read(model)
+    # Our own trees are shared, and not copied.
+    if isinstance(model, Tree):
+        return make_ensemble([model], Schema(model.n_features), Link())
+    if isinstance(model, TreeModel):
+        check_is_fitted(model)
+        return model._as_ensemble()
     libraries = {cls.__module__.partition(".")[0] for cls in type(model).__mro__}
     for library, read in _READERS.items():
         if library in libraries:
             return read(model, X)
     raise unknown_model(model)
+
+
+def _count_rows(ensemble: TreeEnsemble, X: Any, y: Any) -> TreeEnsemble:
+    """The same ensemble with X's counts, and y's class counts if it classifies one target."""
+    parts = parts_of(ensemble)
+    matrix = parts.read(X)
+    codes, n_classes = np.zeros(matrix.shape[0], dtype=np.intp), 1
+    by_class = y is not None and len(parts.link.classes) == 1
+    if by_class:
+        codes = _class_codes(read_y(y, len(codes)), ensemble.classes_)
+        n_classes = len(ensemble.classes_)
+    elif y is not None:
+        read_y(y, len(codes), several_outputs=True)
+    n_nodes = sum(tree.node_count for tree in ensemble.trees)
+    check_memory(16 * n_nodes * n_classes, "Counting classes at every node", "Leave out y.")
+
+    trees, class_weights = [], []
+    for tree in ensemble.trees:
+        leaves = parts.leaves(matrix, [tree])[:, 0].astype(np.intp)
+        cells = np.bincount(leaves * n_classes + codes, minlength=tree.node_count * n_classes)
+        totals = cells.reshape(-1, n_classes).astype(np.float64)
+        arrays_of(tree).checked.sum_leaves(totals)
+        trees.append(with_counts(tree, totals.sum(axis=1)))
+        class_weights.append(totals)
+    weights = tuple(class_weights) if by_class else None
+    schema = parts.schema_for(X)
+    return ensemble_of(replace(parts, trees=tuple(trees), schema=schema, class_weights=weights))
+
+
+def _class_codes(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    present, codes = encode_labels(y)
+    known = {label: code for code, label in enumerate(classes.tolist())}
+    if unknown := [label for label in present.tolist() if label not in known]:
+        raise ValueError(
+            f"y holds {listing(unknown)}, but the model's classes are {listing(list(known))}."
+        )
+    return np.array([known[label] for label in present.tolist()])[codes]

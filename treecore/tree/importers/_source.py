@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Number
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from treecore._core.tables import Level, Levels, as_levels, read_array
-from treecore.tree._tree import Tree
+from treecore.tree._tree import Tree, arrays_of, tree_of
 
 # Where the float32 after the largest would lie. Rounding to infinity starts half-way to it.
 _FLOAT32_END = 2.0**128
@@ -95,14 +96,12 @@ def boosted_tree(**arrays: Any) -> Tree:
     Boosters leave these out, round them, or do not shrink them as they do the leaves. An inner
     value becomes the weighted mean of the leaves below, or their plain mean if none has weight.
     """
-    tree = Tree(**arrays)
-    values = tree._packed.values.reshape(tree.node_count, -1)
-    weights = tree._totals(tree._packed.weights)[:, None]
+    tree = arrays_of(Tree(**arrays))
+    values, weights = tree.node_values(), tree.node_weights()[:, None]
     weighted = np.hstack([weights, weights * values])
     plain = np.hstack([np.ones_like(weights), values])
-    tree._checked.sum_leaves(weighted)
-    tree._checked.sum_leaves(plain)
+    tree.checked.sum_leaves(weighted)
+    tree.checked.sum_leaves(plain)
     sums = np.where(weighted[:, :1] > 0, weighted, plain)
-    means = np.where(tree._is_inner[:, None], sums[:, 1:] / sums[:, :1], values)
-    changes = {"values": means.reshape(-1), "weights": weighted[:, 0].copy()}
-    return Tree._from_state(tree._to_state() | changes)
+    means = np.where(tree.is_inner()[:, None], sums[:, 1:] / sums[:, :1], values)
+    return tree_of(replace(tree, values=means.reshape(-1), weights=weighted[:, 0].copy()))
