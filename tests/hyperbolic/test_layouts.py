@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from treecore import CARTClassifier, CARTRegressor
-from treecore._ext.hyperbolic._disk_layouts import nested_cones, sarkar
+from treecore._ext.hyperbolic._hyperbolic import nested_cones, sarkar
 from treecore.hyperbolic import embed, tempered
-from treecore.hyperbolic._draw import geodesics
+from treecore.hyperbolic._figure import geodesics
 
 seeds = st.integers(0, 10**6)
 

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from sklearn.metrics import r2_score
 
 from treecore import CARTClassifier, CARTRegressor, RandomForestClassifier, Tree, load, save
-from treecore._ext.hyperbolic._monotonic_nodes import extract
+from treecore._ext.hyperbolic._hyperbolic import extract
 from treecore.cart import LogisticBoostClassifier
 from treecore.hyperbolic import MonotonicEnsemble, MonotonicTree, monotonic_tree
+from treecore.tree import arrays_of
 
 seeds = st.integers(0, 10**6)
 
@@ -72,7 +73,9 @@ def test_swapped_labels_and_rescaled_confidence_give_the_same_tree(seed):
     assert (monotonic_tree(tree).node_ids == swapped.node_ids).all()
     confidence = np.random.default_rng(seed).integers(0, 9, tree.node_count) / 2
     for one, other in zip(
-        extract(tree._checked, confidence), extract(tree._checked, np.exp(confidence)), strict=True
+        extract(arrays_of(tree).checked, confidence),
+        extract(arrays_of(tree).checked, np.exp(confidence)),
+        strict=True,
     ):
         assert (one == other).all()
 

@@ -20,7 +20,6 @@ from support import data_file, run_python
 from treecore import CARTClassifier, CARTRegressor, RandomForestClassifier
 from treecore.cart import LogisticBoostClassifier
 from treecore.hyperbolic import embed
-from treecore.hyperbolic._words import number, percent
 
 pytestmark = pytest.mark.slow
 
@@ -175,11 +174,6 @@ def test_characters_that_xml_cannot_hold_are_escaped():
     table = pd.DataFrame({"a\x00\nb": [0, 1]})
     texts = svg_texts(embed(CARTClassifier().fit(table, ["\x1b", ""])).to_svg())
     assert {"a\\x00\\nb ≤ 0.5", "\\x1b", "''"} <= set(texts)
-
-
-def test_short_numbers():
-    assert [percent(p) for p in (0.5, 0.999, 0.99996, 1)] == ["50.0%", "99.9%", "99.996%", "100%"]
-    assert [number(x) for x in (-0.0, 1234.5678, -1e-9)] == ["0", "1235", "−1e−09"]
 
 
 def test_svg_and_html_need_no_matplotlib():

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from treecore._draw import class_name, count, distinct, number, percent
 from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
-from treecore.hyperbolic._scale import Scale
-from treecore.hyperbolic._words import class_name, count, distinct, number, percent
+from treecore.hyperbolic._readings import Scale
+from treecore.tree import arrays_of
 
 # Okabe and Ito's colours, which people with the common kinds of colour blindness tell apart.
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#3d3d3d")
@@ -74,16 +75,16 @@ def tree_title(model: MonotonicTree | MonotonicEnsemble, index: int) -> tuple[st
     """The name of an ensemble's tree, and how much it counts."""
     if isinstance(model, MonotonicTree):
         return "", ""
-    source, title = model._source, f"Tree {index}"
-    if len(source._base) > source.trees[index].n_outputs and model._adds:
-        title += f": {class_name(source.classes_[source._offsets[index]])}"
+    source, title = model._parts, f"Tree {index}"
+    if len(source.base) > source.trees[index].n_outputs and model._adds:
+        title += f": {class_name(model.classes_[source.offsets[index]])}"
     if model._reach is not None:
         return title, f"α = {number(model.leverage[index])}"
-    if source._divisor > 1:
-        return title, f"weight 1/{source._divisor}"
-    tree = source.trees[index]
-    steps = tree._packed.values.reshape(tree.node_count, -1)
-    return title, f"largest step {number(abs(steps[~tree._is_inner] - steps[0]).max(), 2)}"
+    if source.divisor > 1:
+        return title, f"weight 1/{source.divisor}"
+    arrays = arrays_of(source.trees[index])
+    steps = arrays.node_values()
+    return title, f"largest step {number(abs(steps[~arrays.is_inner()] - steps[0]).max(), 2)}"
 
 
 def leverage_rings(model: MonotonicTree | MonotonicEnsemble, index: int) -> list[float]:

@@ -1,6 +1,5 @@
 """The tests on the way to a node, merged into one condition for each column."""
 
-import copy
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,9 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from treecore._core.tables import Schema
-from treecore.hyperbolic import _words
-from treecore.tree import Tree
-from treecore.tree._rules import Cut, Subset, branch, column_text, describe
+from treecore._draw import distinct, plain
+from treecore.tree import Cut, Subset, Tree, branch, column_text, describe, fresh_view
 
 _FEWEST_DIGITS = 4
 
@@ -61,8 +59,7 @@ class Paths:
     """The conditions of a tree's nodes, and their words."""
 
     def __init__(self, tree: Tree, schema: Schema) -> None:
-        # A copy, so that the arrays expanded here do not stay with the model.
-        self._tree, self._schema = copy.copy(tree), schema
+        self._tree, self._schema = fresh_view(tree), schema
         self._exact: dict[Merged, str] = {}
         self._digits: dict[int, int] = {}
 
@@ -96,7 +93,7 @@ class Paths:
 
     def name(self, column: int) -> str:
         names = self._schema.names
-        return f"x[{column}]" if names is None else _words.plain(names[column])
+        return f"x[{column}]" if names is None else plain(names[column])
 
     def brief(self, merged: Merged, most_levels: int) -> tuple[str, str, bool]:
         """Rounded words before and after the column's name, and whether to add "or missing"."""
@@ -119,7 +116,7 @@ class Paths:
     def columns_with_gaps(self) -> frozenset[int]:
         """Columns that surely had missing cells: some split does not send them with the crowd."""
         tree = self._tree
-        inner = np.flatnonzero(tree._is_inner)
+        inner = np.flatnonzero(tree.children_right >= 0)
         sides = np.array([inner + 1, tree.children_right[inner]])
         taken, other = np.where(tree.missing_go_to_left[inner], sides, sides[::-1])
         weights, counts = tree.weighted_n_node_samples, tree.n_node_samples
@@ -158,7 +155,7 @@ class Paths:
         given = [one for one in bounds if one is not None]
         if merged.column not in self._digits:
             self._digits[merged.column] = self._count_digits(merged.column)
-        text = _words.distinct(given, self._digits[merged.column])
+        text = distinct(given, self._digits[merged.column])
         return ["" if one is None else text(one) for one in bounds]
 
     def _count_digits(self, column: int) -> int:
@@ -182,7 +179,7 @@ class Paths:
             if len(levels) - len(codes) + (1 if inside else -1) < len(codes) < len(levels):
                 codes, inside = frozenset(range(len(levels))) - codes, not inside
         most += len(codes) == most + 1
-        names = [_words.plain(levels[code] if levels else code) for code in sorted(codes)[:most]]
+        names = [plain(levels[code] if levels else code) for code in sorted(codes)[:most]]
         if len(codes) == 1:
             return f" {'=' if inside else '≠'} {names[0]}"
         more = f", and {len(codes) - most} more" if len(codes) > most else ""

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treecore._ext.hyperbolic._disk_layouts import nested_cones, sarkar
+from treecore._draw import count
+from treecore._ext.hyperbolic._hyperbolic import nested_cones, sarkar
 from treecore.hyperbolic import tempered
 from treecore.hyperbolic._monotonic import MonotonicTree
-from treecore.hyperbolic._words import count
 
 LAYOUTS = ("cones", "sarkar")
 
@@ -73,7 +73,7 @@ def to_points(distance: np.ndarray, angle: np.ndarray) -> np.ndarray:
     return np.tanh(distance / 2) * np.exp(1j * angle)
 
 
-def place(
+def lay_out(
     parent: np.ndarray, confidence: np.ndarray, t: float, layout: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Distances and angles."""
@@ -96,7 +96,7 @@ def place(
 
 
 def make_disk(tree: MonotonicTree, t: float, layout: str, leverage: float) -> Disk:
-    distance, angle = place(tree.parent, tree.confidence, t, layout)
+    distance, angle = lay_out(tree.parent, tree.confidence, t, layout)
     distance.flags.writeable = angle.flags.writeable = False
     error = 0.0
     if layout == "sarkar":

@@ -1,15 +1,12 @@
 """`embed`, and the pictures of what it gives."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from treecore._core.extras import import_extra
 from treecore._core.options import (
     bad_option,
     check_choice,
@@ -18,16 +15,13 @@ from treecore._core.options import (
     check_real,
     is_int,
 )
+from treecore._draw import FilePath, count, plot, to_svg, write_or_return
 from treecore.hyperbolic._disk import LAYOUTS, Disk, make_disk
-from treecore.hyperbolic._extraction import monotonic_tree
 from treecore.hyperbolic._figure import Request, compose
-from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
+from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree, monotonic_tree
 from treecore.hyperbolic._page import Explorer, make_page
-from treecore.hyperbolic._svg import to_svg
-from treecore.hyperbolic._words import count
 
 Trees = int | Sequence[int] | None
-FilePath = str | os.PathLike[str]
 
 _GRID_TREES = 6
 _PICTURE_NODES = 1000
@@ -90,9 +84,6 @@ class DiskEmbedding:
             Its data coordinates are those of the first disk, with nodes at ``1j * points``.
         """
         request = self._request(trees, n_rules, row, legend, max_nodes)
-        import_extra("matplotlib", "plot")
-        from treecore.hyperbolic._plot import plot
-
         return plot(partial(compose, request), ax)
 
     def to_svg(
@@ -106,7 +97,7 @@ class DiskEmbedding:
         max_nodes: int = _PICTURE_NODES,
     ) -> str | None:
         """Write the picture of `plot` as SVG, without matplotlib. With no path, return the text."""
-        return _deliver(
+        return write_or_return(
             to_svg(compose(self._request(trees, n_rules, row, legend, max_nodes))), path
         )
 
@@ -130,7 +121,7 @@ class DiskEmbedding:
         max_nodes : int, default=50000
             Beyond this, only the heaviest nodes are kept, and the page says so.
         """
-        return _deliver(self.explore(trees=trees, rows=rows, max_nodes=max_nodes).page, path)
+        return write_or_return(self.explore(trees=trees, rows=rows, max_nodes=max_nodes).page, path)
 
     def explore(
         self, *, trees: Trees = None, rows: Any = None, max_nodes: int = _PAGE_NODES
@@ -147,7 +138,7 @@ class DiskEmbedding:
         text = f"{count(len(self.disks), 'tree')}, {count(n_nodes, 'node')}, t = {self.t:g}"
         if self.disks[0].tree.measure == "increment":
             text += "; radii are the trees' steps"
-            if self.model._source._link.classes:
+            if self.model._parts.link.classes:
                 text += ", and probabilities need labelled rows: embed(model, X, y)"
         return f"<DiskEmbedding of {text}>"
 
@@ -189,24 +180,15 @@ class DiskEmbedding:
     ) -> dict[int, np.ndarray]:
         if rows is None:
             return {}
-        source = self.model._source
-        matrix = source._read(rows)
+        source = self.model._parts
+        matrix = source.read(rows)
         if matrix.shape[0] > most:
             raise ValueError(f"{name} may hold {count(most, 'row')}, got {matrix.shape[0]:,}.")
-        leaves = source._leaves(matrix, [source.trees[index] for index in disks], None)
+        leaves = source.leaves(matrix, [source.trees[index] for index in disks])
         return {
             index: disk.tree._anchor[ends]
             for (index, disk), ends in zip(disks.items(), leaves.T, strict=True)
         }
-
-
-def _deliver(text: str, path: FilePath | None) -> str | None:
-    if path is None:
-        return text
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a str, a path or None, got {type(path).__name__}.")
-    Path(path).write_text(text, encoding="utf-8")
-    return None
 
 
 def embed(

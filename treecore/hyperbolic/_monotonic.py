@@ -12,13 +12,20 @@ from sklearn.metrics import accuracy_score, r2_score
 from treecore._core.estimator import expect_array
 from treecore._core.options import bad_option, check_int
 from treecore._core.state import Stored, stored_as
-from treecore._ext.hyperbolic._monotonic_nodes import extract
+from treecore._draw import count
+from treecore._ext.hyperbolic._hyperbolic import extract
 from treecore.hyperbolic._conditions import Paths
-from treecore.hyperbolic._readings import node_values, with_trees, with_values
-from treecore.hyperbolic._scale import Scale
-from treecore.hyperbolic._words import count
-from treecore.tree import Tree, TreeEnsemble
-from treecore.tree._rules import label_text
+from treecore.hyperbolic._readings import Reading, Scale, read_model
+from treecore.tree import (
+    EnsembleParts,
+    Tree,
+    TreeEnsemble,
+    arrays_of,
+    label_text,
+    parts_of,
+    with_trees,
+    with_values,
+)
 
 _SHORT_RULE = 4
 _UNLIKE = 4
@@ -48,7 +55,7 @@ class _MonotonicModel(ABC):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy; in regression, R²."""
-        metric = accuracy_score if self._source._link.classes else r2_score
+        metric = accuracy_score if self._parts.link.classes else r2_score
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
 
     def agreement(self, X: Any, *, n_jobs: int | None = None) -> float:
@@ -62,9 +69,13 @@ class _MonotonicModel(ABC):
 
     def _agreement(self, theirs: np.ndarray, ours: np.ndarray, weights: np.ndarray | None) -> float:
         same = (theirs == ours).reshape(len(ours), -1).all(axis=1)
-        if self._source._link.classes or same.all() or len(same) < 2:
+        if self._parts.link.classes or same.all() or len(same) < 2:
             return float(np.average(same, weights=weights))
         return float(r2_score(theirs, ours, sample_weight=weights))
+
+    @property
+    def _parts(self) -> EnsembleParts:
+        return parts_of(self._source)
 
     @cached_property
     def _predictor(self) -> TreeEnsemble:
@@ -135,8 +146,9 @@ class MonotonicTree(_MonotonicModel, Stored):
         """
         if X is not None:
             return super().agreement(X, n_jobs=n_jobs)
-        is_leaf, link = ~self._tree._is_inner, self._source._link
-        theirs = link.predict(node_values(self._tree)[is_leaf])
+        arrays = arrays_of(self._tree)
+        is_leaf, link = ~arrays.is_inner(), self._parts.link
+        theirs = link.predict(arrays.node_values()[is_leaf])
         ours = link.predict(self.value[self._anchor[is_leaf]])
         return self._agreement(theirs, ours, self._weights[is_leaf])
 
@@ -147,7 +159,7 @@ class MonotonicTree(_MonotonicModel, Stored):
         row meets, the last one answers it.
         """
         chosen = np.arange(self.node_count) if nodes is None else self._check_nodes(nodes)
-        paths = Paths(self._tree, self._source._schema)
+        paths = self._conditions()
         conditions = paths.conditions(self._nodes[chosen].tolist())
         return [
             f"{paths.exact(merged)} -> {self._answer(node)}"
@@ -163,7 +175,7 @@ class MonotonicTree(_MonotonicModel, Stored):
         n = check_int("n", n, 0)
         # Without smoothing, a pure node is no surer than its size allows.
         ceiling = np.log1p(2 * self.weight) if self.measure == "posterior" else np.inf
-        n_tests = np.maximum(self._tree._checked.depths()[self._nodes], _SHORT_RULE)
+        n_tests = np.maximum(arrays_of(self._tree).depths()[self._nodes], _SHORT_RULE)
         share = self.weight / self.weight[0]
         strength = np.minimum(self.confidence, ceiling) * np.sqrt(share / n_tests)
         merit = strength.copy()
@@ -193,7 +205,10 @@ class MonotonicTree(_MonotonicModel, Stored):
     @cached_property
     def _n_rows(self) -> np.ndarray:
         """All 0 if the source counts none."""
-        return self._tree._totals(self._tree._packed.n_samples)[self._nodes].astype(np.int64)
+        return arrays_of(self._tree).node_sizes()[self._nodes].astype(np.int64)
+
+    def _conditions(self) -> Paths:
+        return Paths(self._tree, self._parts.schema)
 
     def _path(self, node: int) -> list[int]:
         """From the node up to the root."""
@@ -223,8 +238,8 @@ class MonotonicTree(_MonotonicModel, Stored):
         return f"{text} ({n_rows} row{'s' * (n_rows != 1)})" if self._n_rows[0] else text
 
     def _predicting_trees(self) -> list[Tree]:
-        by_class = self.measure == "posterior"
-        return [with_values(self._tree, self.value[self._anchor], by_class=by_class)]
+        values = self.value[self._anchor]
+        return [with_values(self._tree, values[:, None] if self.measure == "posterior" else values)]
 
     def _to_state(self) -> dict[str, Any]:
         return {
@@ -237,26 +252,29 @@ class MonotonicTree(_MonotonicModel, Stored):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         _check_keys(state, {"source", "values", "weights", "scale"})
-        source, scale = state["source"], Scale(**state["scale"])
-        if len(source.trees) != 1 or source._link.holds_fractions != (scale.measure == "posterior"):
+        reading = Reading(state["source"], state["values"], state["weights"])
+        return cls._extract(reading, Scale(**state["scale"]))
+
+    @classmethod
+    def _extract(cls, reading: Reading, scale: Scale) -> Self:
+        source = parts_of(reading.source)
+        if len(source.trees) != 1 or source.link.holds_fractions != (scale.measure == "posterior"):
             raise ValueError("A monotonic tree's source must be one tree, of the kind it measures.")
-        tree, width = source.trees[0], len(source._base)
+        tree, width = arrays_of(source.trees[0]), len(source.base)
         scale.check(width)
-        shape = (tree.node_count, width)
-        values = expect_array("A monotonic tree's values", state["values"], np.float64, shape)
-        weights = expect_array(
-            "A monotonic tree's weights", state["weights"], np.float64, shape[:1]
-        )
+        shape = (len(tree.nodes), width)
+        values = expect_array("A monotonic tree's values", reading.values, np.float64, shape)
+        weights = expect_array("A monotonic tree's weights", reading.weights, np.float64, shape[:1])
         amounts = (weights, values) if scale.measure == "posterior" else (weights,)
         finite = np.isfinite(values).all() and np.isfinite(weights).all()
         if not (finite and weights[0] > 0 and all(one.min() >= 0 for one in amounts)):
             raise ValueError("A monotonic tree needs finite values, and weights from 0 up.")
 
         confidence = scale.confidence(values, weights)
-        nodes, parent, n_tests, anchor = extract(tree._checked, confidence)
+        nodes, parent, n_tests, anchor = extract(tree.checked, confidence)
         answers, has_child = np.zeros((2, len(nodes)), dtype=bool)
-        answers[anchor[~tree._is_inner]] = has_child[parent[1:]] = True
-        source_ids = tree._packed.source_ids
+        answers[anchor[~tree.is_inner()]] = has_child[parent[1:]] = True
+        source_ids = tree.source_ids
         arrays = {
             "node_ids": nodes if source_ids is None else source_ids[nodes].astype(np.int64),
             "parent": parent,
@@ -273,7 +291,7 @@ class MonotonicTree(_MonotonicModel, Stored):
         for array in arrays.values():
             array.flags.writeable = False
         model = cls.__new__(cls)
-        vars(model).update(arrays, _source=source, _scale=scale)
+        vars(model).update(arrays, _source=reading.source, _scale=scale)
         return model
 
 
@@ -312,7 +330,7 @@ class MonotonicEnsemble(_MonotonicModel, Stored):
         if not self._adds:
             return [tree._predicting_trees()[0] for tree in self.trees]
         return [
-            with_values(source, node_values(source)[tree._nodes[tree._anchor]], by_class=False)
+            with_values(source, arrays_of(source).node_values()[tree._nodes[tree._anchor]])
             for source, tree in zip(self._source.trees, self.trees, strict=True)
         ]
 
@@ -328,23 +346,76 @@ class MonotonicEnsemble(_MonotonicModel, Stored):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         _check_keys(state, {"source", "trees", "adds", "leverage", "reach"})
-        source, trees, reach = state["source"], tuple(state["trees"]), state["reach"]
+        return cls._gather(**state)
+
+    @classmethod
+    def _gather(
+        cls, source: TreeEnsemble, trees: Any, adds: Any, leverage: Any, reach: Any
+    ) -> Self:
+        trees = tuple(trees)
         if len(trees) != len(source.trees) or not all(
             isinstance(tree, MonotonicTree) and tree._tree.node_count == theirs.node_count
             for tree, theirs in zip(trees, source.trees, strict=True)
         ):
             raise ValueError("A monotonic ensemble needs a MonotonicTree for each source tree.")
-        leverage = expect_array(
-            "An ensemble's leverage", state["leverage"], np.float64, (len(trees),)
-        )
+        leverage = expect_array("An ensemble's leverage", leverage, np.float64, (len(trees),))
         leverage.flags.writeable = False
         if reach is not None:
             reach = expect_array("An ensemble's reach", reach, np.float64, (len(trees),))
         model = cls.__new__(cls)
         vars(model).update(
-            trees=trees, leverage=leverage, _source=source, _adds=bool(state["adds"]), _reach=reach
+            trees=trees, leverage=leverage, _source=source, _adds=bool(adds), _reach=reach
         )
         return model
+
+
+def monotonic_tree(
+    model: Any, X: Any = None, y: Any = None, *, smoothing: float = 0.5, output: int | None = None
+) -> MonotonicTree | MonotonicEnsemble:
+    """The model that keeps only the nodes which are more confident than all their ancestors.
+
+    Confidence is the log-odds of a node's class against the runner-up. In regression it is the
+    distance from the root's mean, in standard deviations. The trees of gradient boosters hold no
+    classes: without X and y, confidence is the size of a node's step.
+
+    Parameters
+    ----------
+    model : any tree model of treecore, or anything that `treecore.import_trees` takes
+    X, y : table and its targets, optional
+        Labelled rows to count at every node, in place of what the model recorded.
+    smoothing : float, default=0.5
+        The weight, in rows, added to every class of a node. With 0, a pure node has infinite
+        confidence, and a single row outranks any mixed node.
+    output : int, optional
+        Which target to take, if the model has several.
+
+    Returns
+    -------
+    MonotonicTree, or MonotonicEnsemble for a forest or a booster
+
+    References
+    ----------
+    Nock, Amid, Nielsen, Soen and Warmuth, "Hyperbolic Embeddings of Supervised Models", NeurIPS
+    2024. Smoothing, many classes, regression and gradient boosters are our additions.
+
+    Examples
+    --------
+    >>> from treecore import CARTClassifier
+    >>> from treecore.hyperbolic import monotonic_tree
+    >>> tree = CARTClassifier().fit([[0], [1], [2], [3], [4]], ["a", "a", "a", "b", "b"])
+    >>> for rule in monotonic_tree(tree).rules():
+    ...     print(rule)
+    always -> 'a', p = 0.5833 (5 rows)
+    x[0] <= 2.5 or is missing -> 'a', p = 0.875 (3 rows)
+    x[0] > 2.5 -> 'b', p = 0.8333 (2 rows)
+    """
+    readings = read_model(model, X, y, smoothing, output)
+    trees = [MonotonicTree._extract(reading, readings.scale) for reading in readings.trees]
+    if len(trees) == 1 and not readings.adds:
+        return trees[0]
+    return MonotonicEnsemble._gather(
+        readings.source, trees, readings.adds, readings.leverage, readings.reach
+    )
 
 
 def _check_keys(state: dict[str, Any], keys: set[str]) -> None:

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from treecore._draw import POLYGONS
 from treecore.hyperbolic import _captions
 from treecore.hyperbolic._conditions import Conditions, Merged, Paths
 from treecore.hyperbolic._disk import Disk, heaviest
 from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
-from treecore.hyperbolic._scene import POLYGONS
 
 _SCRIPTS = ("geometry.js", "painter.js", "panel.js", "explorer.js")
 _MOST_LEVELS = 12
@@ -132,7 +132,7 @@ def _note(model: MonotonicTree | MonotonicEnsemble, n_shown: int) -> str:
     if isinstance(model, MonotonicTree):
         return ""
     notes = []
-    if model.trees[0].measure == "increment" and model._source._link.classes:
+    if model.trees[0].measure == "increment" and model._parts.link.classes:
         notes.append("Probabilities need labelled rows: embed(model, X, y).")
     if n_shown < len(model.trees):
         notes.append(f"This page holds {n_shown:,} of {len(model.trees):,} trees.")
@@ -144,7 +144,7 @@ def _tree_data(
 ) -> dict[str, Any]:
     ends = [] if answering is None else answering.tolist()
     nodes, parent = heaviest(tree, max_nodes, [step for end in ends for step in tree._path(end)])
-    paths = Paths(tree._tree, tree._source._schema)
+    paths = tree._conditions()
     changes = []
     ancestors: list[tuple[int, Conditions]] = [(-1, {})]
     for node, conditions in enumerate(paths.conditions(tree._nodes[nodes].tolist())):

@@ -1,6 +1,1 @@
-extensions += {
-  'hyperbolic': [
-    '_disk_layouts',
-    '_monotonic_nodes',
-  ],
-}
+extensions += {'hyperbolic': ['_hyperbolic']}

@@ -1,4 +1,4 @@
-"""A scene in matplotlib axes. Only `DiskEmbedding.plot` imports this module."""
+"""A scene in matplotlib axes. This module is imported only to draw one."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from matplotlib.patches import Circle
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
 
-from treecore.hyperbolic._scene import (
+from treecore._draw._scene import (
     CIRCLE,
     DASH,
     INK,
@@ -51,7 +51,6 @@ class _KeepProportions(Artist):
 
 
 def plot(compose: Callable[..., Scene], ax: Axes | None) -> Axes:
-    """In data coordinates, the first disk is the unit disk."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -96,7 +95,7 @@ class _Painter:
         ax.set_axis_off()
 
     def _xy(self, places: Any) -> np.ndarray:
-        points = (places - self._scene.center) / self._scene.radius
+        points = (places - self._scene.origin) / self._scene.unit
         return np.stack([points.real, -points.imag], axis=-1)
 
     def _scaled(self, artist: Artist, name: str, size: Any) -> Artist:
@@ -107,7 +106,7 @@ class _Painter:
     def _ring(self, ring: Ring) -> Artist:
         circle = Circle(
             tuple(self._xy(ring.center)),
-            ring.radius / self._scene.radius,
+            ring.radius / self._scene.unit,
             edgecolor=ring.color,
             facecolor=ring.fill or "none",
             linestyle=(0, DASH) if ring.dashed else "solid",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-INK, MUTED, RING, PAPER = "#1a1a1a", "#595959", "#d4d4d4", "#ffffff"
+INK, MUTED, FAINT, PAPER = "#1a1a1a", "#595959", "#d4d4d4", "#ffffff"
 # Dash and gap, in line widths.
 DASH = (3.0, 2.0)
 
@@ -91,12 +91,12 @@ Shape = Ring | Curves | Markers | Text
 
 @dataclass
 class Scene:
-    """``center`` and ``radius`` are those of the first disk."""
+    """In matplotlib, data coordinates start at ``origin``, and count in ``unit`` points."""
 
     width: float
     height: float
-    center: complex
-    radius: float
+    origin: complex
+    unit: float
     description: str
     shapes: list[Shape] = field(default_factory=list)
 

@@ -1,4 +1,4 @@
-"""Two layouts of a tree in the Poincaré disk, each in linear time.
+"""A tree's monotonic tree, and two layouts of that in the Poincaré disk, each in linear time.
 
 A point is kept as its distance from the centre and its angle, since its Euclidean radius rounds to
 1 long before its distance is lost. Parents come before their children, and the root is at angle 0.
@@ -10,8 +10,12 @@ import numpy as np
 from libc.math cimport (
     M_PI, asinh, atan, atan2, cos, cosh, exp, expm1, fabs, hypot, log, sin, sinh, sqrt, tanh,
 )
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 
+from treecore._ext._nodes cimport CheckedTree, Node
+
+# Equal odds such as 60:40 and 18:12 differ in the last bits of their logarithms.
+cdef double TIE = 1e-12
 # The root's share of the rim. The gap keeps its first and last cones apart.
 cdef double SWEEP = 0.97 * 2 * M_PI
 # Half a cone is convex while its node sees it under less than π.
@@ -20,6 +24,38 @@ cdef double FAN_SHRINK = 0.8
 # Along a chain, each fan is 1.6 times the last. This keeps it finite.
 cdef double WIDEST_FAN = 1e6
 cdef double SINH_IS_EXP = 1000
+
+
+def extract(CheckedTree tree not None, const double[::1] confidence not None):
+    """The nodes that are more confident than all their ancestors, in preorder.
+
+    Returns ``node_ids``, ``parent`` and ``n_tests`` for each kept node, and for each node of the
+    source its ``anchor``: the last kept node on the way to it, itself included.
+    """
+    cdef Py_ssize_t n_nodes = tree.flat.n_nodes
+    if confidence.shape[0] != n_nodes:
+        raise ValueError("There must be a confidence for each node.")
+    kept_arrays = [np.empty(n_nodes, dtype=np.int64) for _ in range(3)]
+    anchors = np.empty(n_nodes, dtype=np.int32)
+    cdef int64_t[::1] node_ids = kept_arrays[0], parent = kept_arrays[1], n_tests = kept_arrays[2]
+    cdef int32_t[::1] anchor = anchors
+    cdef int32_t[::1] since_anchor = np.empty(n_nodes, dtype=np.int32)
+    cdef const Node* nodes = tree.flat.nodes
+    cdef Py_ssize_t node, right, n_kept = 0
+    with nogil:
+        anchor[0], since_anchor[0] = -1, 0
+        for node in range(n_nodes):
+            if node == 0 or confidence[node] > confidence[node_ids[anchor[node]]] * (1 + TIE) + TIE:
+                node_ids[n_kept] = node
+                parent[n_kept] = anchor[node]
+                n_tests[n_kept] = since_anchor[node]
+                anchor[node], since_anchor[node] = n_kept, 0
+                n_kept += 1
+            right = nodes[node].right
+            if right >= 0:
+                anchor[node + 1] = anchor[right] = anchor[node]
+                since_anchor[node + 1] = since_anchor[right] = since_anchor[node] + 1
+    return *[array[:n_kept].copy() for array in kept_arrays], anchors
 
 
 cdef double[::1] count_leaves(const int64_t[::1] parent, Py_ssize_t n_distances):

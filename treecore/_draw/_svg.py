@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from html import escape
 
-from treecore.hyperbolic._scene import (
+from treecore._draw._scene import (
     CIRCLE,
     DASH,
     INK,
