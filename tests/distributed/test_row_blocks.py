@@ -1,4 +1,4 @@
-"""Conjugate gradients on row blocks: against dense algebra, and where the rows are meanwhile.
+"""The solvers on row blocks: against dense algebra, and where the rows are meanwhile.
 
 Twelve workers live in this process, so that their memory can be seen.
 """
@@ -7,9 +7,10 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from other_kernels import KERNELS, SOLVERS, assert_solves
 from sklearn.base import clone
 
 from treecore import TreeNTKClassifier, TreeNTKRegressor, ntk
@@ -18,13 +19,13 @@ from treecore.distributed._blocks import RowBlocks
 from treecore.distributed._cluster import Cluster, using
 from treecore.distributed._factor import BlockFactor
 from treecore.distributed._operator import BlockOperator, bands_of, deal_cells
-from treecore.ntk.kernels._tree import Kernel
-from treecore.ntk.solvers._conjugate import LEAST_RANK, default_rank
+from treecore.distributed._ridge import ClusterRows
+from treecore.ntk import LEAST_RANK, default_rank
 from treecore.ntk.solvers._low_rank import pivoted_cholesky
 
 N_WORKERS = 12
 X = np.random.default_rng(0).normal(size=(1200, 5))
-KERNEL = Kernel.checked(3, 2, 1, "perfect", "oblique", False)
+KERNEL = KERNELS["tree"]
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def small_tasks():
 
 def row_blocks(cluster, rows, cuts):
     blocks = [cluster.hold(block) for block in np.split(rows, cuts)]
-    return RowBlocks(cluster, blocks, np.array([0, *cuts, len(rows)]), rows.shape[1])
+    return ClusterRows(cluster, blocks, np.array([0, *cuts, len(rows)]), rows.shape[1])
 
 
 @given(st.lists(st.integers(1, 4), min_size=1, max_size=40), st.integers(1, 80))
@@ -76,14 +77,24 @@ def test_a_worker_needs_few_of_the_bands(n_workers, n_threads):
     assert max(needs) / n_bands < 2.5 / n_workers**0.5
 
 
+# Not drawn by Hypothesis, which fails a test if Dask's threads use `random` while it draws.
 @pytest.mark.slow
-@settings(max_examples=8)
-@given(st.integers(1, 400), st.lists(st.floats(0, 1), max_size=4), st.integers(1, 300))
-def test_products_and_the_factor_equal_dense_algebra(client, n_rows, shares, rank):
+@pytest.mark.parametrize(
+    ("n_rows", "cuts", "rank"),
+    [
+        (1, [], 1),
+        (2, [0, 2], 300),
+        (13, [5, 5], 1),
+        (97, [1, 96], 97),
+        (250, [], 20),
+        (400, [0, 31, 200, 399], 193),
+    ],
+)
+def test_products_and_the_factor_equal_dense_algebra(client, n_rows, cuts, rank):
     rows, K = X[:n_rows], ntk.tree_ntk(X[:n_rows], bias_scale=1)
     vectors, scale = X[-n_rows:, :2], 1 + X[-n_rows:, 2:3] ** 2
     with using(client) as cluster:
-        blocks = row_blocks(cluster, rows, sorted(int(share * n_rows) for share in shares))
+        blocks = row_blocks(cluster, rows, cuts)
         operator = BlockOperator(KERNEL, blocks)
         assert_allclose(operator.multiply(vectors), K @ vectors, atol=1e-10)
 
@@ -96,6 +107,36 @@ def test_products_and_the_factor_equal_dense_algebra(client, n_rows, shares, ran
         assert_allclose(missed, np.diag(K - F @ F.T), atol=1e-10)
         assert_allclose(np.tril(factor.gram(scale)), np.tril(F.T @ (scale**2 * F)), atol=1e-8)
         assert_allclose(factor.expand(factor.project(vectors)), F @ F.T @ vectors, atol=1e-10)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", ["rbf", "mixture"])
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_any_solver_takes_any_kernel_on_a_cluster(client, solver, kernel):
+    rows = np.vstack([X[:150], X[:10]])
+    with using(client) as cluster:
+        assert_solves(SOLVERS[solver], KERNELS[kernel], rows, row_blocks(cluster, rows, [70, 155]))
+
+
+@pytest.mark.slow
+def test_a_subclass_runs_its_own_fit_as_itself(client):
+    class Logarithmic(TreeNTKRegressor):
+        def fit(self, X, y, sample_weight=None):
+            self.kind_ = type(self)
+            return super().fit(X, np.log(y), sample_weight)
+
+    rows, y = X[:200], np.exp(X[:200, 0])
+    local = Logarithmic(solver="nystrom", n_components=50, ridge=0.1).fit(rows, y)
+    model = fit(clone(local), da.from_array(rows, (70, 5)), da.from_array(y, 90), client=client)
+    assert model.kind_ is Logarithmic and vars(model).keys() == vars(local).keys()
+    assert_allclose(model.predict(X), local.predict(X), atol=1e-9)
+
+
+def test_bad_options_are_refused_before_the_table_is_read(client):
+    unreadable = da.zeros((9, 2)).map_blocks(lambda _: 1 / 0, meta=np.zeros((0, 0)))
+    for option in {"tol": 0}, {"scaling": "unit"}, {"depth": 0}:
+        with pytest.raises(ValueError, match=f"^{next(iter(option))} must be"):
+            fit(TreeNTKRegressor(**option), unreadable, np.zeros(9), client=client)
 
 
 @pytest.mark.slow

@@ -12,10 +12,6 @@ from sklearn.datasets import load_breast_cancer, load_iris, make_friedman1
 from support import assert_interruptible
 
 from treecore.ntk import TreeNTKClassifier, TreeNTKRegressor, TreeNTKRegressorCV, tree_ntk
-from treecore.ntk.kernels._tree import Kernel
-from treecore.ntk.solvers._cholesky import Cholesky
-from treecore.ntk.solvers._leave_one_out import leave_one_out, minimize_exponent
-from treecore.ntk.solvers._problem import Problem
 
 STEPS = np.arange(40)
 HALVES = np.repeat([0, 1], 20)
@@ -55,40 +51,6 @@ def test_mean_and_deviation_match_dense_algebra(n_rows, normalize, ridge_scale):
 @pytest.mark.parametrize("n_rows", [192, 1555])
 def test_blocks_of_one_and_of_several_tiles(simd, n_rows):
     assert_matches_dense_algebra(n_rows, True, "relative")
-
-
-def test_leave_one_out_error_equals_refitting():
-    X, Y, weights = table(130)
-    X[110:] = X[:20]
-    K = tree_ntk(X, **OPTIONS)
-    expected = 0
-    for row in range(len(X)):
-        rest = np.arange(len(X)) != row
-        fit = np.linalg.solve(K[rest][:, rest] + np.diag(0.1 / weights[rest]), Y[rest])
-        expected += weights[row] * ((Y[row] - K[row, rest] @ fit) ** 2).sum()
-    problem = Problem.merged(X, Y, weights)
-    rows = Kernel(4, 1.5, 0.5, "perfect", "oblique", False).map_rows(problem.X, None)
-    assert len(rows) == 110
-    assert_allclose(
-        leave_one_out(Cholesky(rows, None), problem, 0.1).error,
-        expected / weights.sum() / 2,
-        rtol=1e-10,
-    )
-
-
-def test_inverse_diagonal_with_blocks_of_several_tiles():
-    X, _, noise = table(1555)
-    solver = Cholesky(Kernel(3, 2.0, 0.0, "perfect", "oblique", False).map_rows(X, None), None)
-    assert solver.factorize(noise)
-    expected = np.linalg.inv(tree_ntk(X) + np.diag(noise)).diagonal()
-    assert_allclose(solver.inverse_diagonal(), expected, rtol=1e-10)
-
-
-@pytest.mark.parametrize(
-    ("best", "found"), [(-5.3, -5.3), (-1.2, -1.2), (1.4, 1.4), (-20, -8), (9, 3)]
-)
-def test_the_search_finds_a_minimum_within_its_range(best, found):
-    assert minimize_exponent(lambda power: 1 + (power - best) ** 2) == pytest.approx(found)
 
 
 @pytest.mark.slow
@@ -302,11 +264,3 @@ def test_any_kernel_can_be_fitted(options):
     K = tree_ntk(X, bias_scale=1, normalize=True, **options)
     expected = K @ np.linalg.solve(K + 0.1 * np.eye(150), Y - Y.mean(0)) + Y.mean(0)
     assert_allclose(model.predict(X), expected, atol=1e-9)
-
-
-def test_rows_that_only_share_a_key_are_not_merged(monkeypatch):
-    X = np.array([[0.0, 1], [2, 3], [-0.0, 1], [2, 4]])
-    assert_array_equal(Problem.merged(X, X, np.ones(4)).groups, [0, 1, 0, 2])
-    unique = np.unique
-    monkeypatch.setattr(np, "unique", lambda keys, **options: unique(0 * keys, **options))
-    assert_array_equal(Problem.merged(X, X, np.ones(4)).groups, [0, 1, 0, 2])

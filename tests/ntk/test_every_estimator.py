@@ -36,6 +36,12 @@ OTHERS = [
     ntk.KernelGradientDescent(ridge=1e-3),
 ]
 HALVES = np.repeat([0, 1], 20)
+# Where else the damage to an attribute may show first.
+SEEN_THROUGH = {
+    "X_fit_": ["dual_coef_", "Y contains NaN"],
+    "eigenvalues_": ["eigenvectors_"],
+    "kernel_": ["^kernel must"],
+}
 
 
 def waivers(estimator):
@@ -162,9 +168,10 @@ class TestFittedState:
                 spoilt += [value[:0], value[None], np.concatenate([value, value[:1]])]
                 if name not in ("classes_", "loss_curve_", "_variance_factors"):
                     spoilt += [value * np.nan, value.astype(np.float16)]
+            named = "|".join([name, *SEEN_THROUGH.get(name, ())])
             for replacement in spoilt:
                 setattr(model, name, replacement)
-                with pytest.raises(ValueError, match=r"must|match|NaN"):
+                with pytest.raises(ValueError, match=named):
                     model.predict(X)
             setattr(model, name, np.asfortranarray(value) if np.ndim(spoilt[-1]) > 1 else value)
         assert_allclose(model.predict(X), expected, atol=1e-9)

@@ -1,6 +1,5 @@
 """A table that stays on the workers, as blocks of rows encoded for a kernel."""
 
-import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,18 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 from distributed import Future
-from scipy import sparse
 
-from treecore._core.tables import (
-    Column,
-    Encoder,
-    Schema,
-    measure_columns,
-    read_table,
-    weighted_moments,
-)
-from treecore.distributed._cluster import Cluster, call, constant
-from treecore.distributed._partitions import Partition, on_partition
+from treecore.distributed._cluster import Cluster
 
 
 @dataclass(frozen=True)
@@ -80,58 +69,5 @@ class RowBlocks:
         return [(i, slice(start, stop)) for i, (start, stop) in bounds if start < stop]
 
 
-def encode_rows(
-    cluster: Cluster,
-    partitions: list[Partition],
-    schema: Schema,
-    weights: list[np.ndarray],
-    learn: Callable[[list[Column]], Encoder],
-) -> tuple[RowBlocks, Encoder]:
-    """Read each partition's rows of positive weight, learn an encoder from all, and apply it."""
-    shared, matrices, measures, counts = constant(schema), [], [], []
-    for partition, own in zip(partitions, weights, strict=True):
-        if n_rows := np.count_nonzero(own):
-            # Equal weights need not travel.
-            sent = None if (own == 1).all() else constant(own)
-            matrices.append(on_partition(_read_matrix, partition, shared, sent))
-            measures.append(call(_measure_matrix, matrices[-1], shared, sent))
-            counts.append(n_rows)
-    started = cluster.start(matrices + measures)
-    measured = cluster.gather(started[len(counts) :])
-    encoder = learn([_merge_column(parts) for parts in zip(*measured, strict=True)])
-    held = cluster.hold(encoder)
-    blocks = [
-        cluster.submit(Encoder.transform, held, matrix, slot=i)
-        for i, matrix in enumerate(started[: len(counts)])
-    ]
-    return RowBlocks(cluster, blocks, np.cumsum([0, *counts]), encoder.n_features), encoder
-
-
 def _cut(block: np.ndarray, start: int, stop: int, offset: int) -> np.ndarray:
     return block[max(start - offset, 0) : stop - offset]
-
-
-def _read_matrix(partition: Partition, schema: Schema, weights: np.ndarray | None) -> np.ndarray:
-    matrix = read_table(partition.X, schema, "The kernel")
-    matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
-    return matrix if weights is None or weights.all() else matrix[weights > 0]
-
-
-def _measure_matrix(matrix: np.ndarray, schema: Schema, weights: np.ndarray | None) -> list[Column]:
-    positive = np.ones(len(matrix)) if weights is None else weights[weights > 0]
-    return measure_columns(matrix, schema, positive)
-
-
-def _merge_column(parts: tuple[Column, ...]) -> Column:
-    mean = deviation = 0.0
-    if filled := [part for part in parts if part.present]:
-        # A part has the moments of two points, one deviation to either side of its mean.
-        points = np.array([[one.mean - one.deviation, one.mean + one.deviation] for one in filled])
-        weights = np.repeat([one.present for one in filled], 2)
-        (mean,), (deviation,) = weighted_moments(points.reshape(-1, 1), weights)
-    total = functools.partial(_total, parts)
-    return Column(mean, deviation, *map(total, Column._fields[2:]))
-
-
-def _total(parts: tuple[Column, ...], field: str) -> Any:
-    return sum(getattr(part, field) for part in parts)

@@ -15,10 +15,16 @@ from distributed import Future
 from treecore._core.memory import check_memory
 from treecore.distributed._blocks import RowBlocks
 from treecore.distributed._cluster import FAN_IN, add, merge_all
-from treecore.ntk._blas import matmul
-from treecore.ntk.kernels._tree import Kernel
-from treecore.ntk.solvers._conjugate import LEAST_RANK, default_rank
-from treecore.ntk.solvers._low_rank import Pivots, row_squares, scaled_gram, split_like
+from treecore.ntk import (
+    LEAST_RANK,
+    Kernel,
+    Pivots,
+    default_rank,
+    matmul,
+    row_squares,
+    scaled_gram,
+    split_like,
+)
 
 # Dask starts to move results to disk at 60% of a worker's limit.
 _USUAL_SHARE = 0.5
@@ -34,13 +40,13 @@ class BlockFactor:
             room = _USUAL_SHARE * cluster.memory_limit() - used_bytes
             while rank > LEAST_RANK and _worker_bytes(X, rank) > room:
                 rank = max(int(0.9 * rank), LEAST_RANK)
-        self.plan, self.rank = kernel.plan(X.n_columns), min(rank, n_rows)
+        self.kernel, self.rank = kernel, min(rank, n_rows)
         what = f"A factor of rank {self.rank} for {n_rows} rows"
         cluster.check_memory(
             used_bytes + _worker_bytes(X, self.rank), what, "Lower n_components, or add workers."
         )
         check_memory(8 * 6 * self.rank**2, what, "Lower n_components.")
-        self._kernel, self._cluster = kernel, cluster
+        self._cluster = cluster
         self._X = X.recut(_count_blocks(X, self.rank))
         self._panels: list[list[Future]] = [[] for _ in self._X.blocks]
 
@@ -58,7 +64,7 @@ class BlockFactor:
 
     def extend(self, pivots: Pivots, solver: np.ndarray) -> np.ndarray:
         submit, squares = self._cluster.submit, []
-        step = self._cluster.hold((self._kernel, pivots, solver))
+        step = self._cluster.hold((self.kernel, pivots, solver))
         for i, (X, panels) in enumerate(zip(self._X.blocks, self._panels, strict=True)):
             panels.append(submit(_new_panel, step, X, list(panels), slot=i))
             squares.append(submit(row_squares, panels[-1], slot=i))
@@ -105,7 +111,7 @@ def _new_panel(
     step: tuple[Kernel, Pivots, np.ndarray], X: np.ndarray, panels: list[np.ndarray]
 ) -> np.ndarray:
     kernel, pivots, solver = step
-    return matmul(pivots.missed_columns(kernel.map_rows(X, 1), panels, 1), solver, 1)
+    return matmul(pivots.missed_columns(kernel.prepare(X, 1), panels), solver, 1)
 
 
 def _project(panels: list[np.ndarray], vectors: np.ndarray) -> np.ndarray:

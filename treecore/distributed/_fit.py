@@ -1,7 +1,6 @@
 """An estimator's own ``fit``, with its heavy steps sent to a cluster."""
 
 import copy
-import functools
 from typing import Any, TypeVar
 
 from distributed import Client
@@ -10,13 +9,11 @@ from treecore.cart import Forest
 from treecore.distributed._cluster import using
 from treecore.distributed._forest import fit_on_cluster
 from treecore.distributed._grid import GridSource
-from treecore.distributed._ridge import RidgeSteps
+from treecore.distributed._ridge import ridge_arguments
 from treecore.influence import GridCART
-from treecore.ntk._ridge import TreeNTKRidge
+from treecore.ntk import TreeNTKRidge
 
 Model = TypeVar("Model")
-
-_STEPS = {TreeNTKRidge: RidgeSteps}
 
 
 def fit(
@@ -46,34 +43,20 @@ def fit(
     TypeError
         If the estimator has no distributed fit.
     """
-    if isinstance(estimator, Forest):
-        with using(client) as cluster:
-            fit_on_cluster(estimator, X, y, sample_weight, cluster)
-        return estimator
-    if isinstance(estimator, GridCART):
-        with using(client) as cluster:
-            fitted = copy.copy(estimator)
-            fitted.fit(GridSource(X, cluster), y, sample_weight)
-        estimator.__dict__ = fitted.__dict__
-        return estimator
-    steps = next((steps for base, steps in _STEPS.items() if isinstance(estimator, base)), None)
-    if steps is None:
+    if not isinstance(estimator, Forest | GridCART | TreeNTKRidge):
         raise TypeError(
             f"{type(estimator).__name__} has no distributed fit. Random and context forests, "
             "GridCART and the TreeNTK classifiers and regressors have one. Fit it locally: "
             "treecore.distributed.predict takes any fitted estimator."
         )
     with using(client) as cluster:
-        kind: Any = type(estimator)
-        stand_in: Any = object.__new__(_with_steps(kind, steps))
-        stand_in.__dict__ = vars(estimator) | {"_cluster": cluster}
-        stand_in.fit(X, y, sample_weight)
-    del stand_in._cluster
-    estimator.__dict__ = vars(stand_in)
+        # A subclass's fit need not leave the estimator unchanged when it fails.
+        model: Any = copy.copy(estimator)
+        if isinstance(estimator, Forest):
+            fit_on_cluster(model, X, y, sample_weight, cluster)
+        elif isinstance(estimator, GridCART):
+            model.fit(GridSource(X, cluster), y, sample_weight)
+        else:
+            model.fit(*ridge_arguments(model, X, y, sample_weight, cluster))
+    estimator.__dict__ = vars(model)
     return estimator
-
-
-@functools.cache
-def _with_steps(model: Any, steps: Any) -> Any:
-    """A subclass whose steps are the cluster's. It has the model's name, for messages."""
-    return type(model.__name__, (steps, model), {})

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from treecore._ext.ntk._ntk_kernel import MappedRows
 from treecore.distributed._blocks import RowBlocks
 from treecore.distributed._factor import BlockFactor
-from treecore.ntk.kernels._tree import Kernel, kernel_product, kernel_products
+from treecore.ntk import Kernel, KernelRows
 
 # The entries of the kernel that are worth a task of their own.
 _LEAST_ENTRIES = 2**20
@@ -23,7 +22,7 @@ _CELLS_A_SLOT = 32
 
 
 class BlockOperator:
-    """A `KernelOperator` on a cluster."""
+    """The solvers' `Operator` on a cluster."""
 
     def __init__(self, kernel: Kernel, X: RowBlocks) -> None:
         self._kernel, self._X, cluster = kernel, X, X.cluster
@@ -34,7 +33,7 @@ class BlockOperator:
         for address, cells in zip(addresses, patches, strict=True):
             needed[address] |= bands_of(cells)
 
-        row_bytes = 8 * X.n_columns + kernel.plan(X.n_columns).row_bytes(8)
+        row_bytes = 8 * X.n_columns + kernel.row_bytes(X.n_columns)
         self._band_bytes = row_bytes * len(X) * max(map(len, needed.values())) / n_bands
         cluster.check_memory(
             self._band_bytes, "solver='cg'", "Use more workers, or solver='nystrom'."
@@ -103,12 +102,12 @@ def bands_of(cells: np.ndarray) -> set[int]:
 
 
 class _Bands:
-    """One worker's bands, by their numbers. Its threads share the mapped rows."""
+    """One worker's bands, by their numbers. Its threads share the prepared rows."""
 
     def __init__(self, kernel: Kernel, X: dict[int, np.ndarray]) -> None:
         self._kernel, self._X = kernel, X
         self._lock = threading.Lock()
-        self._mapped: dict[int, MappedRows] = {}
+        self._prepared: dict[int, KernelRows] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._kernel, self._X)
@@ -116,11 +115,11 @@ class _Bands:
     def __sizeof__(self) -> int:
         return 2 * sum(X.nbytes for X in self._X.values())
 
-    def _rows(self, band: int) -> MappedRows:
+    def _rows(self, band: int) -> KernelRows:
         with self._lock:
-            if band not in self._mapped:
-                self._mapped[band] = self._kernel.map_rows(self._X[band], 1)
-            return self._mapped[band]
+            if band not in self._prepared:
+                self._prepared[band] = self._kernel.prepare(self._X[band], 1)
+            return self._prepared[band]
 
     def multiply(self, cells: np.ndarray, vectors: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
         """What these cells, and their mirror images, add to each band of the product."""
@@ -128,9 +127,9 @@ class _Bands:
         for row, column in cells.tolist():
             left, right = self._rows(row), self._rows(column)
             if row == column:
-                sums[row] += kernel_product(left, right, vectors[row], 1)
+                sums[row] += left.product(right, vectors[row])
             else:
-                direct, mirrored = kernel_products(left, right, vectors[row], vectors[column])
+                direct, mirrored = left.products(right, vectors[row], vectors[column])
                 sums[row] += direct
                 sums[column] += mirrored
         return sums

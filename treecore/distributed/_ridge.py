@@ -1,125 +1,135 @@
 """Kernel ridge: the client steers, with a few numbers for each row, and workers meet the kernel."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, cast
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from distributed import as_completed
+from scipy import sparse
 
+from treecore._core.jobs import Bar
 from treecore._core.memory import check_memory
-from treecore._core.tables import Encoder, record_columns
+from treecore._core.tables import (
+    Column,
+    Encoder,
+    Schema,
+    measure_columns,
+    read_table,
+    weighted_moments,
+)
 from treecore._core.targets import read_y
-from treecore.distributed._blocks import RowBlocks, encode_rows
-from treecore.distributed._cluster import Cluster, add, merge_all
+from treecore.distributed._blocks import RowBlocks
+from treecore.distributed._cluster import Cluster, add, call, constant, merge_all
 from treecore.distributed._operator import BlockOperator
-from treecore.distributed._partitions import Partition, partition_weights, split_training
+from treecore.distributed._partitions import (
+    Partition,
+    on_partition,
+    partition_weights,
+    split_training,
+)
 from treecore.distributed._schemas import learn_schema
-from treecore.ntk._model import Training, progress, relative_weights
-from treecore.ntk._ridge import Fit, choose_solver
-from treecore.ntk.kernels._tree import Kernel
-from treecore.ntk.solvers._nystrom import Features
-from treecore.ntk.solvers._problem import Problem, row_keys
+from treecore.ntk import Kernel, RemoteTable, Sums, check_ridge_options, group_rows, row_keys
 
 
-class RidgeSteps:
-    """Overrides of `TreeNTKRidge`."""
-
-    _cluster: Cluster
-    _kernel: Kernel
-    X_fit_: Any
-    solver: str
-    verbose: bool
-
-    def fit(self: Any, X: Any, y: Any, sample_weight: Any) -> Any:
-        if isinstance(self.solver, str) and self.solver == "cholesky":
-            raise ValueError(
-                f"{type(self).__name__} has no distributed fit with solver='cholesky'. Use "
-                "solver='cg', which is exact too, or solver='nystrom'."
-            )
-        self._check_options()
-        self._table_scaling(self._kernels()[0])
-        schema, partitions, vectors = learn_schema(
-            split_training(X, y, sample_weight, self._cluster),
-            self.categorical_features,
-            self._cluster,
-            _read_vectors,
+def ridge_arguments(
+    model: Any, X: Any, y: Any, sample_weight: Any, cluster: Cluster
+) -> tuple[RemoteTable, np.ndarray, np.ndarray | None]:
+    """What the model's ``fit`` takes: a table that stays on the workers, and local vectors."""
+    if isinstance(model.solver, str) and model.solver == "cholesky":
+        raise ValueError(
+            f"{type(model).__name__} has no distributed fit with solver='cholesky'. Use "
+            "solver='cg', which is exact too, or solver='nystrom'."
         )
-        targets, weights = zip(*vectors, strict=True)
-        table = (schema, partitions, np.cumsum([len(part) for part in targets]))
-        joined = None if sample_weight is None else np.concatenate(weights)
-        return super().fit(table, np.concatenate(targets), joined)  # type: ignore[misc]
+    check_ridge_options(model)
+    schema, partitions, vectors = learn_schema(
+        split_training(X, y, sample_weight, cluster),
+        model.categorical_features,
+        cluster,
+        _read_vectors,
+    )
+    targets, weights = zip(*vectors, strict=True)
+    ends = np.cumsum([len(part) for part in targets])
+    table = _Table(cluster, schema, partitions, ends[:-1], int(ends[-1]))
+    return (
+        table,
+        np.concatenate(targets),
+        None if sample_weight is None else np.concatenate(weights),
+    )
 
-    def _learn_rows(
-        self: Any,
-        table: Any,
-        read_targets: Callable[[int], Any],
-        sample_weight: Any,
-        kernel: Kernel,
-    ) -> Training:
-        schema, partitions, ends = table
-        kernel.warn_of_origin()
-        record_columns(self, schema.names, schema.n_columns)
-        y = read_targets(ends[-1])
-        weights, heaviest = relative_weights(sample_weight, ends[-1])
-        scaling = self._table_scaling(kernel)
-        rows, self._encoder = encode_rows(
-            self._cluster,
-            partitions,
-            schema,
-            np.split(weights, ends[:-1]),
-            lambda columns: Encoder.of_columns(columns, schema, scaling, self._most_levels),
-        )
-        if kernel.fixes_features:
-            self._check_fixed_features(kernel)
-        kept = weights > 0
-        return Training(cast(Any, rows), y[kept], weights[kept], heaviest, "float64")
 
-    def _fit_targets(self, training: Training, targets: np.ndarray, *, same_units: bool) -> Fit:
-        fit = super()._fit_targets(training, targets, same_units=same_units)  # type: ignore[misc]
-        if isinstance(self.X_fit_, RowBlocks):
-            # An exact model predicts from its rows, and must outlive the cluster.
-            self.X_fit_ = self.X_fit_.collect()
-        return fit
+class ClusterRows(RowBlocks):
+    """The solvers' `Rows` on a cluster."""
 
-    def _merge_rows(self, X: RowBlocks, targets: np.ndarray, weights: np.ndarray) -> Problem:
-        problem = Problem.merged(X.map(_fingerprints), targets, weights)
-        distinct: Any = X
-        if len(problem.X) < len(X):
-            distinct = X.select(np.unique(problem.groups, return_index=True)[1])
-        solver = choose_solver(len(distinct)) if self.solver == "auto" else self.solver
-        return replace(problem, X=distinct.collect() if solver == "cholesky" else distinct)
+    def distinct(self) -> tuple[Self, np.ndarray, np.ndarray]:
+        first, groups = group_rows(self.map(_fingerprints))
+        return self.select(first), first, groups
 
-    def _diagonal(self, kernel: Kernel, X: Any) -> np.ndarray:
-        if isinstance(X, RowBlocks):
-            return X.map(kernel.diagonal, 1)
-        return super()._diagonal(kernel, X)  # type: ignore[misc]
+    def diagonal(self, kernel: Kernel, n_jobs: int | None) -> np.ndarray:
+        return self.map(kernel.diagonal, 1)
 
-    def _sum_features(self, features: Features, problem: Any) -> list[np.ndarray]:
-        cluster, rows = self._cluster, problem.X
-        held, sizes = cluster.hold(features), {}
-        totals: dict[int, Any] = {}
-        # Each slot adds up its own blocks, so only one Gram matrix a slot ever travels.
-        for i, span in rows.spans():
-            slot = i % len(cluster.slots)
-            vectors = problem.group_weights[span], problem.group_targets[span]
-            totals[slot] = cluster.submit(
-                _add_block, held, rows.blocks[i], *vectors, totals.get(slot), slot=slot
-            )
-            sizes[totals[slot]] = len(vectors[0])
-        with progress(self.verbose, len(rows), "Nyström", "row") as advance:
-            for future in as_completed(list(sizes), loop=cluster.client.loop):
-                advance(int(sizes.pop(future)))
-        return list(merge_all(_add_pairs, list(totals.values()), cluster.submit).result())
-
-    def _operator(self, X: RowBlocks) -> BlockOperator:
+    def operator(self, kernel: Kernel, n_jobs: int | None) -> BlockOperator:
         # The blocks and their concatenation, once the solve is done.
         check_memory(
-            2 * 8 * len(X) * X.n_columns,
-            f"An exact model, which keeps its {len(X)} rows,",
+            2 * 8 * len(self) * self.n_columns,
+            f"An exact model, which keeps its {len(self)} rows,",
             "Use solver='nystrom'.",
         )
-        return BlockOperator(self._kernel, X)
+        return BlockOperator(kernel, self)
+
+    def add_up(
+        self, sums: Sums, weights: np.ndarray, targets: np.ndarray, n_jobs: int | None, bar: Bar
+    ) -> list[np.ndarray]:
+        cluster, held, sizes = self.cluster, self.cluster.hold(sums), {}
+        totals: dict[int, Any] = {}
+        # Each slot adds up its own blocks, so only one Gram matrix a slot ever travels.
+        for i, span in self.spans():
+            slot = i % len(cluster.slots)
+            block = self.blocks[i], weights[span], targets[span]
+            totals[slot] = cluster.submit(_add_block, held, *block, totals.get(slot), slot=slot)
+            sizes[totals[slot]] = int(span.stop - span.start)
+        for future in as_completed(list(sizes), loop=cluster.client.loop):
+            bar.advance(sizes.pop(future))
+        return list(merge_all(_add_pairs, list(totals.values()), cluster.submit).result())
+
+
+@dataclass
+class _Table(RemoteTable):
+    """``cuts`` are the rows at which one partition ends and the next starts."""
+
+    cluster: Cluster
+    schema: Schema
+    partitions: list[Partition]
+    cuts: np.ndarray
+    n_rows: int
+
+    def encode(
+        self, weights: np.ndarray, learn: Callable[[list[Column]], Encoder]
+    ) -> tuple[ClusterRows, Encoder]:
+        cluster, shared, matrices, measures, counts = (
+            self.cluster,
+            constant(self.schema),
+            [],
+            [],
+            [],
+        )
+        for partition, own in zip(self.partitions, np.split(weights, self.cuts), strict=True):
+            if n_rows := np.count_nonzero(own):
+                # Equal weights need not travel.
+                sent = None if (own == 1).all() else constant(own)
+                matrices.append(on_partition(_read_matrix, partition, shared, sent))
+                measures.append(call(_measure_matrix, matrices[-1], shared, sent))
+                counts.append(n_rows)
+        started = cluster.start(matrices + measures)
+        measured = cluster.gather(started[len(counts) :])
+        encoder = learn([_merge_column(parts) for parts in zip(*measured, strict=True)])
+        held = cluster.hold(encoder)
+        blocks = [
+            cluster.submit(Encoder.transform, held, matrix, slot=i)
+            for i, matrix in enumerate(started[: len(counts)])
+        ]
+        return ClusterRows(cluster, blocks, np.cumsum([0, *counts]), encoder.n_features), encoder
 
 
 def _read_vectors(partition: Partition, matrix: Any) -> tuple[np.ndarray, np.ndarray | None]:
@@ -133,11 +143,37 @@ def _fingerprints(X: np.ndarray) -> np.ndarray:
 
 
 def _add_block(
-    features: Features, X: np.ndarray, weights: np.ndarray, targets: np.ndarray, before: Any
+    sums: Sums, X: np.ndarray, weights: np.ndarray, targets: np.ndarray, before: Any
 ) -> list[np.ndarray]:
-    sums = features.sums(X, weights, targets, 1, verbose=False)
-    return sums if before is None else _add_pairs(before, sums)
+    own = sums(X, weights, targets, 1, Bar(False))
+    return own if before is None else _add_pairs(before, own)
 
 
 def _add_pairs(*pairs: list[np.ndarray]) -> list[np.ndarray]:
     return [add(*terms) for terms in zip(*pairs, strict=True)]
+
+
+def _read_matrix(partition: Partition, schema: Schema, weights: np.ndarray | None) -> np.ndarray:
+    matrix = read_table(partition.X, schema, "The kernel")
+    matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+    return matrix if weights is None or weights.all() else matrix[weights > 0]
+
+
+def _measure_matrix(matrix: np.ndarray, schema: Schema, weights: np.ndarray | None) -> list[Column]:
+    positive = np.ones(len(matrix)) if weights is None else weights[weights > 0]
+    return measure_columns(matrix, schema, positive)
+
+
+def _merge_column(parts: tuple[Column, ...]) -> Column:
+    mean = deviation = 0.0
+    if filled := [part for part in parts if part.present]:
+        # A part has the moments of two points, one deviation to either side of its mean.
+        points = np.array([[one.mean - one.deviation, one.mean + one.deviation] for one in filled])
+        weights = np.repeat([one.present for one in filled], 2)
+        (mean,), (deviation,) = weighted_moments(points.reshape(-1, 1), weights)
+    total = functools.partial(_total, parts)
+    return Column(mean, deviation, *map(total, Column._fields[2:]))
+
+
+def _total(parts: tuple[Column, ...], field: str) -> Any:
+    return sum(getattr(part, field) for part in parts)

@@ -3,18 +3,16 @@
 BLAS runs on one thread, over fixed tiles. Each tile is short work, so Ctrl-C is soon heard.
 """
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 from scipy.linalg import cholesky
 from scipy.linalg.lapack import dtrtri
 
-from treecore._core.jobs import run_job
+from treecore._core.jobs import Job, map_in_threads
 from treecore._core.memory import blocks
-from treecore._core.threads import count_threads, one_blas_thread
-from treecore._ext._runtime import Monitor
+from treecore._core.threads import one_blas_thread
 
 T = TypeVar("T")
 
@@ -25,17 +23,14 @@ _LONGEST_SUM = 16_384
 _POOL_COST = 10
 
 
-def run_blas_job(
-    job: Callable[[int, Monitor], T], work: float, n_jobs: int | None, bar: Any = None
-) -> T:
-    """`run_job` for ``job(n_threads, monitor)``, whose threads each call BLAS."""
-    n_threads = count_threads(n_jobs, work)
-
-    def limited(monitor: Monitor) -> T:
-        with one_blas_thread():
-            return job(n_threads, monitor)
-
-    return run_job(limited, work=work, bar=bar)
+def for_each_tile(
+    task: Callable[[T], None], tiles: Sequence[T], work: float, n_jobs: int | None
+) -> None:
+    """Share out tasks that write to separate places, and together take ``work`` nanoseconds."""
+    n_threads = Job(work / _POOL_COST, n_jobs, most_threads=len(tiles)).n_threads
+    with one_blas_thread():
+        for _ in map_in_threads(task, tiles, n_threads):
+            pass
 
 
 def matmul(
@@ -54,24 +49,13 @@ def matmul(
         for columns in blocks(B.shape[1], _SIDE)
         if not lower or columns.start <= rows.start
     ]
-    # A product with few columns is bound by reading A.
-    work = A.size * (B.shape[1] + 10) * 2 / FLOPS_PER_NANOSECOND
-    n_threads = min(count_threads(n_jobs, work / _POOL_COST), len(tiles))
 
     def add_tile(tile: tuple[slice, slice]) -> None:
         for inner in blocks(len(B), _LONGEST_SUM):
             out[tile] += A[tile[0], inner] @ B[inner, tile[1]]
 
-    with one_blas_thread():
-        if n_threads <= 1:
-            for tile in tiles:
-                add_tile(tile)
-            return out
-        with ThreadPoolExecutor(n_threads, thread_name_prefix="treecore") as pool:
-            try:
-                list(pool.map(add_tile, tiles))
-            finally:
-                pool.shutdown(cancel_futures=True)
+    # A product with few columns is bound by reading A.
+    for_each_tile(add_tile, tiles, A.size * (B.shape[1] + 10) * 2 / FLOPS_PER_NANOSECOND, n_jobs)
     return out
 
 

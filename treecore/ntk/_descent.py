@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.alerts import warn
 from treecore._core.estimator import Estimator, atomic, expect_array
+from treecore._core.jobs import Bar
 from treecore._core.memory import blocks, check_memory
 from treecore._core.options import bad_option, check_flag, check_int, check_real, is_auto
 from treecore._core.state import stored_as
@@ -18,8 +19,8 @@ from treecore._core.tables import read_matrix
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import count_threads, one_blas_thread
 from treecore.ntk._blas import matmul
-from treecore.ntk._dynamics import Descent, diverged, logistic_loss
-from treecore.ntk._model import class_members, finite_array, progress
+from treecore.ntk._dynamics import Descent, diverged
+from treecore.ntk._model import class_members, finite_array, logistic_loss
 from treecore.ntk.kernels._gaussian_process import TreeNTK
 from treecore.ntk.solvers._problem import Problem
 
@@ -131,11 +132,11 @@ class KernelGradientDescent(RegressorMixin, Estimator):
         )
 
         self.X_fit_ = np.empty((len(X), 0)) if _is(self.kernel_, "precomputed") else X.copy()
-        with progress(self.verbose, 2, "Kernel and eigenvectors", "step") as advance:
+        with Bar(self.verbose, 2, "Kernel and eigenvectors", "step") as bar:
             K = self._against_training(X)
-            advance(1)
+            bar.advance()
             values, self.eigenvectors_ = _decompose(K)
-            advance(1)
+            bar.advance()
         self.eigenvalues_, self.target_ndim_ = values, self.y_fit_.ndim
         self.max_learning_rate_ = float(
             2 * (1 + momentum) * len(X) / (curvature * values[0] + ridge)

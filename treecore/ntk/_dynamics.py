@@ -10,13 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.integrate import solve_ivp
 from scipy.optimize import minimize
-from scipy.special import expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from treecore._core.alerts import warn
+from treecore._core.jobs import Bar
 from treecore._core.threads import one_blas_thread
 from treecore.ntk._blas import matmul
-from treecore.ntk._model import progress
 
 # From values to the loss of each row, and its derivative by those values.
 Loss = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -83,16 +82,16 @@ class Descent:
         with (
             one_blas_thread(),
             np.errstate(over="ignore", invalid="ignore"),
-            progress(verbose, int(times[-1]), "Descent", "step") as advance,
+            Bar(verbose, int(times[-1]), "Descent", "step") as bar,
         ):
             if not self.discrete:
-                return self._flow(velocity, start.shape, times, np.diagonal(K).max(), advance)
+                return self._flow(velocity, start.shape, times, np.diagonal(K).max(), bar)
             coefficients, move = np.zeros(start.shape), np.zeros(start.shape)
             for index, n_steps in enumerate(np.diff(times, prepend=0)):
                 for _ in range(int(n_steps)):
                     move = self.momentum * move + velocity(coefficients)
                     coefficients += move
-                    advance(1)
+                    bar.advance()
                 path[index] = coefficients
         return path
 
@@ -102,14 +101,14 @@ class Descent:
         shape: tuple[int, ...],
         times: np.ndarray,
         largest_entry: float,
-        advance: Callable[[int], object],
+        bar: Bar,
     ) -> np.ndarray:
         reached = 0
 
         def derivative(time: float, flat: np.ndarray) -> np.ndarray:
             nonlocal reached
             if (whole := int(min(time, times[-1]))) > reached:
-                advance(whole - reached)
+                bar.advance(whole - reached)
                 reached = whole
             return velocity(flat.reshape(shape)).ravel()
 
@@ -171,12 +170,3 @@ def resolution(eigenvalues: np.ndarray) -> float:
 
 def diverged() -> ValueError:
     return ValueError("The descent diverges. Use a learning_rate below max_learning_rate_.")
-
-
-def logistic_loss(values: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Log-loss of one column of logits, or of the softmax of several."""
-    if values.shape[1] == 1:
-        signs = 1 - 2 * members
-        return np.logaddexp(0, signs * values), signs * expit(signs * values)
-    logs = log_softmax(values, axis=1)
-    return -members * logs, np.exp(logs) - members

@@ -1,14 +1,17 @@
-"""The tangent kernel's regressor and classifier."""
+"""The tangent kernel's regressor and classifier, and their forms that tune the kernel."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from treecore._core.estimator import atomic, expect_array
-from treecore._core.options import check_flag, check_int, check_real
+from treecore._core.options import bad_option, check_flag, check_int, check_real
 from treecore._core.state import stored_as
 from treecore._core.tables import Matrix
 from treecore._core.targets import encode_labels, read_numbers, read_y
@@ -20,11 +23,11 @@ from treecore.ntk._model import (
     count_scores,
     finite_array,
 )
-from treecore.ntk._ridge import TreeNTKRidge
-from treecore.ntk.solvers._cholesky import Cholesky
-from treecore.ntk.solvers._conjugate import ConjugateGradients, LocalOperator
-from treecore.ntk.solvers._leave_one_out import fit_sharpness
-from treecore.ntk.solvers._nystrom import nystrom_variance
+from treecore.ntk._ridge import Candidate, TreeNTKRidge
+from treecore.ntk.kernels._tree import TreeKernel
+from treecore.ntk.solvers._problem import Solution
+
+_SHARPNESS_RANGE = (0.05, 200)
 
 
 @stored_as("treecore.TreeNTKRegressor")
@@ -114,7 +117,7 @@ class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
         )
         fit = self._fit_targets(training, training.y.reshape(len(training.y), -1), same_units=False)
         self.amplitude_, self.target_ndim_ = fit.amplitude, training.y.ndim
-        self._noise, self._variance_factors = fit.noise, fit.variance_factors
+        self._noise, self._variance_factors = fit.solution.noise, fit.solution.variance_factors
         return self
 
     def predict(
@@ -135,31 +138,18 @@ class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
         return self._scores(matrix).reshape(shape), deviations.reshape(shape)
 
     def _variances(self, X: Matrix) -> np.ndarray:
-        fitted, n_jobs = self._fitted_rows(), self.n_jobs
         if self.solver_ == "nystrom":
-            factors = finite_array(self, "_variance_factors", (2, len(fitted), len(fitted)))
-            return self._by_blocks(
-                X, lambda rows: nystrom_variance(rows, fitted, factors, n_jobs), "Deviations"
-            )
-        noise = finite_array(self, "_noise", (len(fitted),))
-        if self.solver_ == "cg":
-            operator = LocalOperator(np.ascontiguousarray(self.X_fit_), fitted, n_jobs)
-            solver = ConjugateGradients(operator, noise, self._rank(), 0, n_jobs, self.verbose)
-
-            def iterate(rows: np.ndarray) -> np.ndarray:
-                result = solver.posterior_variance(fitted, rows, *self._iteration_limits())
-                self._check_residual(result.residual)
-                return result.solution
-
-            return self._by_blocks(X, iterate, "Deviations")
-        factor = Cholesky(fitted, n_jobs)
-        if not factor.factorize(noise, self._cholesky_bar(len(noise))):
-            raise ValueError("The kernel matrix plus its noise is singular. Use a larger ridge.")
-        return self._by_blocks(
-            X,
-            lambda rows: factor.posterior_variance(self._kernel.map_rows(rows, n_jobs)),
-            "Deviations",
+            finite_array(self, "_variance_factors", (2, None, None))
+        X_fit = np.require(self.X_fit_, requirements=["C", "A"])
+        solution = Solution(
+            X_fit,
+            self.dual_coef_,
+            np.ones_like(self.amplitude_),
+            self._noise,
+            self._variance_factors,
         )
+        variance = self._solver(self.solver_).variance(self._kernel, solution)
+        return self._by_blocks(X, variance, "Deviations")
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -234,7 +224,7 @@ class TreeNTKClassifier(ClassifierMixin, TreeNTKRidge):
             self._by_output(centred + self.intercept_)
             for centred in (fit.held_out, fit.sample.group_targets)
         )
-        self.sharpness_ = fit_sharpness(scores, labels, fit.sample.group_weights)
+        self.sharpness_ = _fit_sharpness(scores, labels, fit.sample.group_weights)
         return self
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
@@ -287,3 +277,119 @@ class TreeNTKClassifier(ClassifierMixin, TreeNTKRidge):
                 f"The {len(self.classes_)} labels of classes_ do not match the "
                 f"{self.dual_coef_.shape[1]} columns of dual_coef_."
             )
+
+
+class TunedRidge(TreeNTKRidge):
+    depths: Sequence[int | None]
+    hardnesses: Sequence[float]
+
+    def __init__(
+        self,
+        *,
+        depths: Sequence[int | None] = (1, 3, 9, 27),
+        hardnesses: Sequence[float] = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0),
+        bias_scale: float = 1.0,
+        shape: Any = "perfect",
+        splits: str = "oblique",
+        normalize: bool = True,
+        ridge: float | str = "auto",
+        ridge_scale: str = "relative",
+        tuning_rows: int = 2500,
+        scaling: str | None = "auto",
+        categorical_features: Any = "auto",
+        solver: str = "auto",
+        n_components: int | None = None,
+        tol: float = 1e-6,
+        max_iter: int = 1000,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._set_options(locals())
+
+    def _kernels(self) -> list[TreeKernel]:
+        for name, grid in (("depths", self.depths), ("hardnesses", self.hardnesses)):
+            if np.ndim(np.asarray(grid, dtype=object)) != 1 or not len(grid):
+                raise bad_option(name, grid, "a sequence of at least one value")
+        depths = self.depths if isinstance(self.shape, str) else [None]
+        return [self._kernel_with(depth, one) for depth in depths for one in self.hardnesses]
+
+    def _needs_trials(self) -> bool:
+        return True
+
+    def _choose(self, candidates: list[Candidate]) -> Candidate:
+        errors = np.array([one.trial.error if one.trial else math.inf for one in candidates])
+        best = candidates[int(errors.argmin())]
+        self.depth_, self.hardness_ = best.kernel.depth, best.kernel.hardness
+        self.cv_results_ = {
+            "depth": np.array([one.kernel.depth for one in candidates]),
+            "hardness": np.array([one.kernel.hardness for one in candidates]),
+            "ridge": np.array([one.ridge for one in candidates]),
+            "error": errors,
+        }
+        return best
+
+
+@stored_as("treecore.TreeNTKRegressorCV")
+class TreeNTKRegressorCV(TunedRidge, TreeNTKRegressor):
+    """`TreeNTKRegressor` with the depth, hardness and ridge of least leave-one-out squared error.
+
+    Parameters
+    ----------
+    depths : sequence of int, default=(1, 3, 9, 27)
+    hardnesses : sequence of float, default=(0.25, 0.5, 1, 2, 4, 8)
+        Every pair is tried with its own best ridge, on at most ``tuning_rows`` distinct rows. The
+        first wins a tie. The other parameters are those of `TreeNTKRegressor`.
+
+    Attributes
+    ----------
+    depth_, hardness_, ridge_
+        The choice. The other attributes of `TreeNTKRegressor` are there too.
+    cv_results_ : dict of ndarray
+        "depth", "hardness", "ridge" and "error" for each pair. The error is the leave-one-out mean
+        squared error, as a share of the target's variance.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from treecore.ntk import TreeNTKRegressorCV
+    >>> X, y = make_friedman1(400, 5, random_state=0)
+    >>> TreeNTKRegressorCV().fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.99
+    True
+    """
+
+
+@stored_as("treecore.TreeNTKClassifierCV")
+class TreeNTKClassifierCV(TunedRidge, TreeNTKClassifier):
+    """`TreeNTKClassifier` with the depth, hardness and ridge of least leave-one-out squared error.
+
+    It has the parameters and the added attributes of `TreeNTKRegressorCV`. The error is that of
+    the scores against targets of 1 and −1, which is less noisy than a count of mistakes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from treecore.ntk import TreeNTKClassifierCV
+    >>> X, y = load_wine(return_X_y=True)
+    >>> TreeNTKClassifierCV().fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.95
+    True
+    """
+
+
+def _fit_sharpness(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
+    """The factor on held-out scores whose softmax has the least log-loss.
+
+    Both arrays have the shape (rows, outputs, scores), with targets from -1 to 1. As in Platt's
+    scaling, labels are softened by a row's worth, or separable classes would have no best factor.
+    """
+    logits, shares = class_logits(scores), (targets + 1) / 2
+    if shares.shape[-1] == 1:
+        shares = np.concatenate([1 - shares, shares], axis=-1)
+    softening = 1 / (len(scores) + 1)
+    shares = (1 - softening) * shares + softening / shares.shape[-1]
+    shares *= (weights / weights.sum())[:, None, None]
+
+    def loss(log_factor: float) -> float:
+        return -float((shares * log_softmax(math.exp(log_factor) * logits, axis=-1)).sum())
+
+    return math.exp(minimize_scalar(loss, bounds=np.log(_SHARPNESS_RANGE), method="bounded").x)

@@ -10,14 +10,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from treecore._core.alerts import warn
 from treecore._core.estimator import atomic
-from treecore._core.jobs import progress_bar, run_job
+from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, check_real
 from treecore._core.state import stored_as
 from treecore._core.targets import encode_labels, read_y
-from treecore._ext.ntk._ntk_margin import solve_margin
-from treecore._ext.ntk._ntk_products import quadratic_forms
-from treecore.ntk._blas import run_blas_job
+from treecore._ext.ntk._tangent_kernel import quadratic_forms, solve_margin
 from treecore.ntk._model import (
     KernelModel,
     best_classes,
@@ -27,8 +25,8 @@ from treecore.ntk._model import (
     finite_array,
 )
 from treecore.ntk.kernels._shapes import count_subsets
-from treecore.ntk.kernels._tree import Kernel, kernel_matrix
-from treecore.ntk.solvers._problem import group_rows
+from treecore.ntk.kernels._tree import TreeKernel
+from treecore.ntk.solvers._rows import group_rows
 
 # Python's tuples and dictionaries, and the compiled sums.
 _BYTES_PER_SUBSET = 1500
@@ -160,13 +158,13 @@ class TreeMKLClassifier(ClassifierMixin, KernelModel):
         """The class with the largest margin."""
         return best_classes(self._scores(self._read_rows(X)), self.classes_)
 
-    def _kernel_of(self, shape: Any) -> Kernel:
+    def _kernel_of(self, shape: Any) -> TreeKernel:
         options = (self.max_order, self.hardness, self.bias_scale, shape, self.splits)
-        return Kernel.checked(*options, normalize=False)
+        return TreeKernel.checked(*options, normalize=False)
 
-    def _gram(self, kernel: Kernel, X: np.ndarray) -> np.ndarray:
-        rows = kernel.map_rows(X, self.n_jobs)
-        return kernel_matrix(rows, rows, self.n_jobs)
+    def _gram(self, kernel: TreeKernel, X: np.ndarray) -> np.ndarray:
+        rows = kernel.prepare(X, self.n_jobs)
+        return rows.matrix(rows)
 
     def _list_subsets(self, n_rows: int, n_features: int) -> list[Subset]:
         """In the order of the nodes of their kernel's plan. Constant features are left out."""
@@ -197,13 +195,11 @@ class TreeMKLClassifier(ClassifierMixin, KernelModel):
                 total += distances / (distances.sum() or 1)
         return total / total.sum() if total.any() else np.full(len(subsets), 1 / len(subsets))
 
-    def _distances(self, kernel: Kernel, X: np.ndarray, signed: np.ndarray) -> np.ndarray:
-        rows, signed = kernel.map_rows(X, self.n_jobs), signed / np.abs(signed).max()
-        forms = run_blas_job(
-            lambda *run: quadratic_forms(rows, signed, *run),
-            len(X) ** 2 * rows.plan.entry_work,
-            self.n_jobs,
-            progress_bar(len(X), "Weighing sets", "row") if self.verbose else None,
+    def _distances(self, kernel: TreeKernel, X: np.ndarray, signed: np.ndarray) -> np.ndarray:
+        rows, signed = kernel.prepare(X, self.n_jobs), signed / np.abs(signed).max()
+        forms = Job(len(X) ** 2 * rows.entry_work, self.n_jobs).run(
+            lambda *run: quadratic_forms(rows.mapped, signed, *run),
+            Bar(self.verbose, len(X), "Weighing sets", "row"),
         )
         return np.maximum(forms, 0)
 
@@ -213,9 +209,8 @@ class TreeMKLClassifier(ClassifierMixin, KernelModel):
         if len(self.classes_) == 1:
             return np.zeros(len(K)), 0.0
         signs, max_steps = np.ascontiguousarray(signs), _STEPS_PER_ROW * (len(K) + 1000)
-        coefficients, intercept, converged = run_job(
-            lambda monitor: solve_margin(K, noise, signs, bounds, self.tol, max_steps, monitor),
-            work=max_steps * len(K),
+        coefficients, intercept, converged = Job(max_steps * len(K)).run(
+            lambda _, monitor: solve_margin(K, noise, signs, bounds, self.tol, max_steps, monitor)
         )
         if not converged:
             warn(

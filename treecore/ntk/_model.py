@@ -1,49 +1,63 @@
 """What the estimators on raw tables share: reading rows, and checking fitted arrays."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit, log_softmax
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.estimator import Estimator, expect_array
-from treecore._core.jobs import progress_bar
+from treecore._core.jobs import Bar
 from treecore._core.memory import blocks, check_memory
 from treecore._core.options import bad_option, check_flag, check_int, is_auto
-from treecore._core.tables import Encoder, Matrix, learn_table, read_table, record_columns
+from treecore._core.tables import (
+    Column,
+    Encoder,
+    Matrix,
+    Schema,
+    learn_table,
+    measure_columns,
+    read_table,
+    record_columns,
+)
 from treecore._core.targets import read_weights
 from treecore._core.threads import count_threads
 from treecore.ntk.kernels._shapes import paths
-from treecore.ntk.kernels._tree import Kernel, kernel_product
+from treecore.ntk.kernels._tree import TreeKernel
+from treecore.ntk.solvers._rows import Rows
 
 # Prediction encodes and maps this many cells at a time, but enough rows for every thread.
 _BLOCK_CELLS = 2**19
 _LEAST_BLOCK_ROWS = 384
 
 
+class RemoteTable(ABC):
+    """A table that stays where it is, which kernel ridge takes as X beside local y and weights."""
+
+    schema: Schema
+    n_rows: int
+
+    @abstractmethod
+    def encode(
+        self, weights: np.ndarray, learn: Callable[[list[Column]], Encoder]
+    ) -> tuple[Rows, Encoder]:
+        """Measure the rows of positive weight, learn an encoder from that, and apply it to them."""
+
+
 class Training(NamedTuple):
     """Encoded rows of positive weight. ``weights * heaviest`` are the caller's."""
 
-    X: np.ndarray
+    X: Any  # an array, or the `Rows` of a remote table
     y: np.ndarray
     weights: np.ndarray
     heaviest: float
     given_dtype: str
 
 
-@contextmanager
-def progress(verbose: bool, total: int, label: str, unit: str) -> Iterator[Callable[[int], Any]]:
-    """A function that counts work done, on a bar if ``verbose``."""
-    if not verbose:
-        yield lambda amount: None
-        return
-    with progress_bar(total, label, unit) as bar:
-        yield bar.update
-
-
-def relative_weights(sample_weight: Any, n_rows: int) -> tuple[np.ndarray, float]:
+def _relative_weights(sample_weight: Any, n_rows: int) -> tuple[np.ndarray, float]:
     """Weights as shares of the heaviest, and the heaviest."""
     weights = read_weights(sample_weight, n_rows)
     if weights is None:
@@ -95,6 +109,15 @@ def class_logits(scores: np.ndarray) -> np.ndarray:
     return scores if scores.shape[-1] > 1 else np.concatenate([0 * scores, scores], axis=-1)
 
 
+def logistic_loss(values: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Log-loss of one column of logits, or of the softmax of several."""
+    if values.shape[1] == 1:
+        signs = 1 - 2 * members
+        return np.logaddexp(0, signs * values), signs * expit(signs * values)
+    logs = log_softmax(values, axis=1)
+    return -members * logs, np.exp(logs) - members
+
+
 class TableModel(Estimator):
     """An estimator that sees a table through an `Encoder`, and has a tree kernel's options."""
 
@@ -103,7 +126,7 @@ class TableModel(Estimator):
     n_jobs: int | None
     verbose: bool
     _encoder: Encoder
-    _kernel: Kernel
+    _kernel: TreeKernel
     # Every level costs a feature in each entry of the kernel. Lighter ones count as unseen.
     _most_levels = 1000
 
@@ -117,33 +140,44 @@ class TableModel(Estimator):
         X: Any,
         read_targets: Callable[[int], Any],
         sample_weight: Any,
-        kernel: Kernel,
+        kernel: TreeKernel,
         *,
         keep_encoder: bool = False,
     ) -> Training:
         scaling = self._table_scaling(kernel)
         kernel.warn_of_origin()
-        if keep_encoder:
-            matrix, schema = self._read_rows(X), self._encoder.schema
+        if isinstance(X, RemoteTable):
+            schema, n_rows = X.schema, X.n_rows
+        elif keep_encoder:
+            X, schema = self._read_rows(X), self._encoder.schema
+            n_rows = X.shape[0]
         else:
-            matrix, schema = learn_table(X, self.categorical_features)
-            record_columns(self, schema.names, schema.n_columns)
-        n_rows = matrix.shape[0]
+            X, schema = learn_table(X, self.categorical_features)
+            n_rows = X.shape[0]
+        record_columns(self, schema.names, schema.n_columns)
         y = read_targets(n_rows)
-        weights, heaviest = relative_weights(sample_weight, n_rows)
-        if sparse.issparse(matrix):
-            check_memory(16 * n_rows * schema.n_columns, "Making X dense", "Use fewer features.")
-            matrix = matrix.toarray()
-        if not (kept := weights > 0).all():
-            matrix, y, weights = matrix[kept], y[kept], weights[kept]
+        weights, heaviest = _relative_weights(sample_weight, n_rows)
+        kept = slice(None) if weights.all() else weights > 0
 
-        if not keep_encoder:
-            self._encoder = Encoder.learn(matrix, schema, weights, scaling, self._most_levels)
+        def learn(columns: list[Column]) -> Encoder:
+            return Encoder.of_columns(columns, schema, scaling, self._most_levels)
+
+        rows: np.ndarray | Rows
+        if isinstance(X, RemoteTable):
+            (rows, self._encoder), dtype = X.encode(weights, learn), "float64"
+        else:
+            if sparse.issparse(X):
+                check_memory(16 * X.shape[0] * X.shape[1], "Making X dense", "Use fewer features.")
+                X = X.toarray()
+            X = X[kept]
+            if not keep_encoder:
+                self._encoder = learn(measure_columns(X, schema, weights[kept]))
+            rows, dtype = self._encoder.transform(X), X.dtype.name
         if kernel.fixes_features:
             self._check_fixed_features(kernel)
-        return Training(self._encoder.transform(matrix), y, weights, heaviest, matrix.dtype.name)
+        return Training(rows, y[kept], weights[kept], heaviest, dtype)
 
-    def _table_scaling(self, kernel: Kernel) -> str | None:
+    def _table_scaling(self, kernel: TreeKernel) -> str | None:
         """Check the options that all table models have, and say how the encoder scales."""
         check_flag("verbose", self.verbose)
         count_threads(self.n_jobs)
@@ -152,7 +186,7 @@ class TableModel(Estimator):
         # An oblique split adds up all features, and an axis-aligned one sees a single feature.
         return self.scaling and ("rows" if kernel.splits == "oblique" else "columns")
 
-    def _check_fixed_features(self, kernel: Kernel) -> None:
+    def _check_fixed_features(self, kernel: TreeKernel) -> None:
         encoder, schema = self._encoder, self._encoder.schema
         for column, _ in paths(kernel.shape)["axes"]:
             if column >= schema.n_columns:
@@ -176,12 +210,12 @@ class TableModel(Estimator):
         """A function of the encoded rows, which are made a bounded number at a time."""
         size = max(_BLOCK_CELLS // (self._encoder.n_features + 8), _LEAST_BLOCK_ROWS)
         out = None
-        with progress(self.verbose and X.shape[0] > size, X.shape[0], label, "row") as advance:
+        with Bar(self.verbose and X.shape[0] > size, X.shape[0], label, "row") as bar:
             for rows in blocks(X.shape[0], size):
                 part = function(self._encoder.transform(X[rows]))
                 out = np.empty((X.shape[0], *part.shape[1:])) if out is None else out
                 out[rows] = part
-                advance(len(part))
+                bar.advance(len(part))
         return np.asarray(out)
 
     def _check_state(self) -> None:
@@ -191,7 +225,7 @@ class TableModel(Estimator):
         encoder = getattr(self, "_encoder", None)
         if not (isinstance(encoder, Encoder) and encoder.schema.n_columns == n_columns):
             raise ValueError("_encoder must be an encoder that matches n_features_in_.")
-        if not isinstance(kernel := getattr(self, "_kernel", None), Kernel):
+        if not isinstance(kernel := getattr(self, "_kernel", None), TreeKernel):
             raise bad_option("_kernel", kernel, "a checked kernel")
 
 
@@ -202,16 +236,13 @@ class KernelModel(TableModel):
     dual_coef_: np.ndarray
     intercept_: np.ndarray
 
-    def _fitted_rows(self) -> Any:
-        X_fit = np.require(self.X_fit_, requirements=["C", "A"])
-        return self._kernel.map_rows(X_fit, self.n_jobs, "X_fit_")
-
     def _scores(self, X: Matrix) -> np.ndarray:
-        fitted = self._fitted_rows()
+        X_fit = np.require(self.X_fit_, requirements=["C", "A"])
+        fitted = self._kernel.prepare(X_fit, self.n_jobs, "X_fit_")
 
         def score(rows: np.ndarray) -> np.ndarray:
-            queries = self._kernel.map_rows(rows, self.n_jobs)
-            return kernel_product(queries, fitted, self.dual_coef_, self.n_jobs) + self.intercept_
+            queries = self._kernel.prepare(rows, self.n_jobs)
+            return queries.product(fitted, self.dual_coef_) + self.intercept_
 
         return self._by_blocks(X, score, "Predicting")
 

@@ -1,6 +1,9 @@
 """Finite ensembles, against a plain walk whose gradient comes from complex steps."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,7 +12,7 @@ from scipy.special import erfc, expit, softmax
 from sklearn.datasets import load_digits, make_friedman1
 from support import assert_interruptible
 
-from treecore import Tree
+from treecore import Tree, load
 from treecore.ntk import (
     KernelGradientDescent,
     SoftTreeEnsembleClassifier,
@@ -209,6 +212,93 @@ def test_early_stopping_keeps_the_best_epoch():
     assert_array_equal(shorter.predict(X), model.predict(X))
 
 
+def noisy_frame(n_rows, seed):
+    X, y = make_friedman1(n_rows, 5, noise=5, random_state=seed)
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(c=np.where(X[:, 2] > 0.5, "hi", "lo"))
+    return frame.assign(a=frame.a.mask(X[:, 4] > 0.9)), y
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_validation_rows_choose_the_epoch_and_all_others_train(n_classes):
+    (X, y), (X_val, y_val) = noisy_frame(120, 0), noisy_frame(60, 1)
+    kind, options = SoftTreeEnsembleRegressor, {"n_trees": 16, "random_state": 0}
+    if n_classes:
+        kind, names = SoftTreeEnsembleClassifier, np.array(["c", "a", "b"])
+        y, y_val = (names[np.digitize(one, [12, 17][: n_classes - 1])] for one in (y, y_val))
+        # The first class is absent, so the others must keep their codes.
+        X_val, y_val = X_val[y_val != "a"], y_val[y_val != "a"]
+    model = kind(n_iter_no_change=4, **options).fit(X, y, X_val=X_val, y_val=y_val)
+    history, best = model.history_, model.validation_curve_.argmin()
+    assert list(history) == ["epoch", "train", "validation"] and model.n_iter_ == best + 5 < 200
+    assert_array_equal(history["epoch"], np.arange(1, best + 6))
+    assert_array_equal(history["train"], model.loss_curve_)
+    assert_array_equal(history["validation"], model.validation_curve_)
+
+    plain = kind(n_epochs=best + 1, early_stopping=False, **options).fit(X, y)
+    assert_array_equal(plain.leaves_, model.leaves_)
+    assert list(plain.history_) == ["epoch", "train"]
+    if n_classes:
+        losses = -plain.predict_log_proba(X_val)[y_val[:, None] == plain.classes_]
+    else:
+        losses = ((plain.predict(X_val) - y_val) / y.std()) ** 2 / 2
+    assert_allclose(history["validation"][best], losses.mean(), rtol=1e-12)
+
+
+def test_validation_rows_without_patience_or_without_stopping():
+    (X, y), (X_val, y_val) = noisy_frame(120, 0), noisy_frame(60, 1)
+
+    def fitted(n_epochs=60, **options):
+        model = SoftTreeEnsembleRegressor(n_trees=16, n_epochs=n_epochs, random_state=0, **options)
+        return model.fit(X, y, X_val=X_val, y_val=y_val)
+
+    patient, watched = fitted(n_iter_no_change=None), fitted(early_stopping=False)
+    best = patient.validation_curve_.argmin()
+    assert patient.n_iter_ == watched.n_iter_ == 60 > best + 21
+    assert_array_equal(patient.history_["validation"], watched.history_["validation"])
+    assert_array_equal(patient.leaves_, fitted(best + 1, early_stopping=False).leaves_)
+    last = SoftTreeEnsembleRegressor(n_trees=16, n_epochs=60, random_state=0).fit(X, y)
+    assert_array_equal(watched.leaves_, last.leaves_)
+
+
+def test_the_history_of_a_warm_start_counts_on():
+    X, y = normal(30, 2), normal(30, seed=1)
+    model = SoftTreeEnsembleRegressor(n_epochs=3, warm_start=True, **THEORY).fit(X, y)
+    model.fit(X, y, X_val=X[:5], y_val=y[:5])
+    assert_array_equal(model.history_["epoch"], [4, 5, 6])
+    assert_array_equal(model.history_["train"], model.loss_curve_[3:])
+    assert not len(model.set_params(n_epochs=0).fit(X, y).history_["epoch"])
+
+
+@pytest.mark.parametrize("variant", ["", "-held-out"])
+def test_a_file_of_the_first_format_gets_a_history(variant):
+    folder = Path(__file__).parents[2] / "io" / "saved" / "v1-547ebd3"
+    model = load(folder / f"SoftTreeEnsembleRegressor{variant}.treecore")
+    assert_array_equal(model.history_["epoch"], np.arange(model.n_iter_) + 1)
+    assert_array_equal(model.history_["train"], model.loss_curve_)
+    assert_array_equal(model.history_.get("validation", []), model.validation_curve_)
+    assert ("validation" in model.history_) == bool(variant)
+
+
+@pytest.mark.parametrize(
+    ("kind", "X_val", "y_val", "message"),
+    [
+        (SoftTreeEnsembleClassifier, [[0], [1]], [1, 7], "y_val has labels that no .*: 7"),
+        (SoftTreeEnsembleClassifier, [[0]], ["1"], "y_val has labels that no .*: '1'"),
+        (SoftTreeEnsembleClassifier, [[0]], None, "X_val was given without y_val"),
+        (SoftTreeEnsembleRegressor, None, [0], "y_val was given without X_val"),
+        (SoftTreeEnsembleRegressor, [[0]], [[0, 1]], "y_val has 2 output"),
+        (SoftTreeEnsembleRegressor, [[0]], [0, 1], "y_val: .* 1 rows and 2"),
+        (SoftTreeEnsembleRegressor, [[0]], [np.nan], "y_val: .* NaN in row 0"),
+        (SoftTreeEnsembleRegressor, [[0, 1]], [0], "X_val .* has 2 features"),
+        (SoftTreeEnsembleRegressor, [[np.inf]], [0], "X_val .* infinity in column 0"),
+        (SoftTreeEnsembleRegressor, [[1e200]], [0], "X_val .* too large"),
+    ],
+)
+def test_bad_validation_rows_are_named(kind, X_val, y_val, message):
+    with pytest.raises(ValueError, match=message):
+        kind().fit([[0], [1]], [0, 1], X_val=X_val, y_val=y_val)
+
+
 def test_bytes_depend_on_neither_threads_nor_batch(capsys):
     X, y = load_digits(return_X_y=True)
     one, two = (
@@ -244,7 +334,9 @@ def test_an_ensemble_beyond_memory_is_refused():
         ({"init": "paired", "n_trees": 3}, "even"),
         ({"optimizer": "lbfgs"}, "optimizer"),
         ({"batch_size": 0}, "batch_size"),
-        ({"early_stopping": True, "validation_fraction": 0.9}, "leaves none"),
+        ({"early_stopping": True, "validation_fraction": 0.9}, "leaves no row"),
+        ({"early_stopping": True, "validation_fraction": None}, "needs X_val"),
+        ({"n_iter_no_change": 0}, "^n_iter_no_change must"),
         ({"optimizer": "gd", "learning_rate": 1e6}, "diverged"),
         ({"hardness": 1e30, "dtype": "float32"}, "float64"),
     ],

@@ -1,4 +1,4 @@
-"""Conjugate gradients and Nyström, against Cholesky and dense algebra."""
+"""The solvers with any kernel, against each other and dense algebra."""
 
 import tracemalloc
 
@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from other_kernels import KERNELS, RBF, SOLVERS, assert_solves
 from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 from support import assert_interruptible
 
 from treecore.ntk import TreeNTKRegressor, _ridge, tree_ntk
 from treecore.ntk._blas import inverse_root, matmul
-from treecore.ntk.kernels._tree import Kernel, kernel_product, kernel_products
+from treecore.ntk.solvers._problem import Problem
 
 OPTIONS = {"bias_scale": 1, "normalize": True}
 
@@ -25,35 +26,27 @@ def table(n_rows, n_features=4, seed=0):
     return X, Y + rng.normal(size=Y.shape) * [0.1, 5, 0], rng.uniform(0.5, 2, n_rows)
 
 
-@pytest.mark.parametrize(("n_rows", "n_vectors"), [(1, 1), (97, 1), (500, 1), (385, 3)])
-def test_the_symmetric_product_equals_the_matrix(simd, n_rows, n_vectors):
-    X, Y, _ = table(n_rows)
-    rows = Kernel.checked(3, 2, 0, "perfect", "oblique", False).map_rows(X, None)
-    vectors = Y[:, :n_vectors]
-    assert_allclose(kernel_product(rows, rows, vectors, 2), tree_ntk(X) @ vectors, atol=1e-9)
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_any_solver_takes_any_kernel(solver, kernel):
+    X = table(300)[0]
+    X[-10:] = X[:10]
+    assert_solves(SOLVERS[solver], KERNELS[kernel], X, X)
 
 
-@pytest.mark.parametrize(
-    ("n_left", "n_right", "n_vectors"), [(1, 1, 1), (97, 300, 1), (385, 130, 3)]
-)
-def test_a_block_serves_its_mirror_image(simd, n_left, n_right, n_vectors):
-    (X, U, _), (Y, V, _) = table(n_left), table(n_right, seed=1)
-    kernel, K = Kernel.checked(3, 2, 0, "perfect", "oblique", False), tree_ntk(X, Y)
-    left, right = kernel.map_rows(X, None), kernel.map_rows(Y, None)
-    direct, mirrored = kernel_products(left, right, U[:, :n_vectors], V[:, :n_vectors])
-    assert_allclose(direct, K @ V[:, :n_vectors], atol=1e-9)
-    assert_allclose(mirrored, K.T @ U[:, :n_vectors], atol=1e-9)
-    for sides in (left, left, U, U), (left, right, U[:, :1], V), (left, right, U, V[1:]):
-        with pytest.raises(ValueError, match="vectors"):
-            kernel_products(*sides)
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_ctrl_c_stops_a_kernel_that_is_only_a_formula(solver):
+    problem = Problem.merged(*table(10_000, 400))
+    assert_interruptible(lambda: SOLVERS[solver].solve(RBF(), problem, 1))
 
 
-def test_the_symmetric_product_with_bands_of_several_tiles():
-    X, Y, _ = table(12_400, 1)
-    kernel = Kernel.checked(1, 0.5, 1, "perfect", "oblique", True)
-    rows, some = kernel.map_rows(X, None), kernel.map_rows(X[::50].copy(), None)
-    product = kernel_product(rows, rows, Y[:, :1], 2)
-    assert_allclose(product[::50], kernel_product(some, rows, Y[:, :1], 1), atol=1e-9)
+def test_a_kernel_of_the_wrong_shape_is_refused_before_it_is_copied():
+    class Square(RBF):
+        def matrix(self, X, Y):
+            return super().matrix(X, X)
+
+    with pytest.raises(ValueError, match="kernel's matrix does not match"):
+        SOLVERS["cholesky"].solve(Square(), Problem.merged(*table(100)), 1)
 
 
 def test_dense_helpers_across_their_tiles():
@@ -161,3 +154,11 @@ class TestLargeSolvers:
         X = np.arange(3e5)[:, None]
         with pytest.raises(MemoryError, match="n_components"):
             TreeNTKRegressor(solver=solver, n_components=10**6, ridge=1).fit(X, X[:, 0])
+
+
+def test_rows_that_only_share_a_key_are_not_merged(monkeypatch):
+    X = np.array([[0.0, 1], [2, 3], [-0.0, 1], [2, 4]])
+    assert_array_equal(Problem.merged(X, X, np.ones(4)).groups, [0, 1, 0, 2])
+    unique = np.unique
+    monkeypatch.setattr(np, "unique", lambda keys, **options: unique(0 * keys, **options))
+    assert_array_equal(Problem.merged(X, X, np.ones(4)).groups, [0, 1, 0, 2])

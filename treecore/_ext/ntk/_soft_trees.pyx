@@ -11,8 +11,7 @@ from libc.math cimport exp, fabs, log, log1p, pow, sqrt
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
-from treecore._ext.ntk._ntk_kernel cimport align, count_blocks
-from treecore._ext._runtime cimport Monitor, advance, simd_level, stopped
+from treecore._ext._runtime cimport Monitor, Pool, advance, simd_level, stopped
 
 from treecore._ext._runtime import aligned_zeros
 
@@ -111,7 +110,7 @@ cdef class Bundles:
         single = dtype == np.float32
         self.functions = tc_soft32_for(simd_level()) if single else tc_soft64_for(simd_level())
         self.lanes = self.functions.lanes
-        self.n_bundles = count_blocks(n_trees, self.lanes)
+        self.n_bundles = (n_trees + self.lanes - 1) // self.lanes
         self.output_scale = 1 / sqrt(n_trees)
         size = self.model.width * self.model.n_splits + n_leaves * n_outputs
         self.parameters = aligned_zeros((self.n_bundles, size, self.lanes), dtype)
@@ -119,16 +118,15 @@ cdef class Bundles:
         self.row_bytes = self.model.width * self.parameters.itemsize
         self.gate_bytes = self.model.n_splits * self.lanes * self.parameters.itemsize
 
-    cdef new_space(self, Py_ssize_t count, Py_ssize_t n_rows):
+    cdef void** new_space(self, Pool pool, int count, Py_ssize_t n_rows) except NULL:
         """Room for ``count`` passes over so many rows."""
         cdef Py_ssize_t n_places = self.model.n_nodes + self.model.n_leaves + 1
-        size = (2 * n_rows + 1) * self.gate_bytes + 2 * n_places * 64 + 64
-        return np.empty((count, size), np.uint8)
+        return pool.per_thread(count, (2 * n_rows + 1) * self.gate_bytes + 2 * n_places * 64)
 
     cdef Pass new_pass(
-        self, Py_ssize_t bundle, const void* X, Py_ssize_t n_rows, unsigned char* space
+        self, Py_ssize_t bundle, const void* X, Py_ssize_t n_rows, void* space
     ) noexcept nogil:
-        cdef char* gates = align(space)
+        cdef char* gates = <char*>space
         cdef Py_ssize_t size = n_rows * self.gate_bytes
         return Pass(n_rows, X, &self.raw[bundle, 0], gates, gates + size, gates + 2 * size)
 
@@ -143,8 +141,9 @@ cdef class Bundles:
         result = np.zeros((rows.shape[0], self.model.n_outputs))
         cdef double[:, ::1] out = result
         cdef double[:, ::1] parts = np.empty((n_threads, FEW_ROWS * self.model.n_outputs + 8))
-        cdef unsigned char[:, ::1] space = self.new_space(n_threads, FEW_ROWS)
-        cdef Py_ssize_t task, bundle, k, start, n_tasks = count_blocks(rows.shape[0], FEW_ROWS)
+        cdef Pool pool = Pool()
+        cdef void** space = self.new_space(pool, n_threads, FEW_ROWS)
+        cdef Py_ssize_t task, bundle, k, start, n_tasks = (rows.shape[0] - 1) // FEW_ROWS + 1
         cdef Pass walk
 
         for task in prange(n_tasks, nogil=True, num_threads=n_threads, schedule="dynamic"):
@@ -154,7 +153,7 @@ cdef class Bundles:
                     continue
                 walk = self.new_pass(
                     bundle, &rows[start, 0], min(<Py_ssize_t>FEW_ROWS, rows.shape[0] - start),
-                    &space[threadid(), 0],
+                    space[threadid()],
                 )
                 self.functions.forward(&self.model, &walk, &parts[threadid(), 0])
                 for k in range(walk.n_rows * self.model.n_outputs):
@@ -173,18 +172,19 @@ cdef class Bundles:
         by_splits = np.empty((len(X), self.model.n_splits, self.lanes), X.dtype)
         by_leaves = np.empty((len(X), self.model.n_leaves, self.lanes), X.dtype)
         cdef unsigned char[:, ::1] slopes = as_bytes(by_splits), reaches = as_bytes(by_leaves)
-        cdef unsigned char[:, ::1] space = self.new_space(1, FEW_ROWS)
+        cdef Pool pool = Pool()
+        cdef void** space = self.new_space(pool, 1, FEW_ROWS)
         cdef double[:, ::1] unused = np.empty((FEW_ROWS, self.model.n_outputs))
         cdef double[:, ::1] errors = np.zeros((FEW_ROWS, self.model.n_outputs))
         cdef Py_ssize_t block, start
         cdef Pass walk
         errors[:, output] = 1
         with nogil:
-            for block in range(count_blocks(rows.shape[0], FEW_ROWS)):
+            for block in range((rows.shape[0] - 1) // FEW_ROWS + 1):
                 start = block * FEW_ROWS
                 walk = self.new_pass(
                     bundle, &rows[start, 0], min(<Py_ssize_t>FEW_ROWS, rows.shape[0] - start),
-                    &space[0, 0],
+                    space[0],
                 )
                 walk.slopes = &slopes[start, 0]
                 self.functions.forward(&self.model, &walk, &unused[0, 0])
@@ -200,7 +200,9 @@ cdef class Trainer:
     cdef int loss
     cdef double rate
     cdef int64_t n_steps
-    cdef unsigned char[:, ::1] mask, gradient, moments, space, chunk
+    cdef unsigned char[:, ::1] mask, gradient, moments, chunk
+    cdef Pool pool
+    cdef void** space
     cdef double[:, :, ::1] parts
     cdef double[:, ::1] errors
 
@@ -213,7 +215,8 @@ cdef class Trainer:
         self.mask = as_bytes(np.array(np.broadcast_to(mask, shape), dtype, order="C"))
         self.gradient = as_bytes(aligned_zeros(shape, dtype))
         self.moments = as_bytes(aligned_zeros((shape[0], 2, *shape[1:]), dtype))
-        self.space = bundles.new_space(bundles.n_bundles, CHUNK)
+        self.pool = Pool()
+        self.space = bundles.new_space(self.pool, bundles.n_bundles, CHUNK)
         self.chunk = np.empty((CHUNK, bundles.row_bytes), np.uint8)
         self.parts = np.empty((bundles.n_bundles, CHUNK, bundles.model.n_outputs))
         self.errors = np.empty((CHUNK, bundles.model.n_outputs))
@@ -272,16 +275,12 @@ cdef class Trainer:
         return total / n
 
     cdef void go_forward(self, Py_ssize_t bundle, Py_ssize_t count) noexcept nogil:
-        cdef Pass walk = self.bundles.new_pass(
-            bundle, &self.chunk[0, 0], count, &self.space[bundle, 0]
-        )
+        cdef Pass walk = self.bundles.new_pass(bundle, &self.chunk[0, 0], count, self.space[bundle])
         self.bundles.functions.forward(&self.bundles.model, &walk, &self.parts[bundle, 0, 0])
 
     cdef void go_backward(self, Py_ssize_t bundle, Py_ssize_t count, bint update) noexcept nogil:
         cdef const Model* model = &self.bundles.model
-        cdef Pass walk = self.bundles.new_pass(
-            bundle, &self.chunk[0, 0], count, &self.space[bundle, 0]
-        )
+        cdef Pass walk = self.bundles.new_pass(bundle, &self.chunk[0, 0], count, self.space[bundle])
         cdef void* gradient = &self.gradient[bundle, 0]
         cdef Py_ssize_t size = model.width * model.n_splits + model.n_leaves * model.n_outputs
         self.bundles.functions.backward(model, &walk, &self.errors[0, 0], gradient, NULL)

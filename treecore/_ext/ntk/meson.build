@@ -1,9 +1,1 @@
-extensions += {
-  'ntk': [
-    '_ntk_cholesky',
-    '_ntk_kernel',
-    '_ntk_margin',
-    '_ntk_products',
-    '_soft_trees',
-  ],
-}
+extensions += {'ntk': ['_soft_trees', '_tangent_kernel']}

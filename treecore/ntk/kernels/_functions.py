@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from treecore._core.memory import check_memory
 from treecore._core.options import bad_option, check_choice, check_flag, check_int, check_real
 from treecore._core.tables import as_matrix, warn_of_rounded_integers
-from treecore._ext.ntk._ntk_kernel import Plan
-from treecore.ntk.kernels._tree import PARTS, Kernel, check_depth, kernel_matrices, map_rows
+from treecore._ext.ntk._tangent_kernel import Plan
+from treecore.ntk.kernels._tree import PARTS, TreeKernel, check_depth, kernel_matrices, map_rows
 
 Depths = int | Iterable[int | None] | None
 
@@ -215,7 +215,7 @@ def _tree_planner(
     depths = list(depth) if _is_grid(depth) else [depth]
     if not depths:
         raise bad_option("depth", depth, "a depth, or a sequence of at least one")
-    kernel = Kernel.checked(depths[0], *options)
+    kernel = TreeKernel.checked(depths[0], *options)
     if _is_grid(depth) and (not isinstance(kernel.shape, str) or kernel.shape == "subsets"):
         raise ValueError("Several depths need shape 'perfect', 'oblivious', 'rule' or 'list'.")
     depths = [check_depth(one, kernel.shape) for one in depths]

@@ -10,7 +10,7 @@ from treecore._core.memory import check_memory
 from treecore._core.state import Configured, stored_as
 from treecore._core.tables import as_matrix
 from treecore.ntk.kernels._functions import tree_ntk, tree_ntk_diagonal
-from treecore.ntk.kernels._tree import Kernel, kernel_matrix, map_rows
+from treecore.ntk.kernels._tree import TreeKernel, kernel_matrices, map_rows
 
 
 @stored_as("treecore.ntk.TreeNTK")
@@ -100,8 +100,8 @@ class TreeNTK(Configured, kernels.Kernel):
                 shown.append(f"{name}={getattr(self, name)!r:.60}")
         return f"TreeNTK({', '.join(shown)})"
 
-    def _checked(self) -> Kernel:
-        return Kernel.checked(
+    def _checked(self) -> TreeKernel:
+        return TreeKernel.checked(
             self.depth, self.hardness, self.bias_scale, self.shape, self.splits, self.normalize
         )
 
@@ -115,7 +115,7 @@ class TreeNTK(Configured, kernels.Kernel):
 
         def derivative(name: str, part: str) -> np.ndarray:
             rows = map_rows(kernel.plan(X.shape[1], part=part, derivative=name), X, self.n_jobs)
-            return kernel_matrix(rows, rows, self.n_jobs)
+            return kernel_matrices(rows, rows, np.float64, self.n_jobs)[0]
 
         gradient = np.empty((*K.shape, len(names)))
         for index, name in enumerate(names):

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from treecore._core.options import bad_option, check_int, check_real, is_int
-from treecore._ext.ntk._ntk_kernel import NODE
-from treecore.tree import Tree
+from treecore._ext.ntk._tangent_kernel import NODE
+from treecore.tree import Tree, arrays_of
 
 # A name, leaf counts by depth, weights of oblivious trees by their features, or a tree.
 Shape = str | dict[Any, Any] | Tree
@@ -72,19 +72,11 @@ def lists_features(shape: Shape) -> bool:
     return isinstance(shape, dict) and isinstance(next(iter(shape)), tuple)
 
 
-def node_levels(tree: Tree) -> np.ndarray:
-    levels = np.zeros(tree.node_count, np.int64)
-    nodes = np.zeros(1, np.int64)
-    while len(nodes := nodes[tree.children_left[nodes] >= 0]):
-        below = levels[nodes[0]] + 1
-        nodes = np.concatenate([tree.children_left[nodes], tree.children_right[nodes]])
-        levels[nodes] = below
-    return levels
-
-
 def leaf_counts(shape: Shape, depth: int) -> dict[int, Any]:
     if isinstance(shape, Tree):
-        depths, counts = np.unique(node_levels(shape)[shape.children_left < 0], return_counts=True)
+        depths, counts = np.unique(
+            arrays_of(shape).depths()[shape.children_left < 0], return_counts=True
+        )
         return dict(zip(depths.tolist(), counts.tolist(), strict=True))
     if isinstance(shape, dict):
         return shape
@@ -134,7 +126,7 @@ def _tree_nodes(tree: Tree) -> np.ndarray:
     is_leaf = tree.children_left < 0
     inner = np.flatnonzero(~is_leaf)
     nodes = np.zeros(len(inner), NODE)
-    nodes["level"], nodes["axis"] = node_levels(tree)[inner], tree.feature[inner]
+    nodes["level"], nodes["axis"] = arrays_of(tree).depths()[inner], tree.feature[inner]
     n_leaves = is_leaf[tree.children_left[inner]] * 1.0 + is_leaf[tree.children_right[inner]]
     nodes["mass"] = np.ldexp(n_leaves, -1 - nodes["level"])
     return nodes

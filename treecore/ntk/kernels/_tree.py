@@ -1,7 +1,4 @@
-"""The checked options of a kernel, and the compiled work on its rows.
-
-The literature's α is ``hardness`` and its β is ``bias_scale``.
-"""
+"""The tree kernel: its checked options, and the compiled work on its rows."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
@@ -9,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 
 from treecore._core.alerts import warn
-from treecore._core.jobs import run_job
-from treecore._core.memory import blocks, check_memory
+from treecore._core.jobs import Job
+from treecore._core.memory import check_memory
 from treecore._core.options import bad_option, check_choice, check_flag, check_int, check_real
 from treecore._core.state import Stored, stored_as
-from treecore._core.threads import count_threads
-from treecore._ext.ntk import _ntk_kernel, _ntk_products
-from treecore._ext.ntk._ntk_kernel import MappedRows, Plan
-from treecore.ntk._blas import run_blas_job
+from treecore._ext._runtime import Monitor
+from treecore._ext.ntk import _tangent_kernel
+from treecore._ext.ntk._tangent_kernel import MappedRows, Plan, Triangle
+from treecore.ntk.kernels._base import Kernel, KernelRows
 from treecore.ntk.kernels._shapes import (
     DEEPEST,
     Shape,
@@ -32,13 +29,12 @@ SPLITS = ("oblique", "axis", "axis-init")
 PARTS = {"all": (1, 1, 1), "leaves": (1, 0, 1), "nodes": (0, 1, 1)}
 _NNGP = (1, 0, 0)
 _HARDEST = 1e300
-_BLOCK_ROWS = 2**15
 _LARGEST_NORM = {"float32": "1e18 (1e150 in float64)", "float64": "1e150"}
 
 
 @stored_as("KernelOptions")
 @dataclass(frozen=True)
-class Kernel(Stored):
+class TreeKernel(Kernel, Stored):
     """A tree kernel. Build one with `checked`."""
 
     depth: int | None
@@ -114,15 +110,17 @@ class Kernel(Stored):
             **tables,
         )
 
-    def map_rows(self, X: np.ndarray, n_jobs: int | None, name: str = "X") -> MappedRows:
-        """All rows mapped by one kernel share a plan, so that they can meet in a tile."""
+    def matrix(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+        return self.prepare(X, 1).matrix(self.prepare(Y, 1))
+
+    def prepare(self, X: np.ndarray, n_jobs: int | None, name: str = "X") -> "TreeRows":
+        # All rows mapped by one kernel share a plan, so that they can meet in a tile.
         if X.shape[1] not in self._plans:
             self._plans.setdefault(X.shape[1], self.plan(X.shape[1]))
-        return map_rows(self._plans[X.shape[1]], X, n_jobs, name)
+        return TreeRows(self, X, n_jobs, map_rows(self._plans[X.shape[1]], X, n_jobs, name))
 
-    def diagonal(self, X: np.ndarray, n_jobs: int | None) -> np.ndarray:
-        parts = blocks(len(X), _BLOCK_ROWS)
-        return np.concatenate([self.map_rows(X[rows], n_jobs).diagonal for rows in parts])
+    def row_bytes(self, n_features: int) -> int:
+        return self.plan(n_features).row_bytes(8)
 
     def _to_state(self) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(self) if one.init}
@@ -130,6 +128,48 @@ class Kernel(Stored):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         return cls.checked(**state)
+
+
+class TreeRows(KernelRows):
+    """Each operation is one compiled loop, which uses a tile of the kernel while it is in cache."""
+
+    def __init__(
+        self, kernel: TreeKernel, X: np.ndarray, n_jobs: int | None, mapped: MappedRows
+    ) -> None:
+        super().__init__(kernel, X, n_jobs)
+        self.mapped, self.diagonal = mapped, mapped.diagonals[0]
+
+    @property
+    def entry_work(self) -> float:
+        return self.mapped.plan.entry_work
+
+    def matrix(self, other: Self) -> np.ndarray:
+        return kernel_matrices(self.mapped, other.mapped, np.float64, self.n_jobs)[0]
+
+    def product(self, other: Self, vectors: np.ndarray) -> np.ndarray:
+        vectors = _packed(vectors)
+        job = Job(self._product_work(other, vectors), self.n_jobs, blas=True)
+        return job.run(
+            lambda *run: _tangent_kernel.multiply(self.mapped, other.mapped, vectors, *run)
+        )
+
+    def products(
+        self, other: Self, own_vectors: np.ndarray, other_vectors: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        sides = self.mapped, other.mapped, _packed(own_vectors), _packed(other_vectors)
+        job = Job(self._product_work(other, other_vectors), blas=True)
+        return job.run(lambda _, monitor: _tangent_kernel.multiply_both_ways(*sides, monitor))
+
+    def fill(self, triangle: Triangle, n_threads: int, monitor: Monitor) -> None:
+        triangle.fill(self.mapped, n_threads, monitor)
+
+    def explained_variance(
+        self, queries: Self, factor: Triangle, n_threads: int, monitor: Monitor
+    ) -> np.ndarray:
+        return factor.explained_variance(self.mapped, queries.mapped, n_threads, monitor)
+
+    def _product_work(self, other: Self, vectors: np.ndarray) -> float:
+        return len(self) * len(other) * (self.entry_work + vectors.shape[1] / 20)
 
 
 def check_depth(depth: Any, shape: Shape) -> int | None:
@@ -154,9 +194,8 @@ def map_rows(plan: Plan, X: np.ndarray, n_jobs: int | None, name: str = "X") -> 
     check_memory(
         len(X) * plan.row_bytes(X.itemsize), f"Preparing {len(X)} rows of {name}", "Use fewer rows."
     )
-    work = len(X) * (X.shape[1] + 30 * plan.entry_work)
-    n_threads = count_threads(n_jobs, work)
-    rows = run_job(lambda monitor: MappedRows(X, plan, n_threads, monitor), work=work)
+    job = Job(len(X) * (X.shape[1] + 30 * plan.entry_work), n_jobs)
+    rows = job.run(lambda *run: MappedRows(X, plan, *run))
     if not rows.in_range:
         raise ValueError(
             f"{name} is too large for the kernel: hardness (a perceptron's weight_scale) times the "
@@ -169,44 +208,11 @@ def map_rows(plan: Plan, X: np.ndarray, n_jobs: int | None, name: str = "X") -> 
 
 def kernel_matrices(left: MappedRows, right: MappedRows, dtype: Any, n_jobs: int | None) -> Any:
     """An array of shape (shapes, left rows, right rows)."""
+    job = Job(len(left) * len(right) * left.plan.entry_work, n_jobs)
     out = np.empty((len(left.diagonals), len(left), len(right)), dtype)
-    work = len(left) * len(right) * left.plan.entry_work
-    n_threads = count_threads(n_jobs, work)
-    run_job(lambda monitor: _ntk_kernel.fill(left, right, out, n_threads, monitor), work=work)
+    job.run(lambda *run: _tangent_kernel.fill(left, right, out, *run))
     return out
-
-
-def kernel_matrix(left: MappedRows, right: MappedRows, n_jobs: int | None) -> np.ndarray:
-    return kernel_matrices(left, right, np.float64, n_jobs)[0]
-
-
-def kernel_product(
-    left: MappedRows, right: MappedRows, vectors: np.ndarray, n_jobs: int | None
-) -> np.ndarray:
-    """``K(left, right) @ vectors``, without the matrix."""
-    vectors = _packed(vectors)
-    return run_blas_job(
-        lambda n_threads, monitor: _ntk_products.multiply(left, right, vectors, n_threads, monitor),
-        _product_work(left, right, vectors),
-        n_jobs,
-    )
-
-
-def kernel_products(
-    left: MappedRows, right: MappedRows, left_vectors: np.ndarray, right_vectors: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """``K(left, right) @ right_vectors`` and ``K(right, left) @ left_vectors``, on one thread."""
-    sides = left, right, _packed(left_vectors), _packed(right_vectors)
-    return run_blas_job(
-        lambda _, monitor: _ntk_products.multiply_both_ways(*sides, monitor),
-        _product_work(left, right, right_vectors),
-        1,
-    )
 
 
 def _packed(vectors: np.ndarray) -> np.ndarray:
     return np.require(vectors, np.float64, ["C", "A"])
-
-
-def _product_work(left: MappedRows, right: MappedRows, vectors: np.ndarray) -> float:
-    return len(left) * len(right) * (left.plan.entry_work + vectors.shape[1] / 20)

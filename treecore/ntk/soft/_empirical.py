@@ -7,17 +7,17 @@ bundle of trees at a time.
 
 import numpy as np
 
+from treecore._core.jobs import Bar
 from treecore._core.memory import blocks, check_memory
 from treecore.ntk._blas import matmul, mirrored
-from treecore.ntk._model import progress
-from treecore.ntk.kernels._tree import Kernel
+from treecore.ntk.kernels._tree import TreeKernel
 from treecore.ntk.soft._layout import Parameters, make_bundles, with_bias
 
 _BLOCK_FACTORS = 2**22
 
 
 def empirical_kernel(
-    kernel: Kernel,
+    kernel: TreeKernel,
     parameters: Parameters,
     X: np.ndarray,
     Y: np.ndarray | None,
@@ -47,7 +47,7 @@ def empirical_kernel(
         matmul(flat[0], flat[-1].T, n_jobs, add_to=total, lower=symmetric)
 
     by_splits, by_leaves = np.zeros(shape), np.zeros(shape)
-    with progress(verbose, n_trees, "Empirical kernel", "tree") as advance:
+    with Bar(verbose, n_trees, "Empirical kernel", "tree") as bar:
         for bundle, trees in enumerate(blocks(n_trees, bundles.lanes)):
             for output in range(n_outputs):
                 splits, leaves = zip(
@@ -61,7 +61,7 @@ def empirical_kernel(
                     ]
                     add_product(by_leaves, [part / n_outputs**0.5 for part in on_axes])
             add_product(by_leaves, list(leaves))
-            advance(trees.stop - trees.start)
+            bar.advance(trees.stop - trees.start)
 
     if kernel.splits == "axis":
         by_splits *= kernel.bias_scale**2 / n_outputs

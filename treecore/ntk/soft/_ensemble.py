@@ -2,14 +2,14 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from treecore._core.estimator import expect_array
-from treecore._core.jobs import run_job
+from treecore._core.jobs import Bar, Job
 from treecore._core.options import (
     check_choice,
     check_flag,
@@ -18,12 +18,22 @@ from treecore._core.options import (
     draw_seed,
     is_auto,
 )
+from treecore._core.state import Record, migration
 from treecore._core.tables import read_table
-from treecore._core.threads import count_threads
+from treecore._core.training import (
+    History,
+    Report,
+    check_history,
+    hold_out,
+    is_validated,
+    read_fraction,
+    read_patience,
+    reading_validation,
+    train,
+)
 from treecore._ext.ntk._soft_trees import Bundles, Trainer
-from treecore.ntk._dynamics import logistic_loss
-from treecore.ntk._model import TableModel, finite_array, progress
-from treecore.ntk.kernels._tree import Kernel
+from treecore.ntk._model import TableModel, finite_array, logistic_loss
+from treecore.ntk.kernels._tree import TreeKernel
 from treecore.ntk.soft._empirical import empirical_kernel
 from treecore.ntk.soft._layout import (
     Parameters,
@@ -38,16 +48,24 @@ from treecore.ntk.soft._layout import (
 _RATES = {"adam": 0.05, "gd": 0.1}
 # With fewer rows, those held out say too little to be worth their loss to training.
 _LEAST_TO_STOP_EARLY = 200
+_DIVERGED = "Training diverged. Lower learning_rate, hardness or bias_scale, or scale X."
+_HISTORY = ("epoch", "train", "validation")
+
+# Encoded rows, and their targets.
+Examples = tuple[np.ndarray, np.ndarray]
 
 
 class Schedule(NamedTuple):
+    """``fraction`` is the share of the rows to hold out, if any are."""
+
     adam: bool
     rate: float
     weight_decay: float
     n_epochs: int
     batch_size: int
-    n_held_out: int
-    patience: int
+    stops_early: bool
+    fraction: float | None
+    patience: float
 
 
 class SoftTreeEnsemble(TableModel):
@@ -66,8 +84,8 @@ class SoftTreeEnsemble(TableModel):
     batch_size: int | str
     weight_decay: float
     early_stopping: bool | str
-    validation_fraction: float
-    n_iter_no_change: int
+    validation_fraction: float | None
+    n_iter_no_change: int | None
     warm_start: bool
     dtype: str
     random_state: Any
@@ -91,8 +109,8 @@ class SoftTreeEnsemble(TableModel):
         batch_size: int | str = "auto",
         weight_decay: float = 0.0,
         early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 20,
+        validation_fraction: float | None = 0.1,
+        n_iter_no_change: int | None = 20,
         warm_start: bool = False,
         scaling: str | None = "auto",
         categorical_features: Any = "auto",
@@ -125,8 +143,7 @@ class SoftTreeEnsemble(TableModel):
         return self._empirical(self._parameters(), rows, Y)
 
     def _empirical(self, parameters: Parameters, rows: np.ndarray, Y: Any) -> np.ndarray:
-        if Y is not None:
-            Y = self._encoder.transform(read_table(Y, self._encoder.schema, type(self).__name__))
+        Y = None if Y is None else self._encode(Y)
         return empirical_kernel(self._kernel, parameters, rows, Y, self.n_jobs, self.verbose)
 
     def _parameters(self) -> Parameters:
@@ -144,7 +161,7 @@ class SoftTreeEnsemble(TableModel):
         self, X: Any, read_y: Callable[[int], Any], sample_weight: Any
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The encoded rows, their targets and their weights."""
-        kernel = Kernel.checked(
+        kernel = TreeKernel.checked(
             self.depth, self.hardness, self.bias_scale, self.shape, self.splits, False
         )
         lay_out(kernel)
@@ -168,7 +185,19 @@ class SoftTreeEnsemble(TableModel):
             self._origin = (n_trees, draw_seed(self.random_state), paired, dtype)
         return training[:3]
 
-    def _schedule(self, n_rows: int) -> Schedule:
+    def _read_validation(
+        self, X_val: Any, y_val: Any, read_targets: Callable[[int], np.ndarray]
+    ) -> Examples | None:
+        if not is_validated(X_val, y_val):
+            return None
+        with reading_validation():
+            rows = self._encode(X_val)
+            return rows, read_targets(len(rows))
+
+    def _encode(self, X: Any) -> np.ndarray:
+        return self._encoder.transform(read_table(X, self._encoder.schema, type(self).__name__))
+
+    def _schedule(self, n_rows: int, validated: bool) -> Schedule:
         adam = self.optimizer == "adam"
         rate = _RATES[self.optimizer]
         if not is_auto(self.learning_rate):
@@ -178,80 +207,78 @@ class SoftTreeEnsemble(TableModel):
         batch_size = min(max(n_rows // 16, 32), 256) if adam else n_rows
         if not is_auto(self.batch_size):
             batch_size = check_int("batch_size", self.batch_size, 1, alternatives="'auto'")
-        stops = adam and n_rows >= _LEAST_TO_STOP_EARLY
+        fraction = read_fraction(self)
+        stops = validated or (adam and fraction is not None and n_rows >= _LEAST_TO_STOP_EARLY)
         if not is_auto(self.early_stopping):
             stops = check_flag("early_stopping", self.early_stopping)
-        fraction = check_real("validation_fraction", self.validation_fraction, 0, 1, above=True)
-        n_held_out = math.ceil(fraction * n_rows) if stops else 0
-        if n_held_out >= n_rows:
-            raise ValueError(
-                f"validation_fraction={fraction} leaves none of {n_rows} sample(s) to train on."
-            )
+        if stops and not validated and fraction is None:
+            raise ValueError("early_stopping=True needs X_val and y_val, or a validation_fraction.")
         return Schedule(
             adam,
             rate,
             check_real("weight_decay", self.weight_decay, 0, 1 / rate),
             check_int("n_epochs", self.n_epochs, 0),
             min(batch_size, n_rows),
-            n_held_out,
-            check_int("n_iter_no_change", self.n_iter_no_change, 1),
+            stops,
+            fraction if stops and not validated else None,
+            read_patience(self),
         )
 
-    def _train(self, X: np.ndarray, targets: np.ndarray, weights: np.ndarray, loss: str) -> None:
-        plan, warm = self._schedule(len(X)), self._is_warm()
+    def _train(
+        self, given: Examples, weights: np.ndarray, validation: Examples | None, loss: str
+    ) -> None:
+        (X, targets), (_, seed, _, dtype) = given, self._origin
+        plan, warm = self._schedule(len(X), validation is not None), self._is_warm()
         start = self._parameters() if warm else self._draw(targets.shape[1])
-        losses = self.loss_curve_.tolist() if warm else []
-        bundles, rows = (
-            make_bundles(self._kernel, start),
-            with_bias(X, self._kernel, self._origin[3]),
-        )
+        earlier = self.loss_curve_ if warm else np.zeros(0)
+        bundles, rows = make_bundles(self._kernel, start), with_bias(X, self._kernel, dtype)
         mask = trained_mask(self._kernel, start, bundles.lanes)
         trainer = Trainer(bundles, mask, loss, plan.adam, plan.rate, plan.weight_decay)
 
-        order = np.random.default_rng([self._origin[1], 1]).permutation(len(X))
-        held_out, order = order[: plan.n_held_out], np.sort(order[plan.n_held_out :])
-        shuffler = np.random.default_rng([self._origin[1], 2, len(losses)])
-        held_rows, held_weights = rows[held_out], weights[held_out]
+        order, held_weights = np.arange(len(X)), None
+        if validation is not None:
+            with reading_validation():
+                validation = with_bias(validation[0], self._kernel, dtype), validation[1]
+        elif plan.fraction is not None:
+            order, held = hold_out(len(X), plan.fraction, np.random.default_rng([seed, 1]))
+            validation, held_weights = (rows[held], targets[held]), weights[held]
+        shuffler = np.random.default_rng([seed, 2, len(earlier)])
         weights = weights / weights[order].mean()
         arrays = (rows, np.ascontiguousarray(targets), weights, self.intercept_.copy(), order)
         row_work = 3 * _row_work(bundles)
         # Threads meet after every batch, and after at most 128 rows.
-        n_threads = count_threads(self.n_jobs, min(plan.batch_size, 128) * row_work)
+        job = Job(len(order) * row_work, self.n_jobs, step=min(plan.batch_size, 128) * row_work)
 
-        checks: list[float] = []
-        best, best_epoch = bundles.parameters, 0
-        with progress(self.verbose, plan.n_epochs, "Training", "epoch") as advance:
-            for epoch in range(plan.n_epochs):
+        def epochs(bar: Bar) -> Iterator[Report]:
+            for _ in range(plan.n_epochs):
                 if plan.batch_size < len(order):
                     shuffler.shuffle(order)
-                mean_loss = run_job(
-                    lambda monitor: trainer.run_epoch(*arrays, plan.batch_size, n_threads, monitor),
-                    work=len(order) * row_work,
-                )
-                losses.append(mean_loss)
-                advance(1)
-                if not math.isfinite(mean_loss):
-                    break
-                if plan.n_held_out:
-                    outputs = self._run(bundles, held_rows)
-                    checks.append(_mean_loss(loss, outputs, targets[held_out], held_weights))
-                    if epoch == 0 or checks[-1] < checks[best_epoch]:
-                        best, best_epoch = bundles.parameters.copy(), epoch
-                    elif epoch - best_epoch >= plan.patience:
-                        break
-        if not (np.isfinite(losses).all() and np.isfinite(best).all()):
-            raise ValueError(
-                "Training diverged. Lower learning_rate, hardness or bias_scale, or scale X."
-            )
+                row = {
+                    "train": job.run(lambda *run: trainer.run_epoch(*arrays, plan.batch_size, *run))
+                }
+                bar.advance()
+                if not math.isfinite(row["train"]):
+                    raise ValueError(_DIVERGED)
+                if validation is not None:
+                    outputs = self._run(bundles, validation[0])
+                    row["validation"] = _mean_loss(loss, outputs, validation[1], held_weights)
+                yield Report(row, row["validation"] if plan.stops_early else None)
+
+        with Bar(self.verbose, plan.n_epochs, "Training", "epoch") as bar:
+            best, _, curves = train(epochs(bar), bundles.parameters.copy, plan.patience)
+        if not np.isfinite(best).all():
+            raise ValueError(_DIVERGED)
         self.weights_, self.biases_, self.leaves_, self.split_features_ = unpack(best, start)
-        self.loss_curve_, self.validation_curve_ = np.array(losses), np.array(checks)
-        self.n_iter_ = len(losses)
+        self.loss_curve_ = np.concatenate([earlier, curves.get("train", ())])
+        self.validation_curve_ = curves.get("validation", np.zeros(0))
+        self.n_iter_ = len(self.loss_curve_)
+        self.history_ = _history(
+            self.loss_curve_, self.n_iter_ - len(earlier), self.validation_curve_
+        )
 
     def _run(self, bundles: Bundles, rows: np.ndarray) -> np.ndarray:
-        work = len(rows) * _row_work(bundles)
-        n_threads = count_threads(self.n_jobs, work)
-        outputs = run_job(lambda monitor: bundles.predict(rows, n_threads, monitor), work=work)
-        return outputs + self.intercept_
+        job = Job(len(rows) * _row_work(bundles), self.n_jobs)
+        return job.run(lambda *run: bundles.predict(rows, *run)) + self.intercept_
 
     def _outputs(self, X: Any) -> np.ndarray:
         matrix = self._read_rows(X)
@@ -274,10 +301,9 @@ class SoftTreeEnsemble(TableModel):
         dtype = check_choice("The type", origin[3], ("float32", "float64"))
         finite_array(self, "weights_", (*splits, n_features), dtype)
         finite_array(self, "biases_", splits, dtype)
-        n_outputs = finite_array(self, "leaves_", (splits[0], layout.n_leaves, None), dtype).shape[
-            2
-        ]
-        finite_array(self, "intercept_", (n_outputs,))
+        leaves = finite_array(self, "leaves_", (splits[0], layout.n_leaves, None), dtype)
+        finite_array(self, "intercept_", leaves.shape[2:])
+        check_history(getattr(self, "history_", None), _HISTORY, _HISTORY[:2])
         check_int("n_iter_", getattr(self, "n_iter_", None), 0)
         expect_array("loss_curve_", getattr(self, "loss_curve_", None), np.float64, (self.n_iter_,))
         if self._kernel.splits != "oblique":
@@ -286,12 +312,34 @@ class SoftTreeEnsemble(TableModel):
                 raise ValueError(f"split_features_ must be from 0 to {n_features - 1}.")
 
 
+def _history(losses: np.ndarray, n_epochs: int, validation: np.ndarray) -> History:
+    """Of the last so many epochs, since an earlier fit may have had other rows, or none held."""
+    epochs = np.arange(len(losses) - n_epochs, len(losses), dtype=np.int64)
+    history: History = {"epoch": epochs + 1, "train": losses[epochs]}
+    return history | {"validation": validation.copy()} if len(validation) else history
+
+
+@migration("SoftTreeEnsembleClassifier", "SoftTreeEnsembleRegressor", to=2)
+def _add_history(record: Record) -> Record:
+    attributes = record["attributes"]
+    if "loss_curve_" not in attributes:
+        return record
+    losses, validation = (
+        expect_array(name, attributes.get(name), np.float64, (None,))
+        for name in ("loss_curve_", "validation_curve_")
+    )
+    history = _history(losses, min(len(validation) or len(losses), len(losses)), validation)
+    return record | {"attributes": attributes | {"history_": history}}
+
+
 def _row_work(bundles: Bundles) -> float:
     """Roughly the nanoseconds of one row's forward pass."""
     return bundles.parameters.nbytes / 100
 
 
-def _mean_loss(loss: str, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
+def _mean_loss(
+    loss: str, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray | None
+) -> float:
     with np.errstate(over="ignore", invalid="ignore"):
         losses = (
             (outputs - targets) ** 2 / 2

@@ -12,6 +12,7 @@ from treecore._core.options import check_int
 from treecore._core.state import stored_as
 from treecore._core.tables import apply_scaling, weighted_moments
 from treecore._core.targets import encode_labels, read_numbers, read_y
+from treecore._core.training import validation_codes
 from treecore.ntk._model import (
     best_classes,
     class_logits,
@@ -50,10 +51,12 @@ class SoftTreeEnsembleRegressor(RegressorMixin, SoftTreeEnsemble):
     weight_decay : float, default=0.0
         Each step also shrinks the parameters by this share of the learning rate.
     early_stopping : bool or "auto", default="auto"
-        Hold out rows, stop when their loss stops falling, and keep the best epoch. "auto" does so
-        for Adam on at least 200 rows.
-    validation_fraction, n_iter_no_change : default=0.1 and 20
-        The share of rows held out, and the epochs to wait for a lower loss.
+        Stop when the loss of the validation rows stops falling, and keep the best epoch. "auto"
+        does so if ``fit`` is given ``X_val``, and for Adam on at least 200 rows.
+    validation_fraction : float or None, default=0.1
+        The share of rows held out to stop early, if there is no ``X_val``.
+    n_iter_no_change : int or None, default=20
+        The epochs to wait for a lower validation loss. None runs them all, and keeps the best.
     warm_start : bool, default=False
         Go on from the last fit, with its scaling. Adam's moments start afresh.
     scaling : "auto" or None, default="auto"
@@ -76,9 +79,11 @@ class SoftTreeEnsembleRegressor(RegressorMixin, SoftTreeEnsemble):
         A prediction is ``target_offset_ + target_scale_ * (f + intercept_)``.
     intercept_ : ndarray of shape (n_outputs,)
         Not trained, and 0 for a regressor.
+    history_ : dict of ndarray
+        For each ``epoch`` of the last ``fit``: ``train``, the mean loss of its batches before their
+        steps, and if there are such rows ``validation``, their mean loss after it.
     loss_curve_, validation_curve_ : ndarray
-        For each epoch, the mean loss of its batches before their steps, and that of the rows held
-        out after it.
+        The same two losses. The first also has the epochs from before a warm start.
     n_iter_ : int
         The epochs run.
     target_ndim_, n_features_in_, feature_names_in_
@@ -100,8 +105,19 @@ class SoftTreeEnsembleRegressor(RegressorMixin, SoftTreeEnsemble):
         return tags
 
     @atomic
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit y of shape (rows,) or (rows, outputs). A weight multiplies a row's loss."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+    ) -> Self:
+        """Fit y of shape (rows,) or (rows, outputs). A weight multiplies a row's loss.
+
+        ``X_val`` and ``y_val`` are rows to validate on, in place of those held out.
+        """
         rows, y, weights = self._start(
             X, lambda n_rows: read_numbers(y, n_rows, several_outputs=True), sample_weight
         )
@@ -114,7 +130,16 @@ class SoftTreeEnsembleRegressor(RegressorMixin, SoftTreeEnsemble):
         elif targets.shape[1] != len(self.intercept_):
             raise ValueError(f"warm_start needs y with {len(self.intercept_)} outputs, as before.")
         unit = np.where(self.target_scale_, self.target_scale_, 1)
-        self._train(rows, apply_scaling(targets, self.target_offset_, unit), weights, "squared")
+
+        def scaled(values: np.ndarray) -> np.ndarray:
+            if (n_outputs := values.size // len(values)) != len(unit):
+                raise ValueError(f"y_val has {n_outputs} output(s), and y has {len(unit)}.")
+            return apply_scaling(values.reshape(len(values), -1), self.target_offset_, unit)
+
+        validation = self._read_validation(
+            X_val, y_val, lambda n_rows: scaled(read_numbers(y_val, n_rows, several_outputs=True))
+        )
+        self._train((rows, scaled(targets)), weights, validation, "squared")
         self.target_ndim_ = y.ndim
         return self
 
@@ -144,7 +169,7 @@ class SoftTreeEnsembleClassifier(ClassifierMixin, SoftTreeEnsemble):
         The sorted labels of the rows with a positive weight.
     intercept_ : ndarray of shape (n_logits,)
         The logits of the classes' shares, added to f and not trained. 0 with ``scaling=None``.
-    weights_, biases_, leaves_, split_features_, loss_curve_, validation_curve_, n_iter_
+    weights_, biases_, leaves_, split_features_, history_, loss_curve_, validation_curve_, n_iter_
         As in `SoftTreeEnsembleRegressor`, as are ``n_features_in_`` and ``feature_names_in_``.
 
     Examples
@@ -158,8 +183,19 @@ class SoftTreeEnsembleClassifier(ClassifierMixin, SoftTreeEnsemble):
     """
 
     @atomic
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit one column of labels. A weight multiplies a row's loss."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+    ) -> Self:
+        """Fit one column of labels. A weight multiplies a row's loss.
+
+        ``X_val`` and ``y_val`` are rows to validate on, in place of those held out.
+        """
         rows, labels, weights = self._start(X, lambda n_rows: read_y(y, n_rows), sample_weight)
         classes, codes = encode_labels(labels)
         targets = class_members(codes, len(classes)).astype(np.float64)
@@ -170,7 +206,15 @@ class SoftTreeEnsembleClassifier(ClassifierMixin, SoftTreeEnsemble):
                 self.intercept_ = logs - logs.mean() if len(logs) > 2 else logs[-1:] - logs[0]
         elif not np.array_equal(classes, self.classes_):
             raise ValueError(f"warm_start needs the classes of the last fit, {self.classes_}.")
-        self._train(rows, targets, weights, "softmax" if len(classes) > 2 else "logistic")
+
+        def members(n_rows: int) -> np.ndarray:
+            known = validation_codes(read_y(y_val, n_rows), classes)
+            return class_members(known, len(classes)).astype(np.float64)
+
+        validation = self._read_validation(X_val, y_val, members)
+        self._train(
+            (rows, targets), weights, validation, "softmax" if len(classes) > 2 else "logistic"
+        )
         return self
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:

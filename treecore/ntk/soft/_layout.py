@@ -7,7 +7,7 @@ import numpy as np
 from treecore._core.memory import check_memory
 from treecore._ext.ntk._soft_trees import Bundles
 from treecore.ntk.kernels._shapes import leaf_counts, lists_features
-from treecore.ntk.kernels._tree import Kernel
+from treecore.ntk.kernels._tree import TreeKernel
 from treecore.tree import Tree
 
 _MOST_LEAVES = 2**24
@@ -34,7 +34,7 @@ class Parameters(NamedTuple):
     split_features: np.ndarray | None
 
 
-def lay_out(kernel: Kernel) -> Layout:
+def lay_out(kernel: TreeKernel) -> Layout:
     shape = kernel.shape
     if isinstance(shape, Tree):
         return _from_tree(shape)
@@ -80,7 +80,7 @@ def _from_tree(tree: Tree) -> Layout:
 
 
 def draw_parameters(
-    kernel: Kernel, sizes: tuple[int, int, int], seed: int, paired: bool, dtype: Any
+    kernel: TreeKernel, sizes: tuple[int, int, int], seed: int, paired: bool, dtype: Any
 ) -> Parameters:
     """Standard normal draws for ``sizes`` of (trees, features, outputs)."""
     n_trees, n_features, n_outputs = sizes
@@ -116,7 +116,7 @@ def draw_parameters(
     return Parameters(weights.astype(dtype), biases.astype(dtype), leaves.astype(dtype), features)
 
 
-def make_bundles(kernel: Kernel, parameters: Parameters) -> Bundles:
+def make_bundles(kernel: TreeKernel, parameters: Parameters) -> Bundles:
     layout, (n_trees, _, n_features) = lay_out(kernel), parameters.weights.shape
     sizes = (layout.n_leaves, n_trees, n_features, parameters.leaves.shape[2])
     bundles = Bundles(layout.nodes, *sizes, kernel.hardness, parameters.weights.dtype)
@@ -124,7 +124,7 @@ def make_bundles(kernel: Kernel, parameters: Parameters) -> Bundles:
     return bundles
 
 
-def trained_mask(kernel: Kernel, parameters: Parameters, lanes: int) -> np.ndarray:
+def trained_mask(kernel: TreeKernel, parameters: Parameters, lanes: int) -> np.ndarray:
     """Packed like the parameters: false in spare lanes, and off the axis of an AAA split."""
     weights, biases, leaves = (np.ones(part.shape, bool) for part in parameters[:3])
     if kernel.splits == "axis" and parameters.split_features is not None:
@@ -136,7 +136,7 @@ def _pack(parameters: Parameters, lanes: int) -> np.ndarray:
     n_trees = len(parameters.weights)
     parts = (parameters.weights.transpose(0, 2, 1), parameters.biases, parameters.leaves)
     flat = np.concatenate([part.reshape(n_trees, -1) for part in parts], axis=1)
-    flat = np.pad(flat, ((0, -n_trees % lanes), (0, 0)))
+    flat = np.concatenate([flat, np.zeros((-n_trees % lanes, flat.shape[1]), flat.dtype)])
     return flat.reshape(-1, lanes, flat.shape[1]).transpose(0, 2, 1)
 
 
@@ -152,7 +152,7 @@ def unpack(packed: np.ndarray, like: Parameters) -> Parameters:
     )
 
 
-def with_bias(X: np.ndarray, kernel: Kernel, dtype: Any) -> np.ndarray:
+def with_bias(X: np.ndarray, kernel: TreeKernel, dtype: Any) -> np.ndarray:
     """Rows as the compiled passes take them, with room to sum their products with the weights."""
     largest = max(float(X.max()), -float(X.min()), kernel.bias_scale, kernel.hardness)
     if largest > float(np.finfo(dtype).max) ** 0.5:

@@ -1,60 +1,102 @@
-"""Exact solves with a kernel matrix plus noise on its diagonal."""
+"""Exact solves by the Cholesky factor of A, in this process."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import LinAlgWarning
 
+from treecore._core.alerts import warn
+from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
-from treecore._ext.ntk import _ntk_cholesky
-from treecore._ext.ntk._ntk_kernel import MappedRows
-from treecore.ntk._blas import FLOPS_PER_NANOSECOND, run_blas_job
+from treecore._ext._runtime import Monitor
+from treecore._ext.ntk._tangent_kernel import Triangle, triangle_bytes
+from treecore.ntk._blas import FLOPS_PER_NANOSECOND
+from treecore.ntk.kernels._base import Kernel, KernelRows
+from treecore.ntk.solvers._problem import Problem, Solution, Solver, Variance
+from treecore.ntk.solvers._rows import LocalRows
 
 # A pivot this small beside its diagonal entry is mostly the kernel's own rounding error.
 _LEAST_PIVOT = 1e-12
+# Added in turn, as shares of the diagonal, to a matrix that is singular to working precision.
+_JITTERS = (1e-10, 1e-8, 1e-6)
 
 
-def check_fits(n_rows: int) -> None:
-    check_memory(
-        _ntk_cholesky.count_bytes(n_rows),
-        f"The Cholesky factor of {n_rows} distinct rows",
-        "Use solver='cg', which is exact too, or solver='nystrom'.",
-    )
+class Cholesky(Solver):
+    def admit(self, problem: Problem) -> Problem:
+        _check_fits(len(problem.X))
+        return replace(problem, X=LocalRows(problem.X.collect()))
+
+    def solve(self, kernel: Kernel, problem: Problem, penalty: float) -> Solution:
+        problem = self.admit(problem)
+        rows = kernel.prepare(problem.X.collect(), self.n_jobs)
+        factor = CholeskyFactor(rows)
+        # Without normalize, a deep kernel's diagonal can underflow in some rows.
+        diagonal = np.maximum(rows.diagonal, 1e-100 * rows.diagonal.max())
+        for jitter in (0, *_JITTERS):
+            noise = problem.noise(penalty) + jitter * diagonal
+            if factor.factorize(noise, self.verbose):
+                break
+        else:
+            raise ValueError(
+                "The kernel matrix is not positive definite in float64. Raise ridge, or scale X."
+            )
+        if jitter:
+            warn(
+                f"The kernel matrix is singular to working precision, so {jitter:g} of its "
+                "diagonal was added to the ridge. Give a larger ridge, or 'auto'.",
+                LinAlgWarning,
+            )
+        return Solution.exact(problem, factor.solve(problem.group_targets), noise)
+
+    def variance(self, kernel: Kernel, solution: Solution) -> Variance:
+        factor = CholeskyFactor(kernel.prepare(solution.X, self.n_jobs))
+        if not factor.factorize(np.ascontiguousarray(solution.noise), self.verbose):
+            raise ValueError("The kernel matrix plus its noise is singular. Use a larger ridge.")
+        return factor.variance
 
 
-class Cholesky:
-    """Solves with A = K + diag(noise). One allocation serves any number of noises."""
+class CholeskyFactor:
+    """L with L Lᵀ = A. One allocation serves any number of noises."""
 
-    def __init__(self, rows: MappedRows, n_jobs: int | None) -> None:
-        check_fits(len(rows))
-        self._factor = _ntk_cholesky.Factor(rows)
-        self._order = len(rows)
-        self._n_jobs = n_jobs
-        self._column_work = len(rows) * rows.plan.entry_work
+    def __init__(self, rows: KernelRows) -> None:
+        _check_fits(len(rows))
+        self._rows, self._L = rows, Triangle(len(rows))
+        self._column_work = len(rows) * rows.entry_work
         self._solve_work = len(rows) ** 2 / FLOPS_PER_NANOSECOND
 
-    def factorize(self, noise: np.ndarray, bar: Any = None) -> bool:
+    def factorize(self, noise: np.ndarray, verbose: bool = False) -> bool:
         """Whether A is safely positive definite. If not, the other methods mean nothing."""
-        return run_blas_job(
-            lambda *run: self._factor.factorize(noise, _LEAST_PIVOT, *run),
-            self._order * (self._column_work / 2 + self._solve_work / 3),
-            self._n_jobs,
-            bar,
-        )
+        rows = self._rows
+
+        def factorize(n_threads: int, monitor: Monitor) -> bool:
+            rows.fill(self._L, n_threads, monitor)
+            monitor.check()
+            return self._L.factorize(noise, rows.diagonal, _LEAST_PIVOT, n_threads, monitor)
+
+        job = self._job(len(rows) * (self._column_work / 2 + self._solve_work / 3))
+        return job.run(factorize, Bar(verbose, len(rows), "Cholesky", "row") if verbose else None)
 
     def solve(self, targets: np.ndarray) -> np.ndarray:
         # Few outputs are bound by reading the factor, not by arithmetic.
-        work = self._solve_work * (40 + 2 * targets.shape[1])
-        return run_blas_job(lambda _, monitor: self._factor.solve(targets, monitor), work, 1)
+        job = Job(self._solve_work * (40 + 2 * targets.shape[1]), blas=True)
+        return job.run(lambda _, monitor: self._L.solve(targets, monitor))
 
     def inverse_diagonal(self) -> np.ndarray:
-        work = self._order * self._solve_work / 3
-        return run_blas_job(self._factor.inverse_diagonal, work, self._n_jobs)
+        return self._job(len(self._rows) * self._solve_work / 3).run(self._L.inverse_diagonal)
 
-    def posterior_variance(self, queries: MappedRows) -> np.ndarray:
-        """K(x, x) − k A⁻¹ k for each query x, where k is its kernel with the rows."""
-        explained = run_blas_job(
-            lambda *run: self._factor.explained_variance(queries, *run),
-            len(queries) * (self._column_work + self._solve_work),
-            self._n_jobs,
-        )
+    def variance(self, X: np.ndarray) -> np.ndarray:
+        queries = self._rows.kernel.prepare(X, self._rows.n_jobs)
+        job = self._job(len(X) * (self._column_work + self._solve_work))
+        explained = job.run(lambda *run: self._rows.explained_variance(queries, self._L, *run))
         return np.maximum(queries.diagonal - explained, 0)
+
+    def _job(self, work: float) -> Job:
+        return Job(work, self._rows.n_jobs, blas=True)
+
+
+def _check_fits(n_rows: int) -> None:
+    check_memory(
+        triangle_bytes(n_rows),
+        f"The Cholesky factor of {n_rows} distinct rows",
+        "Use solver='cg', which is exact too, or solver='nystrom'.",
+    )

@@ -11,17 +11,19 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
+from treecore._core.jobs import Bar
 from treecore._core.memory import blocks, check_memory
 from treecore._core.threads import one_blas_thread
-from treecore._ext.ntk._ntk_kernel import MappedRows, Plan
 from treecore.ntk._blas import inverse_root, matmul
-from treecore.ntk._model import progress
-from treecore.ntk.kernels._tree import kernel_matrix, map_rows
+from treecore.ntk.kernels._base import Kernel, KernelRows
 
 _BLOCK = 192
 _GRAM_ROWS = 1024
 # A row is explained once this share of its diagonal entry is left.
 _EXPLAINED = 1e-10
+# By default a preconditioner has an eighth as many columns as rows, within so many bytes a process.
+_FACTOR_BYTES = 7e8
+LEAST_RANK, _MOST_RANK = 100, 3400
 
 
 class Pivots(NamedTuple):
@@ -30,20 +32,18 @@ class Pivots(NamedTuple):
     X: np.ndarray
     factor: np.ndarray
 
-    def missed_columns(
-        self, rows: MappedRows, panels: Sequence[np.ndarray], n_jobs: int | None
-    ) -> np.ndarray:
+    def missed_columns(self, rows: KernelRows, panels: Sequence[np.ndarray]) -> np.ndarray:
         """These columns of K − F Fᵀ, for rows whose part of F is the panels side by side."""
-        columns = kernel_matrix(rows, map_rows(rows.plan, self.X, n_jobs), n_jobs)
+        columns = rows.matrix(rows.kernel.prepare(self.X, rows.n_jobs))
         for panel, own in zip(panels, split_like(panels, -self.factor.T), strict=True):
-            matmul(panel, own, n_jobs, add_to=columns)
+            matmul(panel, own, rows.n_jobs, add_to=columns)
         return columns
 
 
 class Factor(Protocol):
     """A matrix F with a row for each row of a table, which grows to at most ``rank`` columns."""
 
-    plan: Plan
+    kernel: Kernel
     rank: int
 
     def take(self, rows: np.ndarray) -> Pivots: ...
@@ -64,22 +64,22 @@ class Factor(Protocol):
 class LocalFactor:
     """A `Factor` in this process."""
 
-    def __init__(self, X: np.ndarray, rows: MappedRows, rank: int, n_jobs: int | None) -> None:
-        self.plan, self.rank = rows.plan, min(rank, len(X))
+    def __init__(self, rows: KernelRows, rank: int) -> None:
+        self.kernel, self.rank = rows.kernel, min(rank, len(rows))
         check_memory(
-            8 * (len(X) + 6 * self.rank) * self.rank,
-            f"A factor of rank {self.rank} for {len(X)} rows",
+            8 * (len(rows) + 6 * self.rank) * self.rank,
+            f"A factor of rank {self.rank} for {len(rows)} rows",
             "Lower n_components.",
         )
-        self._X, self._rows, self._n_jobs = X, rows, n_jobs
-        self._room = np.zeros((len(X), self.rank))
+        self._rows, self._n_jobs = rows, rows.n_jobs
+        self._room = np.zeros((len(rows), self.rank))
         self._filled = self._room[:, :0]
 
     def take(self, rows: np.ndarray) -> Pivots:
-        return Pivots(self._X[rows], self._filled[rows])
+        return Pivots(self._rows.X[rows], self._filled[rows])
 
     def extend(self, pivots: Pivots, solver: np.ndarray) -> np.ndarray:
-        columns = pivots.missed_columns(self._rows, [self._filled], self._n_jobs)
+        columns = pivots.missed_columns(self._rows, [self._filled])
         done = self._filled.shape[1]
         self._filled = self._room[:, : done + solver.shape[1]]
         return row_squares(matmul(columns, solver, self._n_jobs, add_to=self._filled[:, done:]))
@@ -92,6 +92,11 @@ class LocalFactor:
 
     def expand(self, vectors: np.ndarray) -> np.ndarray:
         return matmul(self._filled, vectors, self._n_jobs)
+
+
+def default_rank(n_rows: int, n_processes: int = 1) -> int:
+    affordable = int(n_processes * _FACTOR_BYTES / 8 / n_rows)
+    return max(min(n_rows // 8, affordable, _MOST_RANK), LEAST_RANK)
 
 
 def pivoted_cholesky(
@@ -109,13 +114,13 @@ def pivoted_cholesky(
     random, rank = np.random.default_rng(seed), factor.rank
     pivots, missed = np.zeros(0, np.intp), diagonal.copy()
     floor = _EXPLAINED * np.maximum(missed, 1e-100 * missed.max())
-    with progress(verbose, rank, "Pivots", "row") as advance:
+    with Bar(verbose, rank, "Pivots", "row") as bar:
         while (done := len(pivots)) < rank and len(open_rows := np.flatnonzero(missed > floor)):
             # The largest of these keys are a sample without replacement.
             keys = missed[open_rows] * weights[open_rows] / random.exponential(size=len(open_rows))
             drawn = open_rows[np.argsort(-keys, kind="stable")[: min(_BLOCK, rank - done)]]
             X, known = taken = factor.take(drawn)
-            block = taken.missed_columns(map_rows(factor.plan, X, n_jobs), [known], n_jobs)
+            block = taken.missed_columns(factor.kernel.prepare(X, n_jobs), [known])
 
             scale = 1 / np.sqrt(floor[drawn])
             with one_blas_thread():
@@ -127,7 +132,7 @@ def pivoted_cholesky(
             solver = (inverse_root(root[:count, :count], 1, is_factor=True) * scale[kept]).T
             missed = np.maximum(missed - factor.extend(Pivots(X[kept], known[kept]), solver), 0)
             pivots = np.concatenate([pivots, drawn[kept]])
-            advance(count)
+            bar.advance(count)
     return pivots, missed
 
 

@@ -1,24 +1,28 @@
-"""A weighted least-squares problem with its repeated rows merged.
+"""A weighted least-squares problem with its repeated rows merged, and what a solver does with it.
 
 Equal rows act as one row with their total weight and their mean target. Merging them is exact,
 shrinks the matrix, and removes the one cause of singularity that ordinary tables have.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from treecore._core.memory import blocks
+from treecore.ntk.kernels._base import Kernel
+from treecore.ntk.solvers._rows import LocalRows, Rows
 
-_BLOCK_CELLS = 2**16
+# From rows to the posterior variance of each.
+Variance = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Problem:
     """Arrays with an entry for each group of equal rows, then arrays with one for each row."""
 
-    X: np.ndarray
+    X: Rows
     group_weights: np.ndarray
     group_targets: np.ndarray
 
@@ -27,18 +31,18 @@ class Problem:
     targets: np.ndarray
 
     @classmethod
-    def merged(cls, X: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Self:
+    def merged(cls, X: np.ndarray | Rows, targets: np.ndarray, weights: np.ndarray) -> Self:
         """Groups are numbered in order of appearance. Weights must be positive."""
-        first, groups = group_rows(X)
-        if len(first) == len(X):
-            return cls(X, weights, targets, groups, weights, targets)
+        rows, first, groups = (LocalRows(X) if isinstance(X, np.ndarray) else X).distinct()
+        if len(rows) == len(X):
+            return cls(rows, weights, targets, groups, weights, targets)
         group_weights = np.bincount(groups, weights)
         shares = weights / group_weights[groups]
         # Averaging differences keeps the mean of equal targets exact.
         group_targets = targets[first]
         for column, means in zip(targets.T, group_targets.T, strict=True):
             means += np.bincount(groups, shares * (column - means[groups]))
-        return cls(X[first], group_weights, group_targets, groups, weights, targets)
+        return cls(rows, group_weights, group_targets, groups, weights, targets)
 
     def sample(self, n_groups: int) -> Self:
         """At most so many of the groups, the same ones every time."""
@@ -46,7 +50,7 @@ class Problem:
         chosen[np.random.RandomState(0).permutation(len(self.X))[:n_groups]] = True
         kept = chosen[self.groups]
         return type(self)(
-            self.X[chosen],
+            LocalRows(self.X[chosen]),
             self.group_weights[chosen],
             self.group_targets[chosen],
             (np.cumsum(chosen) - 1)[self.groups[kept]],
@@ -65,30 +69,41 @@ class Problem:
         return bool((self.targets != self.group_targets[self.groups]).any())
 
 
-def row_keys(X: np.ndarray, seed: int) -> np.ndarray:
-    """A hash of each row."""
-    parts = blocks(len(X), max(_BLOCK_CELLS // X.shape[1], 1))
-    salts = np.random.RandomState(seed).randint(2**63, size=X.shape[1], dtype=np.uint64) * 2 + 1
-    keys = np.empty(len(X), np.uint64)
-    for rows in parts:
-        # Adding zero turns -0.0 into 0.0.
-        bits = (X[rows] + 0.0).view(np.uint64)
-        for _ in range(2):
-            bits ^= bits >> 32
-            bits *= salts
-        keys[rows] = bits.sum(axis=1)
-    return keys
+class Solution(NamedTuple):
+    """f(x) is ``K(x, X) @ coefficients``, and ``amplitude_squared * K`` the likeliest covariance.
+
+    For the variance, an exact solver keeps the ``noise`` it used, and Nyström ``variance_factors``.
+    """
+
+    X: np.ndarray
+    coefficients: np.ndarray
+    amplitude_squared: np.ndarray
+    noise: np.ndarray | None = None
+    variance_factors: np.ndarray | None = None
+    n_iter: int = 1
+    residual: float | None = None
+    converged: bool = True
+
+    @classmethod
+    def exact(cls, problem: Problem, coefficients: np.ndarray, noise: np.ndarray) -> Self:
+        squares = np.einsum("ij,ij->j", coefficients, problem.group_targets)
+        return cls(problem.X.collect(), coefficients, squares / len(noise), noise)
 
 
-def group_rows(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first row of each group of equal rows, and each row's group."""
-    parts = blocks(len(X), max(_BLOCK_CELLS // X.shape[1], 1))
-    _, first, inverse = np.unique(row_keys(X, 0), return_index=True, return_inverse=True)
-    leaders = first[inverse]
-    # A row that only shares its key leads a group of its own.
-    for rows in parts:
-        copies = rows.start + np.flatnonzero(leaders[rows] != np.arange(rows.start, rows.stop))
-        strays = copies[(X[copies] != X[leaders[copies]]).any(axis=1)]
-        leaders[strays] = strays
-    leads = leaders == np.arange(len(X))
-    return np.flatnonzero(leads), (np.cumsum(leads) - 1)[leaders]
+@dataclass(frozen=True, kw_only=True)
+class Solver(ABC):
+    """A method and its options. It keeps nothing between calls."""
+
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    def admit(self, problem: Problem) -> Problem:
+        """Before any tuning, refuse a problem that is too large, or fetch what it needs."""
+        return problem
+
+    @abstractmethod
+    def solve(self, kernel: Kernel, problem: Problem, penalty: float) -> Solution: ...
+
+    @abstractmethod
+    def variance(self, kernel: Kernel, solution: Solution) -> Variance:
+        """The posterior variance at an amplitude of 1. What all rows share is done at once."""

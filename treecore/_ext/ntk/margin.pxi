@@ -1,15 +1,6 @@
-"""The dual of a support vector machine, by sequential minimal optimisation.
-
-Unlike scikit-learn's solver it can be interrupted, keeps the kernel in float64, and takes a
-diagonal and a bound for each row.
-"""
-
-import numpy as np
-
-from libc.math cimport INFINITY
-
-from treecore._ext._runtime cimport Monitor, stopped
-
+# The dual of a support vector machine, by sequential minimal optimisation. Unlike scikit-learn's
+# solver it can be interrupted, keeps the kernel in float64, and takes a diagonal and a bound for
+# each row.
 
 def solve_margin(
     const double[:, ::1] K not None,

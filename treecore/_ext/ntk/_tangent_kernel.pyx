@@ -1,11 +1,119 @@
-"""Kernel matrices, tile by tile. simd/ntk.h has the mathematics and the layouts."""
+"""Kernel matrices, tile by tile, and the algebra on them. simd/ntk.h has the layouts.
+
+The caller holds BLAS to one thread. Results mean nothing once the monitor is stopped.
+"""
 
 import numpy as np
+from scipy.linalg import cython_blas, cython_lapack
 
-from cython cimport floating
+from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from cython.parallel cimport prange, threadid
+from libc.math cimport INFINITY
+from libc.string cimport memcpy, memset
 
-from treecore._ext._runtime cimport Monitor, Pulse, simd_level, stopped
+from treecore._ext._runtime cimport Monitor, Pool, Pulse, advance, simd_level, stopped
+
+
+cdef extern from "simd/ntk.h" nogil:
+    enum:
+        TILE "TC_NTK_TILE"
+        TC_NTK_SLOT_BYTES
+        TC_NTK_AXIS_FIELDS
+        TC_NTK_LAYER_FIELDS
+        TC_NTK_AXIS
+        TC_NTK_ERF
+        TC_NTK_RELU
+        TC_NTK_SUBSETS
+
+    ctypedef struct Shape "tc_ntk_shape":
+        pass
+
+    ctypedef struct Term "tc_ntk_term":
+        pass
+
+    ctypedef struct Node "tc_ntk_node":
+        pass
+
+    ctypedef struct Axis "tc_ntk_axis":
+        pass
+
+    ctypedef struct Spec "tc_ntk_spec":
+        int unit
+        int combine
+        int derivative
+        bint normalize
+        int depth
+        double hardness
+        double bias_scale
+        double leaf_weight
+        double node_weight
+        double diagonal_node_weight
+        Py_ssize_t n_shapes
+        Py_ssize_t n_nodes
+        Py_ssize_t n_axes
+        const Shape* shapes
+        const Term* terms
+        const Node* nodes
+        const Axis* axes
+
+    ctypedef struct Rows "tc_ntk_rows":
+        Py_ssize_t count
+        Py_ssize_t padded
+        Py_ssize_t n_features
+        void* high
+        void* low
+        void* slack
+        void* axes
+        void* scales
+        double* diagonal
+
+    ctypedef struct Target "tc_ntk_target":
+        void* out
+        void* mirror
+        Py_ssize_t stride
+        Py_ssize_t layer_stride
+
+    ctypedef struct Functions "tc_ntk_functions":
+        int panel_rows
+        bint (*map_panel)(const Spec*, const void*, const Rows*, Py_ssize_t, void*) noexcept nogil
+        void (*tile)(
+            const Spec*, const Rows*, Py_ssize_t, const Rows*, Py_ssize_t, void*, const Target*
+        ) noexcept nogil
+        void (*add_forms)(
+            const Spec*, const Rows*, Py_ssize_t, Py_ssize_t, double, const double*, void*, double*
+        ) noexcept nogil
+
+    const Functions* tc_ntk32_for(int level)
+    const Functions* tc_ntk64_for(int level)
+
+
+cdef void* routine(module, name) except NULL:
+    """What `cimport` would find, without Cython reading SciPy's 1600 declarations."""
+    capsule = module.__pyx_capi__[name]
+    if b", int *" not in PyCapsule_GetName(capsule):
+        raise ImportError(f"SciPy's {name} does not take the 32-bit integers that treecore passes.")
+    return PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
+
+
+ctypedef void (*Gemm)(
+    char*, char*, int*, int*, int*, double*, double*, int*, double*, int*, double*, double*, int*
+) noexcept nogil
+ctypedef void (*Gemv)(
+    char*, int*, int*, double*, double*, int*, double*, int*, double*, double*, int*
+) noexcept nogil
+ctypedef void (*Syrk)(
+    char*, char*, int*, int*, double*, double*, int*, double*, double*, int*
+) noexcept nogil
+ctypedef void (*Trsm)(
+    char*, char*, char*, char*, int*, int*, double*, double*, int*, double*, int*
+) noexcept nogil
+ctypedef void (*Potrf)(char*, int*, double*, int*, int*) noexcept nogil
+
+cdef Gemm dgemm = <Gemm>routine(cython_blas, "dgemm")
+cdef Gemv dgemv = <Gemv>routine(cython_blas, "dgemv")
+cdef Syrk dsyrk = <Syrk>routine(cython_blas, "dsyrk")
+cdef Trsm dtrsm = <Trsm>routine(cython_blas, "dtrsm")
+cdef Potrf dpotrf = <Potrf>routine(cython_lapack, "dpotrf")
 
 UNITS = ("oblique", "axis", "axis-init", "erf", "relu")
 COMBINATIONS = ("random", "paths", "subsets")
@@ -17,8 +125,17 @@ NODE = np.dtype([("level", "i8"), ("axis", "i8"), ("mass", "f8")])
 AXIS = np.dtype([("feature", "i8"), ("probability", "f8")])
 
 
+cdef inline Py_ssize_t count_blocks(Py_ssize_t total, Py_ssize_t size) noexcept nogil:
+    return (total + size - 1) // size
+
+
 cdef class Plan:
     """One kernel on rows of ``n_features``, as the tables that tiles are computed from."""
+
+    cdef Spec spec
+    cdef list tables
+    cdef Py_ssize_t n_features, n_tables, scratch_bytes
+    cdef readonly double entry_work
 
     def __init__(
         self,
@@ -65,7 +182,7 @@ cdef class Plan:
         n_slots = len(axes) + max(subsets, nodes["level"].max(initial=0) + 1) + 1
         self.n_features = n_features
         self.n_tables = 2 * len(shapes) + TC_NTK_LAYER_FIELDS * layers
-        self.scratch_bytes = 8 * TILE * TILE * len(shapes) + TC_NTK_SLOT_BYTES * n_slots + 64
+        self.scratch_bytes = 8 * TILE * TILE * len(shapes) + TC_NTK_SLOT_BYTES * n_slots
         # Roughly the nanoseconds that an entry takes on one thread.
         self.entry_work = (
             n_features / 40 + len(shapes) + layers + len(axes)
@@ -90,29 +207,29 @@ cdef bint within(indices, Py_ssize_t end) except -1:
 cdef class MappedRows:
     """Rows in the form that tiles are made from. Unusable unless ``in_range``."""
 
+    cdef Rows rows
+    cdef const Functions* functions
+    cdef Py_ssize_t itemsize
+    cdef Pool storage
+    cdef readonly Plan plan
+    cdef readonly object diagonals
+    cdef readonly bint in_range
+
     def __init__(self, X, Plan plan not None, int n_threads, Monitor monitor not None):
-        cdef const float[:, ::1] singles
-        cdef const double[:, ::1] doubles
         self.plan = plan
         self.rows.count, self.rows.n_features = X.shape
         self.itemsize = X.itemsize
         if not X.size or X.shape[1] != plan.n_features:
             raise ValueError("X does not match the kernel.")
-        if X.dtype == np.float32 and not plan.spec.derivative:
-            singles = X
-            self.functions = tc_ntk32_for(simd_level())
-            map_rows(self, &singles[0, 0], n_threads, &monitor.pulse)
-        else:
-            doubles = X
-            self.functions = tc_ntk64_for(simd_level())
-            map_rows(self, &doubles[0, 0], n_threads, &monitor.pulse)
+        single = X.dtype == np.float32 and not plan.spec.derivative
+        if not (single or X.dtype == np.float64):
+            raise ValueError(f"X cannot be mapped in {X.dtype}.")
+        self.functions = tc_ntk32_for(simd_level()) if single else tc_ntk64_for(simd_level())
+        cdef const unsigned char[:, ::1] raw = X.view(np.uint8)
+        map_rows(self, &raw[0, 0], n_threads, &monitor.pulse)
 
     def __len__(self):
         return self.rows.count
-
-    @property
-    def diagonal(self):
-        return self.diagonals[0]
 
     cdef int check_partner(self, MappedRows other) except -1:
         if not (self.in_range and other.in_range):
@@ -126,8 +243,8 @@ cdef class MappedRows:
             raise ValueError("The rows must be mapped in float64, for one shape.")
         return 0
 
-    cdef new_scratch(self, int n_threads):
-        return np.empty((n_threads, self.plan.scratch_bytes), np.uint8)
+    cdef void** new_scratch(self, Pool pool, int n_threads) except NULL:
+        return pool.per_thread(n_threads, self.plan.scratch_bytes)
 
 
 cdef int map_rows(MappedRows mapped, const void* X, int n_threads, Pulse* pulse) except -1:
@@ -139,14 +256,13 @@ cdef int map_rows(MappedRows mapped, const void* X, int n_threads, Pulse* pulse)
     cdef Py_ssize_t column_bytes = rows.padded * mapped.itemsize
     cdef Py_ssize_t width = 0 if spec.unit == TC_NTK_AXIS else rows.n_features + 1
 
-    # Pages of zeros cost nothing until they are written, and most data never writes `low`.
-    mapped.storage = np.zeros(rows.padded * mapped.plan.row_bytes(mapped.itemsize) + 64, np.uint8)
-    mapped.diagonals = np.empty((spec.n_shapes, rows.count))
-    cdef unsigned char[::1] storage = mapped.storage
-    cdef unsigned char[:, ::1] scratch = mapped.new_scratch(n_threads)
+    cdef Pool pool = Pool()
+    cdef void** scratch = mapped.new_scratch(pool, n_threads)
+    mapped.storage, mapped.diagonals = Pool(), np.empty((spec.n_shapes, rows.count))
     cdef double[:, ::1] diagonals = mapped.diagonals
     rows.diagonal = &diagonals[0, 0]
-    rows.high = align(&storage[0])
+    # Pages of zeros cost nothing until they are written, and most data never writes `low`.
+    rows.high = mapped.storage.zeros(rows.padded * mapped.plan.row_bytes(mapped.itemsize))
     rows.slack = <char*>rows.high + width * column_bytes
     rows.axes = <char*>rows.slack + column_bytes
     rows.scales = <char*>rows.axes + TC_NTK_AXIS_FIELDS * spec.n_axes * column_bytes
@@ -154,7 +270,7 @@ cdef int map_rows(MappedRows mapped, const void* X, int n_threads, Pulse* pulse)
 
     for panel in prange(n_panels, nogil=True, num_threads=n_threads, schedule="static"):
         if stopped(pulse) or not mapped.functions.map_panel(
-            spec, X, rows, panel, align(&scratch[threadid(), 0])
+            spec, X, rows, panel, scratch[threadid()]
         ):
             n_failed += 1
     mapped.in_range = n_failed == 0
@@ -162,34 +278,29 @@ cdef int map_rows(MappedRows mapped, const void* X, int n_threads, Pulse* pulse)
 
 
 def fill(
-    MappedRows left not None,
-    MappedRows right not None,
-    floating[:, :, ::1] out not None,
-    int n_threads,
+    MappedRows left not None, MappedRows right not None, out, int n_threads,
     Monitor monitor not None,
 ):
     """Write a matrix for each shape. If ``left is right``, one triangle is mirrored."""
     left.check_partner(right)
     cdef Py_ssize_t n_rows = left.rows.count, n_columns = right.rows.count
-    wanted = (left.plan.spec.n_shapes, n_rows, n_columns, left.itemsize)
-    if (out.shape[0], out.shape[1], out.shape[2], sizeof(floating)) != wanted:
+    if out.shape != (left.plan.spec.n_shapes, n_rows, n_columns) or out.itemsize != left.itemsize:
         raise ValueError("out does not match the rows.")
+    cdef unsigned char[:, :, ::1] raw = out.view(np.uint8)
     cdef bint symmetric = left is right
     cdef Py_ssize_t n_bands = count_blocks(n_rows, TILE)
     # A thread keeps a band of rows to itself where it can: two would fault on the same new pages.
     cdef Py_ssize_t n_spans = count_blocks(4 * n_threads, n_bands)
     cdef Py_ssize_t span = TILE * count_blocks(n_columns, TILE * n_spans)
-    cdef unsigned char[:, ::1] scratch = left.new_scratch(n_threads)
+    cdef Pool pool = Pool()
+    cdef void** scratch = left.new_scratch(pool, n_threads)
     cdef Py_ssize_t task, row, start, end
 
     for task in prange(n_bands * n_spans, nogil=True, num_threads=n_threads, schedule="dynamic"):
         row = task // n_spans * TILE
         start = task % n_spans * span
         end = min(start + span, row + 1 if symmetric else n_columns)
-        fill_band(
-            left, right, row, start, end,
-            &out[0, 0, 0], align(&scratch[threadid(), 0]), &monitor.pulse,
-        )
+        fill_band(left, right, row, start, end, &raw[0, 0, 0], scratch[threadid()], &monitor.pulse)
 
 
 cdef void fill_band(
@@ -198,7 +309,7 @@ cdef void fill_band(
     Py_ssize_t row,
     Py_ssize_t column,
     Py_ssize_t end,
-    floating* out,
+    unsigned char* out,
     void* scratch,
     Pulse* pulse,
 ) noexcept nogil:
@@ -206,9 +317,14 @@ cdef void fill_band(
     target.stride = right.rows.count
     target.layer_stride = left.rows.count * right.rows.count
     while column < end and not stopped(pulse):
-        target.out = out + row * target.stride + column
+        target.out = out + (row * target.stride + column) * left.itemsize
         target.mirror = NULL
         if left is right and column < row:
-            target.mirror = out + column * target.stride + row
+            target.mirror = out + (column * target.stride + row) * left.itemsize
         left.functions.tile(&left.plan.spec, &left.rows, row, &right.rows, column, scratch, &target)
         column += TILE
+
+
+include "products.pxi"
+include "cholesky.pxi"
+include "margin.pxi"

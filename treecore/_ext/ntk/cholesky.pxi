@@ -1,30 +1,16 @@
-"""The Cholesky factor of a kernel matrix plus a diagonal, in square blocks.
-
-Only the lower triangle of blocks is stored, which halves the memory. Each block is contiguous
-and column-major, as BLAS wants it, and those of the last row and column may be partly used. A
-BLAS call works on whole blocks with one thread, and a block gets its updates in a fixed order,
-so the bytes do not depend on how many threads share out the calls.
-
-The caller holds BLAS to one thread. Results mean nothing once the monitor is stopped.
-"""
-
-import numpy as np
-
-from cython.parallel cimport prange, threadid
-from libc.string cimport memset
-from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsm
-from scipy.linalg.cython_lapack cimport dpotrf
-
-from treecore._ext.ntk._ntk_kernel cimport TILE, MappedRows, Target, align, count_blocks
-from treecore._ext._runtime cimport Monitor, Pulse, advance, stopped
-
+# The Cholesky factor of a kernel matrix plus a diagonal, in square blocks.
+#
+# Only the lower triangle of blocks is stored, which halves the memory. Each block is contiguous
+# and column-major, as BLAS wants it, and those of the last row and column may be partly used. A
+# BLAS call works on whole blocks with one thread, and a block gets its updates in a fixed order,
+# so the bytes do not depend on how many threads share out the calls.
 
 cdef enum:
     # BLAS libraries solve triangles much more slowly than they multiply, so only narrow ones.
     NARROW = 24
 
 
-ctypedef struct Triangle:
+ctypedef struct Blocks:
     double* values
     Py_ssize_t order
     Py_ssize_t n_blocks
@@ -36,62 +22,80 @@ cdef int block_side(Py_ssize_t order) noexcept nogil:
     return TILE * (1 if order < 1500 else 2 if order < 8000 else 4)
 
 
-def count_bytes(Py_ssize_t order):
-    """The memory that a `Factor` of this order takes."""
+def triangle_bytes(Py_ssize_t order):
+    """The memory that a `Triangle` of this order takes."""
     side, n_blocks = int(block_side(order)), int(count_blocks(order, block_side(order)))
     return 8 * side**2 * (n_blocks * (n_blocks + 1) // 2)
 
 
-cdef inline double* block(const Triangle* L, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+cdef inline double* block(const Blocks* L, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
     return L.values + (i * (i + 1) // 2 + j) * L.side * L.side
 
 
-cdef inline int extent(const Triangle* L, Py_ssize_t i) noexcept nogil:
+cdef inline int extent(const Blocks* L, Py_ssize_t i) noexcept nogil:
     return min(<Py_ssize_t>L.side, L.order - i * L.side)
 
 
-cdef class Factor:
-    """L with ``L @ L.T = K(rows, rows) + diag(noise)``, once `factorize` has succeeded."""
+cdef class Triangle:
+    """The lower triangle of a matrix K, which `factorize` turns into L."""
 
-    cdef Triangle L
-    cdef MappedRows rows
-    cdef unsigned char[::1] storage
+    cdef Blocks L
+    cdef Pool storage
+    cdef readonly int side
 
-    def __init__(self, MappedRows rows not None):
-        rows.check_plain()
-        cdef Py_ssize_t order = rows.rows.count
-        cdef int side = block_side(order)
-        self.rows = rows
-        self.storage = np.empty(count_bytes(order) + 64, np.uint8)
-        self.L = Triangle(<double*>align(&self.storage[0]), order, count_blocks(order, side), side)
+    def __init__(self, Py_ssize_t order):
+        if order < 1:
+            raise ValueError("A matrix must have rows.")
+        self.storage, self.side = Pool(), block_side(order)
+        cdef void* values = self.storage.aligned(triangle_bytes(order), False)
+        self.L = Blocks(<double*>values, order, count_blocks(order, self.side), self.side)
+
+    cdef int check_rows(self, MappedRows rows) except -1:
+        if rows.rows.count != self.L.order:
+            raise ValueError("The rows do not match the matrix.")
+        return rows.check_plain()
+
+    def fill(self, MappedRows rows not None, int n_threads, Monitor monitor not None):
+        """Make K the kernel of these rows."""
+        self.check_rows(rows)
+        cdef Pool pool = Pool()
+        cdef void** scratch = rows.new_scratch(pool, n_threads)
+        cdef Py_ssize_t i, j, task
+        for task in prange(self.L.n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
+            i = self.L.n_blocks - 1 - task
+            for j in range(i + 1):
+                fill_block(&self.L, i, j, rows, scratch[threadid()], &monitor.pulse)
+
+    def write(self, Py_ssize_t i, Py_ssize_t j, const double[:, ::1] values not None):
+        """Set block (i, j) of K, and so block (j, i), which is what ``values`` holds."""
+        cdef Blocks* L = &self.L
+        cdef Py_ssize_t row, height = values.shape[0], width = values.shape[1]
+        if not (0 <= j <= i < L.n_blocks and height == extent(L, j) and width == extent(L, i)):
+            raise ValueError("The kernel's matrix does not match the rows that it was given.")
+        for row in range(height):
+            memcpy(block(L, i, j) + row * L.side, &values[row, 0], width * sizeof(double))
 
     def factorize(
         self,
         const double[::1] noise not None,
+        const double[::1] diagonal not None,
         double tolerance,
         int n_threads,
         Monitor monitor not None,
     ):
-        """Whether every pivot exceeds ``tolerance`` times its entry of the kernel's diagonal.
+        """Find L with ``L @ L.T = K + diag(noise)``. Progress counts up to the order.
 
-        Progress counts up to the number of rows.
+        Returns whether every pivot exceeds ``tolerance`` times its entry of K's ``diagonal``.
         """
-        if noise.shape[0] != self.L.order:
-            raise ValueError("noise does not match the rows.")
-        cdef Triangle* L = &self.L
-        cdef Pulse* pulse = &monitor.pulse
-        cdef unsigned char[:, ::1] scratch = self.rows.new_scratch(n_threads)
-        cdef Py_ssize_t i, j, k, task
+        cdef Blocks* L = &self.L
+        cdef Py_ssize_t k
         cdef bint definite = False
-
+        if not noise.shape[0] == diagonal.shape[0] == L.order:
+            raise ValueError("noise or diagonal does not match the rows.")
         with nogil:
-            for task in prange(L.n_blocks, num_threads=n_threads, schedule="dynamic"):
-                i = L.n_blocks - 1 - task
-                for j in range(i + 1):
-                    fill_block(L, i, j, self.rows, align(&scratch[threadid(), 0]), pulse)
             for k in range(L.order):
                 block(L, k // L.side, k // L.side)[k % L.side * (L.side + 1)] += noise[k]
-            definite = eliminate(L, self.rows.rows.diagonal, tolerance, n_threads, pulse)
+            definite = eliminate(L, &diagonal[0], tolerance, n_threads, &monitor.pulse)
         return definite
 
     def solve(self, targets, Monitor monitor not None):
@@ -107,9 +111,10 @@ cdef class Factor:
 
     def inverse_diagonal(self, int n_threads, Monitor monitor not None):
         """The diagonal of ``inv(L @ L.T)``, at about the cost of the factorisation."""
-        cdef Triangle* L = &self.L
+        cdef Blocks* L = &self.L
         cdef Py_ssize_t k, band, first, n_bands = count_blocks(L.order, TILE)
-        cdef double[:, ::1] scratch = np.empty((n_threads, L.order * TILE))
+        cdef Pool pool = Pool()
+        cdef void** scratch = pool.per_thread(n_threads, L.order * TILE * sizeof(double))
         cdef double* columns
         cdef int width
         result = np.zeros(L.order)
@@ -118,22 +123,35 @@ cdef class Factor:
         for band in prange(n_bands, nogil=True, num_threads=n_threads, schedule="dynamic"):
             first = band * TILE // L.side
             width = min(<Py_ssize_t>TILE, L.order - band * TILE)
-            columns = &scratch[threadid(), 0]
+            columns = <double*>scratch[threadid()]
             memset(columns, 0, L.order * width * sizeof(double))
             for k in range(width):
                 columns[(band * TILE + k) * width + k] = 1
             add_solved_squares(L, first, columns, width, &out[band * TILE], &monitor.pulse)
         return result
 
+    def solved_squares(self, double[:, ::1] columns not None, Monitor monitor not None):
+        """The squared length of each column of ``inv(L) @ columns``, which replaces them."""
+        if columns.shape[0] != self.L.order or columns.shape[1] == 0:
+            raise ValueError("columns does not match the rows.")
+        result = np.zeros(columns.shape[1])
+        cdef double[::1] out = result
+        with nogil:
+            add_solved_squares(&self.L, 0, &columns[0, 0], out.shape[0], &out[0], &monitor.pulse)
+        return result
+
     def explained_variance(
-        self, MappedRows queries not None, int n_threads, Monitor monitor not None
+        self, MappedRows rows not None, MappedRows queries not None, int n_threads,
+        Monitor monitor not None,
     ):
-        """``k @ inv(L @ L.T) @ k`` for each query's column k of the kernel. Progress: queries."""
-        self.rows.check_partner(queries)
-        cdef Triangle* L = &self.L
+        """`solved_squares` of ``K(rows, queries)``, which is made a band at a time."""
+        self.check_rows(rows)
+        rows.check_partner(queries)
+        cdef Blocks* L = &self.L
         cdef Py_ssize_t band, n_bands = count_blocks(queries.rows.count, TILE)
-        cdef double[:, ::1] scratch = np.empty((n_threads, L.order * TILE))
-        cdef unsigned char[:, ::1] tiles = self.rows.new_scratch(n_threads)
+        cdef Pool pool = Pool()
+        cdef void** scratch = pool.per_thread(n_threads, L.order * TILE * sizeof(double))
+        cdef void** tiles = rows.new_scratch(pool, n_threads)
         cdef double* columns
         cdef int width
         result = np.zeros(queries.rows.count)
@@ -141,18 +159,16 @@ cdef class Factor:
 
         for band in prange(n_bands, nogil=True, num_threads=n_threads, schedule="dynamic"):
             width = min(<Py_ssize_t>TILE, queries.rows.count - band * TILE)
-            columns = &scratch[threadid(), 0]
+            columns = <double*>scratch[threadid()]
             fill_columns(
-                self.rows, queries, band * TILE, width,
-                columns, align(&tiles[threadid(), 0]), &monitor.pulse,
+                rows, queries, band * TILE, width, columns, tiles[threadid()], &monitor.pulse
             )
             add_solved_squares(L, 0, columns, width, &out[band * TILE], &monitor.pulse)
-            advance(&monitor.pulse, width)
         return result
 
 
 cdef void fill_block(
-    const Triangle* L, Py_ssize_t i, Py_ssize_t j, MappedRows rows, void* scratch, Pulse* pulse
+    const Blocks* L, Py_ssize_t i, Py_ssize_t j, MappedRows rows, void* scratch, Pulse* pulse
 ) noexcept nogil:
     """Tiles are row-major, so this writes block (j, i) of the kernel, which is the transpose."""
     cdef Target target = Target(NULL, NULL, L.side, 0)
@@ -190,7 +206,7 @@ cdef void fill_columns(
 
 
 cdef bint eliminate(
-    const Triangle* L, const double* diagonal, double tolerance, int n_threads, Pulse* pulse
+    const Blocks* L, const double* diagonal, double tolerance, int n_threads, Pulse* pulse
 ) noexcept nogil:
     """Right-looking Cholesky. The next diagonal block is factorised beside the other updates."""
     cdef Py_ssize_t i, k, task, n_left, reported = 0, finished
@@ -218,7 +234,7 @@ cdef bint eliminate(
 
 
 cdef bint factorize_block(
-    const Triangle* L, Py_ssize_t k, const double* diagonal, double tolerance
+    const Blocks* L, Py_ssize_t k, const double* diagonal, double tolerance
 ) noexcept nogil:
     cdef int i, info, size = extent(L, k), side = L.side
     cdef double* values = block(L, k, k)
@@ -231,7 +247,7 @@ cdef bint factorize_block(
     return info == 0
 
 
-cdef void update_block(const Triangle* L, Py_ssize_t i, Py_ssize_t j, Py_ssize_t k) noexcept nogil:
+cdef void update_block(const Blocks* L, Py_ssize_t i, Py_ssize_t j, Py_ssize_t k) noexcept nogil:
     cdef int size = extent(L, i), side = L.side
     cdef double one = 1, minus = -1
     if i == j:
@@ -266,7 +282,7 @@ cdef void divide_by_transpose(
 
 
 cdef void solve_forward(
-    const Triangle* L, Py_ssize_t first, double* values, int width, Pulse* pulse
+    const Blocks* L, Py_ssize_t first, double* values, int width, Pulse* pulse
 ) noexcept nogil:
     """values = inv(L) values, row-major and zero above block ``first``."""
     cdef Py_ssize_t i, j, step = <Py_ssize_t>L.side * width
@@ -281,7 +297,7 @@ cdef void solve_forward(
         divide_by_transpose(block(L, i, i), extent(L, i), L.side, values + i * step, width, width)
 
 
-cdef void solve_backward(const Triangle* L, double* values, int width, Pulse* pulse) noexcept nogil:
+cdef void solve_backward(const Blocks* L, double* values, int width, Pulse* pulse) noexcept nogil:
     """values = inv(L)^T values, row-major."""
     cdef Py_ssize_t i, j, step = <Py_ssize_t>L.side * width
     cdef int size, side = L.side
@@ -302,7 +318,7 @@ cdef void solve_backward(const Triangle* L, double* values, int width, Pulse* pu
 
 
 cdef void add_solved_squares(
-    const Triangle* L, Py_ssize_t first, double* columns, int width, double* out, Pulse* pulse
+    const Blocks* L, Py_ssize_t first, double* columns, int width, double* out, Pulse* pulse
 ) noexcept nogil:
     """Add the squared length of each column of ``inv(L) @ columns`` to ``out``."""
     cdef Py_ssize_t row, k

@@ -1,17 +1,4 @@
-"""Products with a kernel matrix that is never stored: a thread holds one tile at a time.
-
-The caller holds BLAS to one thread. Results mean nothing once the monitor is stopped.
-"""
-
-import numpy as np
-
-from cython.parallel cimport prange, threadid
-from libc.string cimport memset
-from scipy.linalg.cython_blas cimport dgemm, dgemv
-
-from treecore._ext.ntk._ntk_kernel cimport TILE, MappedRows, align, count_blocks
-from treecore._ext._runtime cimport Monitor, Pulse, advance, stopped
-
+# Products with a kernel matrix that is never stored: a thread holds one tile at a time.
 
 cdef enum:
     # Bands of rows in a symmetric product: enough pairs of them for many threads.
@@ -47,7 +34,8 @@ def multiply(
     result = start_side(&job.direct, left, right, vectors)
     if left is right:
         job.mirror = job.direct
-    cdef unsigned char[:, ::1] scratch = left.new_scratch(n_threads)
+    cdef Pool pool = Pool()
+    cdef void** scratch = left.new_scratch(pool, n_threads)
     cdef Py_ssize_t band, other, turn, side = TILE
     if left is right:
         side *= count_blocks(left.rows.count, TILE * MOST_BANDS)
@@ -56,8 +44,7 @@ def multiply(
     if left is not right:
         for band in prange(n_bands, nogil=True, num_threads=n_threads, schedule="dynamic"):
             add_block(
-                left, right, band * side, side, 0, right.rows.count,
-                &job, align(&scratch[threadid(), 0]),
+                left, right, band * side, side, 0, right.rows.count, &job, scratch[threadid()]
             )
         return result
     # In a turn, bands are paired so that their numbers have one sum. No two pairs share a band, so
@@ -69,7 +56,7 @@ def multiply(
                 if other <= band:
                     add_block(
                         left, right, band * side, side, other * side, side,
-                        &job, align(&scratch[threadid(), 0]),
+                        &job, scratch[threadid()],
                     )
     return result
 
@@ -90,9 +77,10 @@ def multiply_both_ways(
         start_side(&job.direct, left, right, right_vectors),
         start_side(&job.mirror, right, left, left_vectors),
     )
-    cdef unsigned char[:, ::1] scratch = left.new_scratch(1)
+    cdef Pool pool = Pool()
+    cdef void** scratch = left.new_scratch(pool, 1)
     with nogil:
-        add_block(left, right, 0, left.rows.count, 0, right.rows.count, &job, align(&scratch[0, 0]))
+        add_block(left, right, 0, left.rows.count, 0, right.rows.count, &job, scratch[0])
     return results
 
 
@@ -175,14 +163,15 @@ def quadratic_forms(
     if vector.shape[0] != count or n_nodes == 0:
         raise ValueError("vector does not match the rows, or the kernel has no paths.")
     cdef double[::1] padded = np.concatenate([vector, np.zeros(TILE)])
-    cdef unsigned char[:, ::1] scratch = rows.new_scratch(n_threads)
-    cdef double[:, ::1] lanes = np.empty((n_threads, n_nodes * LINE))
+    cdef Pool pool = Pool()
+    cdef void** scratch = rows.new_scratch(pool, n_threads)
+    cdef void** lanes = pool.per_thread(n_threads, n_nodes * LINE * sizeof(double))
     result = np.zeros((FORM_TASKS, n_nodes))
     cdef double[:, ::1] out = result
     cdef double* sums
 
     for task in prange(FORM_TASKS, nogil=True, num_threads=n_threads, schedule="dynamic"):
-        sums = &lanes[threadid(), 0]
+        sums = <double*>lanes[threadid()]
         memset(sums, 0, n_nodes * LINE * sizeof(double))
         for turn in range(count_blocks(count - task, FORM_TASKS)):
             row = task + turn * FORM_TASKS
@@ -192,7 +181,7 @@ def quadratic_forms(
                     rows.functions.add_forms(
                         &rows.plan.spec, &rows.rows, row, column * TILE,
                         vector[row] * (1 if column == row // TILE else 2),
-                        &padded[0], align(&scratch[threadid(), 0]), sums,
+                        &padded[0], scratch[threadid()], sums,
                     )
             advance(&monitor.pulse, 1)
         for n in range(n_nodes):

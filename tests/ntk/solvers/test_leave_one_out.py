@@ -1,0 +1,51 @@
+"""Leave-one-out errors with any kernel, against refitting."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from other_kernels import KERNELS
+
+from treecore.ntk.solvers._cholesky import CholeskyFactor
+from treecore.ntk.solvers._leave_one_out import LeaveOneOut, minimize_exponent
+from treecore.ntk.solvers._problem import Problem
+
+
+def table(n_rows):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n_rows, 3))
+    return X, np.sin(X[:, :2]) + random.normal(0, 0.2, (n_rows, 2)), random.uniform(0.5, 2, n_rows)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_the_error_equals_refitting(name):
+    X, Y, weights = table(130)
+    X[110:] = X[:20]
+    K, held_out = KERNELS[name].matrix(X, X), np.empty(Y.shape)
+    for row in range(len(X)):
+        rest = np.arange(len(X)) != row
+        A = K[rest][:, rest] + np.diag(0.1 / weights[rest])
+        held_out[row] = K[row, rest] @ np.linalg.solve(A, Y[rest])
+    problem = Problem.merged(X, Y, weights)
+    assert len(problem.X) == 110
+    search = LeaveOneOut(KERNELS[name], problem, None)
+    trial, squares = search.trial(0.1), ((Y - held_out) ** 2).mean(axis=1)
+    assert_allclose(trial.error, np.average(squares, weights=weights), rtol=1e-10)
+    assert_allclose(trial.held_out[20:], held_out[20:110], atol=1e-10)
+    least = min(search.trial(penalty).error for penalty in np.logspace(-3, 2, 11))
+    assert search.best_trial(1.0).error < 1.05 * least
+
+
+@pytest.mark.parametrize("name", ["tree", "rbf"])
+def test_inverse_diagonal_with_blocks_of_several_tiles(name):
+    X, _, noise = table(1555)
+    factor = CholeskyFactor(KERNELS[name].prepare(X, None))
+    assert factor.factorize(noise)
+    expected = np.linalg.inv(KERNELS[name].matrix(X, X) + np.diag(noise)).diagonal()
+    assert_allclose(factor.inverse_diagonal(), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("best", "found"), [(-5.3, -5.3), (-1.2, -1.2), (1.4, 1.4), (-20, -8), (9, 3)]
+)
+def test_the_search_finds_a_minimum_within_its_range(best, found):
+    assert minimize_exponent(lambda power: 1 + (power - best) ** 2) == pytest.approx(found)

@@ -1,0 +1,107 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import disjoint_base
+
+from treecore._ext._runtime import Monitor
+
+UNITS: tuple[str, ...]
+COMBINATIONS: tuple[str, ...]
+DERIVATIVES: tuple[str | None, ...]
+SHAPE: np.dtype[Any]
+TERM: np.dtype[Any]
+NODE: np.dtype[Any]
+AXIS: np.dtype[Any]
+
+@disjoint_base
+class Plan:
+    def __init__(
+        self,
+        *,
+        n_features: int,
+        unit: str,
+        hardness: float,
+        bias_scale: float,
+        normalize: bool,
+        depth: int = ...,
+        combine: str = ...,
+        derivative: str | None = ...,
+        share_weights: tuple[float, float, float] = ...,
+        shapes: Any = ...,
+        terms: Any = ...,
+        nodes: Any = ...,
+        axes: Any = ...,
+    ) -> None: ...
+    def row_bytes(self, itemsize: int) -> int: ...
+    @property
+    def entry_work(self) -> float: ...
+
+@disjoint_base
+class MappedRows:
+    def __init__(
+        self, X: NDArray[np.floating], plan: Plan, n_threads: int, monitor: Monitor
+    ) -> None: ...
+    def __len__(self) -> int: ...
+    @property
+    def plan(self) -> Plan: ...
+    @property
+    def diagonals(self) -> NDArray[np.float64]: ...
+    @property
+    def in_range(self) -> bool: ...
+
+def fill(
+    left: MappedRows, right: MappedRows, out: NDArray[np.floating], n_threads: int, monitor: Monitor
+) -> None: ...
+def multiply(
+    left: MappedRows,
+    right: MappedRows,
+    vectors: NDArray[np.float64],
+    n_threads: int,
+    monitor: Monitor,
+) -> NDArray[np.float64]: ...
+def multiply_both_ways(
+    left: MappedRows,
+    right: MappedRows,
+    left_vectors: NDArray[np.float64],
+    right_vectors: NDArray[np.float64],
+    monitor: Monitor,
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]: ...
+def quadratic_forms(
+    rows: MappedRows, vector: NDArray[np.float64], n_threads: int, monitor: Monitor
+) -> NDArray[np.float64]: ...
+def triangle_bytes(order: int) -> int: ...
+
+@disjoint_base
+class Triangle:
+    def __init__(self, order: int) -> None: ...
+    @property
+    def side(self) -> int: ...
+    def fill(self, rows: MappedRows, n_threads: int, monitor: Monitor) -> None: ...
+    def write(self, i: int, j: int, values: NDArray[np.float64]) -> None: ...
+    def factorize(
+        self,
+        noise: NDArray[np.float64],
+        diagonal: NDArray[np.float64],
+        tolerance: float,
+        n_threads: int,
+        monitor: Monitor,
+    ) -> bool: ...
+    def solve(self, targets: NDArray[np.float64], monitor: Monitor) -> NDArray[np.float64]: ...
+    def inverse_diagonal(self, n_threads: int, monitor: Monitor) -> NDArray[np.float64]: ...
+    def solved_squares(
+        self, columns: NDArray[np.float64], monitor: Monitor
+    ) -> NDArray[np.float64]: ...
+    def explained_variance(
+        self, rows: MappedRows, queries: MappedRows, n_threads: int, monitor: Monitor
+    ) -> NDArray[np.float64]: ...
+
+def solve_margin(
+    K: NDArray[np.float64],
+    noise: NDArray[np.float64],
+    signs: NDArray[np.float64],
+    bounds: NDArray[np.float64],
+    tolerance: float,
+    max_steps: int,
+    monitor: Monitor,
+) -> tuple[NDArray[np.float64], float, bool]: ...
