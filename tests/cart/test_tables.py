@@ -140,7 +140,8 @@ def test_nat_is_missing():
 
 
 @pytest.mark.parametrize(
-    ("columns", "named"), [(["b", "a"], "order"), (["a"], "'b'"), (["a", "b", "extra"], "'extra'")]
+    ("columns", "named"),
+    [(["b", "a"], "order"), (["a"], "missing:\n- b"), (["a", "b", "extra"], "time:\n- extra")],
 )
 def test_other_columns_at_prediction_are_named(columns, named):
     X = pd.DataFrame({"a": STEPS, "b": STEPS, "extra": 0})
