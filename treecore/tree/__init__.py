@@ -15,20 +15,20 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
 """
 
 from treecore.tree._ensemble import EnsembleParts as EnsembleParts
+from treecore.tree._ensemble import Link as Link
 from treecore.tree._ensemble import TreeEnsemble
 from treecore.tree._ensemble import make_ensemble as make_ensemble
 from treecore.tree._ensemble import parts_of as parts_of
 from treecore.tree._ensemble import with_trees as with_trees
 from treecore.tree._export import export_text
-from treecore.tree._limits import UNLIMITED as UNLIMITED
-from treecore.tree._limits import Limits as Limits
-from treecore.tree._limits import check_limit as check_limit
-from treecore.tree._limits import read_limits as read_limits
-from treecore.tree._link import Link as Link
+from treecore.tree._model import UNLIMITED as UNLIMITED
+from treecore.tree._model import Limits as Limits
 from treecore.tree._model import SingleTree as SingleTree
 from treecore.tree._model import TreeClassifier as TreeClassifier
 from treecore.tree._model import TreeModel as TreeModel
 from treecore.tree._model import TreeRegressor as TreeRegressor
+from treecore.tree._model import check_limit as check_limit
+from treecore.tree._model import read_limits as read_limits
 from treecore.tree._packed import COUNT_TYPES as COUNT_TYPES
 from treecore.tree._packed import TreeArrays as TreeArrays
 from treecore.tree._packed import narrow as narrow

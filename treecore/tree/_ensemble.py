@@ -1,20 +1,137 @@
 """`TreeEnsemble`: trees whose leaf values add up, whichever library grew them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse, special
 
 from treecore._core.estimator import expect_array
 from treecore._core.memory import check_memory
-from treecore._core.options import check_int
+from treecore._core.options import check_choice, check_int, check_real
 from treecore._core.state import Stored, stored_as
 from treecore._core.tables import Matrix, Schema, column_names, read_table
-from treecore.tree._link import Link
-from treecore.tree._missing import MissingCells
 from treecore.tree._tree import Tree, arrays_of, find_leaves, sum_values
+
+_BLOCK_CELLS = 2**22
+# Model files hold these names.
+_FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "identity": lambda raw: raw,
+    "exp": np.exp,
+    "logistic": special.expit,
+    "softmax": lambda raw: special.softmax(raw, axis=1),
+    "softplus": lambda raw: np.logaddexp(0, raw),
+    "signed_square": lambda raw: raw * abs(raw),
+    "step": lambda raw: (raw > 0).astype(np.float64),
+}
+_YES_OR_NO = ("logistic", "step")
+
+
+@dataclass(frozen=True)
+class Link:
+    """The function ``name`` of ``scale * raw``, and for a classifier the labels of each target.
+
+    A classifier's raw scores are class fractions (``"identity"``, padded to one width for all
+    targets), one score for each class, or one score for the second class of each target.
+    """
+
+    name: str = "identity"
+    scale: float = 1.0
+    classes: tuple[np.ndarray, ...] = ()
+
+    @property
+    def holds_fractions(self) -> bool:
+        return bool(self.classes) and self.name == "identity"
+
+    def check(self, width: int) -> None:
+        """Raise ValueError unless the link suits ``width`` raw scores."""
+        check_choice("An ensemble's link", self.name, _FUNCTIONS)
+        check_real("An ensemble's link_scale", self.scale, 0, above=True)
+        if not isinstance(self.classes, tuple) or not all(
+            isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.size
+            for labels in self.classes
+        ):
+            raise ValueError("An ensemble's classes must be an array of labels for each target.")
+        counts = list(map(len, self.classes))
+        if self.holds_fractions:
+            agree = width == len(counts) * max(counts)
+        elif counts == [1]:
+            raise ValueError("The model was fitted on one class only, so its scores mean nothing.")
+        else:
+            agree = not counts or counts == [width] or self._scores_second_class(width)
+        if not agree:
+            raise ValueError(f"{width} raw scores cannot stand for {counts} classes.")
+
+    def predict(self, raw: np.ndarray) -> np.ndarray:
+        if not self.classes:
+            values = self._apply(raw)
+            return values[:, 0] if values.shape[1] == 1 else values
+        # Links keep order but saturate, so the raw scores decide.
+        if self._scores_second_class(raw.shape[1]):
+            best = list((raw > 0).T.astype(np.intp))
+        else:
+            best = [scores.argmax(axis=1) for scores in self.by_target(raw)]
+        labels = [classes.take(codes) for classes, codes in zip(self.classes, best, strict=True)]
+        return np.column_stack(labels) if len(labels) > 1 else labels[0]
+
+    def predict_proba(self, raw: np.ndarray) -> np.ndarray | list[np.ndarray]:
+        proba = self._apply(raw)
+        if self._scores_second_class(raw.shape[1]):
+            return proba if len(self.classes) > 1 else np.hstack([1 - proba, proba])
+        return self.by_target(proba) if len(self.classes) > 1 else proba
+
+    def by_target(self, scores: np.ndarray) -> list[np.ndarray]:
+        blocks = scores.reshape(len(scores), len(self.classes), -1)
+        return [blocks[:, target, : len(labels)] for target, labels in enumerate(self.classes)]
+
+    def _scores_second_class(self, width: int) -> bool:
+        return self.name in _YES_OR_NO and list(map(len, self.classes)) == [2] * width
+
+    def _apply(self, raw: np.ndarray) -> np.ndarray:
+        return _FUNCTIONS[self.name](raw if self.scale == 1 else self.scale * raw)
+
+
+@dataclass(frozen=True)
+class MissingCells:
+    """Cells that another library reads as missing although they are not NaN.
+
+    They are numbers from ``low`` to ``high`` in ``columns``; if ``absent``, what a sparse X omits.
+    """
+
+    columns: tuple[int, ...] = ()
+    low: float = 0.0
+    high: float = 0.0
+    absent: bool = False
+
+    def check(self, n_columns: int) -> None:
+        kinds = tuple(map(type, (self.columns, self.low, self.high, self.absent)))
+        if kinds != (tuple, float, float, bool) or not self.low <= self.high:
+            raise ValueError("An ensemble's missing cells must be columns, a range and a flag.")
+        for column in self.columns:
+            check_int("A column with a mark for missing values", column, 0, n_columns - 1)
+
+    def blocks(self, X: Matrix) -> Iterator[Matrix]:
+        """The rows of X, with NaN in every missing cell. Copies are made a block at a time."""
+        if not self.columns and not (self.absent and sparse.issparse(X)):
+            yield X
+            return
+        marked = np.zeros(X.shape[1], dtype=bool)
+        marked[list(self.columns)] = True
+        step = max(1, _BLOCK_CELLS // X.shape[1])
+        for start in range(0, X.shape[0], step):
+            block = self._dense_copy(X[start : start + step])
+            if self.columns:
+                block[marked & (self.low <= block) & (block <= self.high)] = np.nan
+            yield block
+
+    def _dense_copy(self, rows: Matrix) -> np.ndarray:
+        if not sparse.issparse(rows):
+            return np.array(rows, dtype=np.float64)
+        block = np.full(rows.shape, np.nan if self.absent else 0.0)
+        block[np.repeat(np.arange(len(block)), np.diff(rows.indptr)), rows.indices] = rows.data
+        return block
 
 
 @dataclass(frozen=True)
@@ -177,7 +294,7 @@ class TreeEnsemble(Stored):
     def _from_state(cls, state: dict[str, Any]) -> Self:
         if odd := set(state) ^ {part.name for part in fields(EnsembleParts)}:
             raise ValueError(f"An ensemble's state has {sorted(odd)} missing or in excess.")
-        nested = {"link": Link(**state["link"]), "missing": MissingCells(**state["missing"])}
+        nested: Any = {"link": Link(**state["link"]), "missing": MissingCells(**state["missing"])}
         return cls.__new__(cls)._adopt(EnsembleParts(**state | nested))
 
 

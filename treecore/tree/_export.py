@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from treecore._core.memory import check_memory
-from treecore.tree._ensemble import EnsembleParts, parts_of
-from treecore.tree._link import Link
+from treecore.tree._ensemble import EnsembleParts, Link, parts_of
 from treecore.tree._rules import branch, column_text, describe, label_text, number_text
 from treecore.tree._tree import Tree, arrays_of, fresh_view
 from treecore.tree.importers import import_trees

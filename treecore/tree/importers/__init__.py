@@ -9,8 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from treecore._core.memory import check_memory
 from treecore._core.tables import Schema, listing
 from treecore._core.targets import encode_labels, read_y
-from treecore.tree._ensemble import TreeEnsemble, ensemble_of, make_ensemble, parts_of
-from treecore.tree._link import Link
+from treecore.tree._ensemble import Link, TreeEnsemble, ensemble_of, make_ensemble, parts_of
 from treecore.tree._model import TreeModel
 from treecore.tree._tree import Tree, arrays_of, with_counts
 from treecore.tree.importers import _catboost, _lightgbm, _sklearn, _xgboost

@@ -11,8 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from treecore._core.memory import check_memory
 from treecore._core.tables import Schema, describe_column
-from treecore.tree._ensemble import TreeEnsemble, make_ensemble
-from treecore.tree._link import Link
+from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
     boosted_tree,

@@ -13,8 +13,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.tables import Schema
-from treecore.tree._ensemble import TreeEnsemble, make_ensemble
-from treecore.tree._link import Link
+from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
     boosted_tree,

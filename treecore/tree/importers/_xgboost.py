@@ -8,9 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from treecore._core.tables import Level, Schema, describe_column
-from treecore.tree._ensemble import TreeEnsemble, make_ensemble
-from treecore.tree._link import Link
-from treecore.tree._missing import MissingCells
+from treecore.tree._ensemble import Link, MissingCells, TreeEnsemble, make_ensemble
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
     boosted_tree,
