@@ -85,6 +85,8 @@ class Job:
         which raises. What a stopped task returns or raises is dropped.
         """
         monitor, enclosing, shown = Monitor(), _enclosing.get(), 0
+        if self.work < _LONG_JOB and bar is None and enclosing is None and not self._blas:
+            return task(self.n_threads, monitor)  # What follows would slow a single row by a tenth.
 
         def attend() -> None:
             nonlocal shown
