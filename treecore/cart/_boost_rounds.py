@@ -67,6 +67,12 @@ def log_odds(weights: np.ndarray, smoothing: float) -> np.ndarray:
     return (logs[:, 1] - logs[:, 0]).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
 
 
+def _margins(signed_scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """y H within its limit, and 1 / sigmoid(-y H), the inverse of a row's weight."""
+    margins = np.minimum(signed_scores, _LARGEST_MARGIN)
+    return margins, 1 + np.exp(margins)
+
+
 def as_logits(raw: np.ndarray, n_classes: int) -> np.ndarray:
     """A score for each class, from scores of shape (rows, trees in a round)."""
     return np.hstack([np.zeros_like(raw), raw]) if n_classes == 2 else raw
@@ -115,18 +121,19 @@ class Rounds:
         raw = np.zeros((self.width, training.n_rows))
         rows = np.arange(training.n_rows if self.width > 1 else 0)
         if self.width == 1:
-            inverses = self._compare(1, raw[0])[1]
+            signs = self._aim_at(1).astype(np.float64)
+            inverses = _margins(signs * raw[0])[1]
         for index in range(n_rounds):
             seeds = [derive_seed(seed, index * self.width + k) for k in range(self.width)]
             if self.width == 1:
                 steps = [self._step(inverses, raw[0], seeds[0])]
                 # One exponential serves both this round's loss and the next one's weights.
-                margins, inverses = self._compare(1, raw[0])
+                margins, inverses = _margins(signs * raw[0])
                 losses = np.log(inverses) - margins
             else:
                 steps = []
                 for code, others in enumerate(self._other_classes(raw)):
-                    inverses = self._compare(code, raw[code] - others)[1]
+                    inverses = _margins(self._aim_at(code) * (raw[code] - others))[1]
                     steps.append(self._step(inverses, raw[code], seeds[code]))
                 losses = np.logaddexp(others, raw[-1]) - raw[self._codes, rows]
             stuck = all(step.edge <= _NO_EDGE for step in steps)
@@ -154,12 +161,11 @@ class Rounds:
             earlier = np.logaddexp(earlier, raw[column])
         yield earlier
 
-    def _compare(self, code: int, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Make this class the next tree's target. Returns y H, and 1 / sigmoid(-y H)."""
+    def _aim_at(self, code: int) -> np.ndarray:
+        """Make this class the target of the next trees, and return y = ±1."""
         labels = self._training.targets[0]
         labels[:] = self._codes == code
-        margins = np.minimum(scores * (2 * labels - 1), _LARGEST_MARGIN)
-        return margins, 1 + np.exp(margins)
+        return 2 * labels - 1
 
     def _step(self, inverse_weights: np.ndarray, raw: np.ndarray, seed: int) -> Step:
         """Grow a tree for the target, and add it to ``raw`` in place."""
@@ -176,6 +182,7 @@ class Rounds:
         is_leaf = ~arrays.is_inner()
         edge, confidence, alpha = leverage(class_weights[is_leaf], scores[is_leaf])
         alpha *= self._learning_rate
-        rows = self._grower.rows_by_leaf(training.n_rows).astype(np.intp)
-        raw[rows] += np.repeat(alpha * scores[is_leaf], arrays.leaf_sizes().astype(np.intp))
+        rows, added = self._grower.rows_by_leaf(training.n_rows), np.zeros(training.n_rows)
+        added[rows] = np.repeat(alpha * scores[is_leaf], arrays.leaf_sizes().astype(np.intp))
+        raw += added
         return Step(tree, scores, edge, confidence, alpha, float(total / self._total))
