@@ -175,7 +175,7 @@ cdef void median_preferences(
         intercepts[level_at[i]] += links[i].weight * links[i].y
         n_distinct += i > 1 and links[i].y > links[i - 1].y
     # If the table cannot hold every level's loss at every value, it takes evenly spaced values.
-    cdef Py_ssize_t room = max(MEDIAN_TABLE_CELLS // n_levels, 2)
+    cdef Py_ssize_t room = max(MEDIAN_TABLE_SIZE // n_levels, 2)
     cdef Py_ssize_t spacing = (n_distinct + room - 1) // room
     for i in range(1, n + 1):
         if i == 1 or links[i].y > links[i - 1].y:

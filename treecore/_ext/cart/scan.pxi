@@ -220,7 +220,7 @@ cdef inline void score_bins(
 ) noexcept nogil:
     """The gain of each prefix of n bins, or each subset of them. The last channel's sums stay."""
     cdef Py_ssize_t channel, stride = node.n_channels + 1, n_cuts = 1 << n if subsets else n
-    accumulate(work.cells, stride, bins, n, subsets, work.left)
+    accumulate(work.histogram, stride, bins, n, subsets, work.left)
     if problem.min_leaf_rows > 1:
         accumulate(work.bin_rows, 1, bins, n, subsets, work.left_rows)
     clear_gains(work, n_cuts)
@@ -229,12 +229,12 @@ cdef inline void score_bins(
             work.left, n_cuts, node.weight, -problem.n_outputs, work.gains
         )
     for channel in range(node.n_channels):
-        accumulate(work.cells + 1 + channel, stride, bins, n, subsets, work.sums)
+        accumulate(work.histogram + 1 + channel, stride, bins, n, subsets, work.sums)
         add_channel(problem, node, work, channel, n_cuts)
 
 
 cdef inline void accumulate(
-    const double* cells, Py_ssize_t stride, const uint32_t* bins, Py_ssize_t n, bint subsets,
+    const double* histogram, Py_ssize_t stride, const uint32_t* bins, Py_ssize_t n, bint subsets,
     double* out,
 ) noexcept nogil:
     cdef Py_ssize_t i, subset
@@ -243,10 +243,10 @@ cdef inline void accumulate(
         out[0] = 0
         for i in range(n):
             for subset in range(1 << i):
-                out[subset | 1 << i] = out[subset] + cells[bins[i] * stride]
+                out[subset | 1 << i] = out[subset] + histogram[bins[i] * stride]
     else:
         for i in range(n):
-            total += cells[bins[i] * stride]
+            total += histogram[bins[i] * stride]
             out[i] = total
 
 

@@ -56,7 +56,7 @@ cdef Sequence count_bins(
     else:
         problem.on_rows.add_items(
             node.rows, node.n, feature.narrow, feature.wide, feature.n_codes + feature.has_missing,
-            node.items, node.n_channels + 1, work.cells, work.seen,
+            node.items, node.n_channels + 1, work.histogram, work.seen,
         )
     if feature.n_codes <= MOST_BINS + 128 * node.n:
         n_bins = problem.on_rows.list_seen(work.seen, feature.n_codes + 1, work.bins)
@@ -85,34 +85,34 @@ cdef void add_classes(
     cdef const uint32_t* rows = node.rows
     cdef const int32_t* channels = node.item_channels
     cdef const double* weights = node.weights if problem.weights != NULL else NULL
-    cdef double* cells = work.cells
+    cdef double* histogram = work.histogram
     cdef uint8_t* seen = work.seen
     cdef Py_ssize_t output, i, code, n = node.n, stride = node.n_channels + 1
     cdef double weight
     for i in range(n):
         code = codes[rows[i]]
         weight = weights[i] if weights != NULL else 1
-        cells[code * stride] += weight
-        cells[code * stride + 1 + channels[i]] += weight
+        histogram[code * stride] += weight
+        histogram[code * stride + 1 + channels[i]] += weight
         seen[code] = 1
     for output in range(1, problem.n_outputs):
         for i in range(n):
             weight = weights[i] if weights != NULL else 1
-            cells[codes[rows[i]] * stride + 1 + channels[output * n + i]] += weight
+            histogram[codes[rows[i]] * stride + 1 + channels[output * n + i]] += weight
 
 
 cdef void clear_bins(const Summary* node, Work* work, const Sequence* sequence) noexcept nogil:
     cdef Py_ssize_t i, stride = node.n_channels + 1
-    cdef double* cell
+    cdef double* totals
     if not sequence.of_bins or not sequence.n:
         return
     if stride == 2:
         for i in range(sequence.n):
-            cell = work.cells + 2 * <Py_ssize_t>sequence.items[i]
-            cell[0] = cell[1] = 0
+            totals = work.histogram + 2 * <Py_ssize_t>sequence.items[i]
+            totals[0] = totals[1] = 0
     else:
         for i in range(sequence.n):
-            memset(work.cells + sequence.items[i] * stride, 0, stride * sizeof(double))
+            memset(work.histogram + sequence.items[i] * stride, 0, stride * sizeof(double))
 
 
 cdef void open_sparse(const Problem* problem, Work* work) noexcept nogil:
@@ -213,7 +213,7 @@ cdef Sequence bin_entries(
         memset(work.bin_rows, 0, (n_bins + 1) * sizeof(double))
         for i in range(n):
             work.bin_rows[bin_of[i]] += 1
-    add_entries(problem, node, entries, bin_of, n, work.cells)
+    add_entries(problem, node, entries, bin_of, n, work.histogram)
     cdef bint has_zeros = n < node.n
     for i in range(n_bins):
         work.bins[i + (has_zeros and i >= n_negative)] = i + 1
@@ -222,39 +222,39 @@ cdef Sequence bin_entries(
         work.bin_codes[0] = zero_code
         work.bin_rows[0] = node.n - n
         for channel in range(stride):
-            work.cells[channel] = (
+            work.histogram[channel] = (
                 node.channel_totals[channel - 1] if channel else node.weight
-            ) - strided_sum(work.cells + stride + channel, stride, n_bins)
+            ) - strided_sum(work.histogram + stride + channel, stride, n_bins)
         # The difference can round to nothing, though those rows do weigh something.
-        work.cells[0] = max(work.cells[0], node.weight * 2e-16)
+        work.histogram[0] = max(work.histogram[0], node.weight * 2e-16)
     return Sequence(work.bins, n_bins + has_zeros, True, NULL, work.bin_codes, 0)
 
 
 cdef inline void add_entries(
     const Problem* problem, const Summary* node, const uint64_t* entries, const uint32_t* bin_of,
-    Py_ssize_t n, double* cells,
+    Py_ssize_t n, double* histogram,
 ) noexcept nogil:
     cdef Py_ssize_t i, output, first, stride = node.n_channels + 1
     cdef const uint8_t* two_labels = problem.two_labels
     cdef const int32_t* channel_of
     cdef uint32_t row
     cdef double target, center
-    cdef double* cell
+    cdef double* totals
     for i in range(n):
-        cells[bin_of[i] * stride] += weight_of(problem, index_of(entries[i]))
+        histogram[bin_of[i] * stride] += weight_of(problem, index_of(entries[i]))
     for output in range(problem.n_outputs):
         first = output * problem.table.n_rows
         if counts_classes(problem):
             channel_of = node.channel_of + output * problem.n_classes
             for i in range(n):
-                row, cell = index_of(entries[i]), cells + bin_of[i] * stride
-                cell[1 + channel_of[problem.labels[first + row]]] += weight_of(problem, row)
+                row, totals = index_of(entries[i]), histogram + bin_of[i] * stride
+                totals[1 + channel_of[problem.labels[first + row]]] += weight_of(problem, row)
         else:
             center = node.moments[output].center
             for i in range(n):
-                row, cell = index_of(entries[i]), cells + bin_of[i] * stride
+                row, totals = index_of(entries[i]), histogram + bin_of[i] * stride
                 target = two_labels[row] if two_labels != NULL else problem.y[first + row]
-                cell[1 + output] += weight_of(problem, row) * (target - center)
+                totals[1 + output] += weight_of(problem, row) * (target - center)
 
 
 cdef inline double strided_sum(const double* terms, Py_ssize_t stride, Py_ssize_t n) noexcept nogil:

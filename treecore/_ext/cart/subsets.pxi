@@ -72,7 +72,7 @@ cdef Py_ssize_t search_bins(
     elif not one_mean and node.n_channels <= MOST_CHANNEL_ORDERS:
         n_orders += node.n_channels
 
-    cdef const double* cell
+    cdef const double* totals
     cdef const uint64_t* words
     for order in range(n_orders):
         if problem.random_cuts:
@@ -80,8 +80,8 @@ cdef Py_ssize_t search_bins(
                 work.keys[i] = substream(seed, work.bins[i]) >> 32
         elif one_mean or order > 0:
             for i in range(n):
-                cell = work.cells + work.bins[i] * stride
-                work.keys[i] = order_key(cell[order or node.n_channels] / cell[0])
+                totals = work.histogram + work.bins[i] * stride
+                work.keys[i] = order_key(totals[order or node.n_channels] / totals[0])
         else:
             project(node, work, n)
         words = rank_keys(work.keys, n, work.words, work.spare_words)
@@ -128,12 +128,12 @@ cdef inline double level_excess(
     const Summary* node, const Work* work, Py_ssize_t level, double* excess
 ) noexcept nogil:
     """The level's weight; and its sums, less those that the node's means would give it."""
-    cdef const double* cell = work.cells + work.bins[level] * (node.n_channels + 1)
-    cdef double share = cell[0] / node.weight
+    cdef const double* totals = work.histogram + work.bins[level] * (node.n_channels + 1)
+    cdef double share = totals[0] / node.weight
     cdef Py_ssize_t channel
     for channel in range(node.n_channels):
-        excess[channel] = cell[1 + channel] - share * node.channel_totals[channel]
-    return cell[0]
+        excess[channel] = totals[1 + channel] - share * node.channel_totals[channel]
+    return totals[0]
 
 
 cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:

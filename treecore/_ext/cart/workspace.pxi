@@ -4,7 +4,7 @@ cdef enum:
     BLOCK = 256  # cuts scored at once: their arrays stay in the first-level cache
     MOST_BINS = 4096  # a numeric feature with more codes is sorted, not counted
     EVERY_SUBSET = 10  # up to this many levels, all their subsets can be tried
-    MEDIAN_TABLE_CELLS = 1 << 22
+    MEDIAN_TABLE_SIZE = 1 << 22
 
 
 # Rows or bins, in the order in which they move to the left.
@@ -36,8 +36,8 @@ ctypedef struct Work:
     double* carried
     double* carried_terms
     double* channel_excess
-    # For each bin: (weight, channels) and its rows. `cells` and `seen` are zero between uses.
-    double* cells
+    # For each bin: (weight, channels) and rows. `histogram` and `seen` are zero between uses.
+    double* histogram
     double* bin_rows
     uint8_t* seen
     uint32_t* bins
@@ -131,13 +131,13 @@ cdef int equip(
         work.row_codes = <uint32_t*>pool.take(n, 4)
         work.level_places = <uint32_t*>pool.take(n_levels, 4)
         work.level_losses = <double*>pool.take(
-            min(n * n_levels, max(<Py_ssize_t>MEDIAN_TABLE_CELLS, 2 * n_levels)), 8
+            min(n * n_levels, max(<Py_ssize_t>MEDIAN_TABLE_SIZE, 2 * n_levels)), 8
         )
     elif problem.counts_bins:
         node.items = <double*>pool.take(n * (outputs + 1), 8)
 
     if problem.criterion != ABSOLUTE:
-        work.cells = <double*>pool.take(n_bins * (channels + 1), 8, True)
+        work.histogram = <double*>pool.take(n_bins * (channels + 1), 8, True)
         work.bin_rows = <double*>pool.take(n_bins, 8, True)
         work.seen = <uint8_t*>pool.take(n_bins, 1, True)
     work.bins = <uint32_t*>pool.take(n_bins, 4)
