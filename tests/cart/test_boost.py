@@ -91,6 +91,22 @@ def test_stages_end_at_the_model_and_match_shorter_fits(n_classes):
         np.testing.assert_allclose(stages[2], getattr(shorter, method)(X), atol=1e-14)
 
 
+@pytest.mark.parametrize("fraction", [0.02, 0.1])
+def test_a_leaf_holds_its_share_of_the_weight_that_is_not_yet_fitted(fraction):
+    X, y = noisy()
+    given = np.random.default_rng(0).exponential(size=len(y))
+    model = LogisticBoostClassifier(5, min_weight_fraction_leaf=fraction).fit(X, y, given)
+    scores = [np.zeros(len(y)), *model.staged_decision_function(X)]
+    assert len(scores) == 6
+    for member, before in zip(model.estimators_, scores, strict=False):
+        weights = given * special.expit((1 - 2 * y) * before)
+        least = fraction * given.sum() / weights.sum()
+        tree = CARTClassifier(
+            criterion="entropy", max_leaf_nodes=32, min_weight_fraction_leaf=least
+        )
+        assert (member.apply(X) == tree.fit(X, y, weights).apply(X)).all()
+
+
 def test_it_beats_one_tree():
     X, y = noisy(4000)
     tree, boosted = CARTClassifier(max_leaf_nodes=8), LogisticBoostClassifier(max_leaf_nodes=8)
@@ -214,6 +230,7 @@ def test_changed_state_is_refused(name, change, message):
         {"validation_fraction": 0},
         {"validation_fraction": 1.0},
         {"n_iter_no_change": 0},
+        {"min_weight_fraction_leaf": 0.6},
         {"class_weight": "balanced_subsample"},
         {"class_weight": {0: -1}},
         {"class_weight": {0: 0, 1: 0}},

@@ -46,6 +46,7 @@ _TREE_OPTIONS = (
     "max_leaf_nodes",
     "max_depth",
     "min_samples_leaf",
+    "min_weight_fraction_leaf",
     "max_features",
     "categorical_features",
     "max_bins",
@@ -80,6 +81,9 @@ class LogisticBoostClassifier(TreeClassifier):
     max_depth : int, optional
     min_samples_leaf : int or float, default=1
         The fewest rows in a leaf. A float is a fraction of all rows.
+    min_weight_fraction_leaf : float, default=0.0
+        The least share of the total weight in a leaf. In the leaf, a row counts by its weight times
+        the probability of its wrong side, so rows that are light or already fitted get no leaf.
     learning_rate : float, default=1.0
         Multiplies every α. Up to 1, the training loss never rises.
     smoothing : float, default=0.5
@@ -151,6 +155,7 @@ class LogisticBoostClassifier(TreeClassifier):
         max_leaf_nodes: int | None = 32,
         max_depth: int | None = None,
         min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         learning_rate: float = 1.0,
         smoothing: float = 0.5,
         max_features: float | str | None = None,

@@ -173,8 +173,9 @@ class Rounds:
         if self._given is not None:
             weights *= self._given
         total = weights.sum()
+        residual = float(total / self._total)
         weights = np.maximum(weights * (self._n_rows / total), _LEAST_WEIGHT)
-        tree = training.grow(self._grower, weights, seed, self._monitor)
+        tree = training.grow(self._grower, weights, seed, self._monitor, residual)
 
         arrays = arrays_of(tree)
         class_weights = arrays.node_values() * arrays.node_weights()[:, None]
@@ -185,4 +186,4 @@ class Rounds:
         rows, added = self._grower.rows_by_leaf(training.n_rows), np.zeros(training.n_rows)
         added[rows] = np.repeat(alpha * scores[is_leaf], arrays.leaf_sizes().astype(np.intp))
         raw += added
-        return Step(tree, scores, edge, confidence, alpha, float(total / self._total))
+        return Step(tree, scores, edge, confidence, alpha, residual)

@@ -214,7 +214,7 @@ def fit_forest(forest: Forest, X: Any, y: Any, sample_weight: Any, grow_trees: G
     twin._grow_elsewhere = grow_trees
     twin.fit(X, y, sample_weight)
     del twin._grow_elsewhere
-    forest.__dict__ = vars(twin)
+    forest.__dict__ = twin.__dict__
 
 
 def _grow_here(job: Job, bagging: Bagging, seeds: list[int], bar: Bar) -> list[BaggedTree]:

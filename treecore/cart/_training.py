@@ -138,14 +138,22 @@ class Training:
             n_threads=n_threads,
         )
 
-    def grow(self, grower: Grower, weights: np.ndarray | None, seed: int, monitor: Monitor) -> Tree:
+    def grow(
+        self,
+        grower: Grower,
+        weights: np.ndarray | None,
+        seed: int,
+        monitor: Monitor,
+        share: float = 1.0,
+    ) -> Tree:
+        """``weights`` add up to this ``share`` of what ``min_weight_fraction_leaf`` refers to."""
         weights, weight_unit = scale_weights(weights)
         total = self.n_rows if weights is None else weights.sum()
         with np.errstate(over="ignore", under="ignore"):
             min_decrease = np.ldexp(self.limits.min_impurity_decrease, -self._impurity_exponent)
         arrays = grower.grow(
             weights,
-            self.limits.min_weight_fraction_leaf * total,
+            self.limits.min_weight_fraction_leaf * float(total) / share,
             float(min_decrease) * float(total) / self._impurity_unit,
             seed,
             monitor,
@@ -159,8 +167,12 @@ class Training:
             second = arrays["values"].clip(0, 1)
             arrays["values"] = np.column_stack([1 - second, second])
         arrays["weights"] *= weight_unit
-        shape = {"n_outputs": self.n_outputs, "n_values": max(self.n_classes, 1)}
-        tree = make_tree(n_features=self.n_features, **shape, **arrays)
+        tree = make_tree(
+            n_features=self.n_features,
+            n_outputs=self.n_outputs,
+            n_values=max(self.n_classes, 1),
+            **arrays,
+        )
         return _prune(tree, self.ccp_alpha) if self.ccp_alpha else tree
 
     def _reweigh(self, factors: np.ndarray | None) -> None:
@@ -287,8 +299,8 @@ def class_factors(
             raise ValueError(
                 f"class_weight has {listing(unknown)}, and the classes are {listing(names)}."
             )
-        weights = [check_real(f"class_weight[{name!r}]", table.get(name, 1), 0) for name in names]
-        factors *= np.array(weights)[codes]
+        given = [check_real(f"class_weight[{name!r}]", table.get(name, 1), 0) for name in names]
+        factors *= np.array(given)[codes]
     return factors
 
 
