@@ -10,9 +10,9 @@ import numpy as np
 from scipy.linalg import cholesky
 from scipy.linalg.lapack import dtrtri
 
-from treecore._core.jobs import Job, map_in_threads
+from treecore._core.jobs import map_in_threads
 from treecore._core.memory import blocks
-from treecore._core.threads import one_blas_thread
+from treecore._core.threads import count_threads, one_blas_thread
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ def for_each_tile(
     task: Callable[[T], None], tiles: Sequence[T], work: float, n_jobs: int | None
 ) -> None:
     """Share out tasks that write to separate places, and together take ``work`` nanoseconds."""
-    n_threads = Job(work / _POOL_COST, n_jobs, most_threads=len(tiles)).n_threads
+    n_threads = min(count_threads(n_jobs, work / _POOL_COST), len(tiles) or 1)
     with one_blas_thread():
         for _ in map_in_threads(task, tiles, n_threads):
             pass

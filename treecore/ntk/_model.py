@@ -209,8 +209,10 @@ class TableModel(Estimator):
     ) -> np.ndarray:
         """A function of the encoded rows, which are made a bounded number at a time."""
         size = max(_BLOCK_CELLS // (self._encoder.n_features + 8), _LEAST_BLOCK_ROWS)
+        if X.shape[0] <= size:
+            return function(self._encoder.transform(X))
         out = None
-        with Bar(self.verbose and X.shape[0] > size, X.shape[0], label, "row") as bar:
+        with Bar(self.verbose, X.shape[0], label, "row") as bar:
             for rows in blocks(X.shape[0], size):
                 part = function(self._encoder.transform(X[rows]))
                 out = np.empty((X.shape[0], *part.shape[1:])) if out is None else out

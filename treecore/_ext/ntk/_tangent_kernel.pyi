@@ -6,32 +6,15 @@ from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
 
-UNITS: tuple[str, ...]
-COMBINATIONS: tuple[str, ...]
-DERIVATIVES: tuple[str | None, ...]
-SHAPE: np.dtype[Any]
-TERM: np.dtype[Any]
-NODE: np.dtype[Any]
-AXIS: np.dtype[Any]
-
 @disjoint_base
 class Plan:
     def __init__(
         self,
-        *,
         n_features: int,
-        unit: str,
-        hardness: float,
-        bias_scale: float,
-        normalize: bool,
-        depth: int = ...,
-        combine: str = ...,
-        derivative: str | None = ...,
-        share_weights: tuple[float, float, float] = ...,
-        shapes: Any = ...,
-        terms: Any = ...,
-        nodes: Any = ...,
-        axes: Any = ...,
+        modes: tuple[int, int, int, bool, int],
+        numbers: tuple[float, float, tuple[float, float, float]],
+        tables: list[NDArray[Any]],
+        n_levels: int,
     ) -> None: ...
     def row_bytes(self, itemsize: int) -> int: ...
     @property

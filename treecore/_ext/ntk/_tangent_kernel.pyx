@@ -115,93 +115,53 @@ cdef Syrk dsyrk = <Syrk>routine(cython_blas, "dsyrk")
 cdef Trsm dtrsm = <Trsm>routine(cython_blas, "dtrsm")
 cdef Potrf dpotrf = <Potrf>routine(cython_lapack, "dpotrf")
 
-UNITS = ("oblique", "axis", "axis-init", "erf", "relu")
-COMBINATIONS = ("random", "paths", "subsets")
-DERIVATIVES = (None, "hardness", "bias_scale")
-
-SHAPE = np.dtype([("lead", "i8"), ("first", "i8"), ("count", "i8"), ("scale", "f8")])
-TERM = np.dtype([("step", "i8"), ("mass", "f8")])
-NODE = np.dtype([("level", "i8"), ("axis", "i8"), ("mass", "f8")])
-AXIS = np.dtype([("feature", "i8"), ("probability", "f8")])
-
 
 cdef inline Py_ssize_t count_blocks(Py_ssize_t total, Py_ssize_t size) noexcept nogil:
     return (total + size - 1) // size
 
 
 cdef class Plan:
-    """One kernel on rows of ``n_features``, as the tables that tiles are computed from."""
+    """One kernel on rows of ``n_features``, as the tables that tiles are computed from.
+
+    It trusts its arguments, which `make_plan` has checked.
+    """
 
     cdef Spec spec
-    cdef list tables
+    cdef object tables
     cdef Py_ssize_t n_features, n_tables, scratch_bytes
     cdef readonly double entry_work
 
-    def __init__(
-        self,
-        *,
-        Py_ssize_t n_features,
-        str unit,
-        double hardness,
-        double bias_scale,
-        bint normalize,
-        int depth=1,
-        str combine="random",
-        derivative=None,
-        share_weights=(1, 1, 1),
-        shapes=((1, 0, 0, 1),),
-        terms=(),
-        nodes=(),
-        axes=(),
-    ):
-        shapes, terms, nodes, axes = [
-            np.array(table if isinstance(table, np.ndarray) else list(table), dtype)
-            for table, dtype in zip((shapes, terms, nodes, axes), (SHAPE, TERM, NODE, AXIS))
-        ]
-        if not (
-            min(depth, len(shapes), shapes["lead"].min()) >= 1
-            and within(shapes["first"], len(terms) + 1)
-            and (shapes["count"] <= len(terms) - shapes["first"]).all()
-            and within(nodes["axis"], len(axes))
-            and within(nodes["level"], len(nodes))
-            and within(axes["feature"], n_features)
-        ):
-            raise ValueError("The kernel's tables do not agree with each other.")
+    def __init__(self, Py_ssize_t n_features, modes, numbers, tables, Py_ssize_t n_levels):
         cdef Spec* spec = &self.spec
-        spec.unit, spec.combine = UNITS.index(unit), COMBINATIONS.index(combine)
-        spec.derivative, spec.normalize = DERIVATIVES.index(derivative), normalize
-        spec.depth, spec.hardness, spec.bias_scale = depth, hardness, bias_scale
-        spec.leaf_weight, spec.node_weight, spec.diagonal_node_weight = share_weights
+        spec.unit, spec.combine, spec.derivative, spec.normalize, spec.depth = modes
+        spec.hardness, spec.bias_scale = numbers[0], numbers[1]
+        spec.leaf_weight, spec.node_weight, spec.diagonal_node_weight = numbers[2]
+        shapes, terms, nodes, axes = self.tables = tables
         spec.n_shapes, spec.n_nodes, spec.n_axes = len(shapes), len(nodes), len(axes)
-        self.tables = []
-        spec.shapes, spec.terms = <const Shape*>self.keep(shapes), <const Term*>self.keep(terms)
-        spec.nodes, spec.axes = <const Node*>self.keep(nodes), <const Axis*>self.keep(axes)
+        spec.shapes, spec.terms = <const Shape*>start_of(shapes), <const Term*>start_of(terms)
+        spec.nodes, spec.axes = <const Node*>start_of(nodes), <const Axis*>start_of(axes)
 
-        layers = depth if spec.unit in (TC_NTK_ERF, TC_NTK_RELU) else 0
-        subsets = depth if spec.combine == TC_NTK_SUBSETS else 0
-        n_slots = len(axes) + max(subsets, nodes["level"].max(initial=0) + 1) + 1
+        cdef Py_ssize_t layers = spec.depth if spec.unit in (TC_NTK_ERF, TC_NTK_RELU) else 0
+        cdef Py_ssize_t subsets = spec.depth if spec.combine == TC_NTK_SUBSETS else 0
+        cdef Py_ssize_t n_slots = spec.n_axes + max(subsets, n_levels) + 1
         self.n_features = n_features
-        self.n_tables = 2 * len(shapes) + TC_NTK_LAYER_FIELDS * layers
-        self.scratch_bytes = 8 * TILE * TILE * len(shapes) + TC_NTK_SLOT_BYTES * n_slots
+        self.n_tables = 2 * spec.n_shapes + TC_NTK_LAYER_FIELDS * layers
+        self.scratch_bytes = 8 * TILE * TILE * spec.n_shapes + TC_NTK_SLOT_BYTES * n_slots
         # Roughly the nanoseconds that an entry takes on one thread.
         self.entry_work = (
-            n_features / 40 + len(shapes) + layers + len(axes)
-            + (len(terms) + len(nodes) + len(axes) * subsets) / 5
+            n_features // 40 + spec.n_shapes + layers + spec.n_axes
+            + (len(terms) + spec.n_nodes + spec.n_axes * subsets) / 5.0
         )
 
-    cdef const void* keep(self, table) except? NULL:
-        cdef const unsigned char[::1] raw = table.view(np.uint8)
-        self.tables.append(table)
-        return &raw[0] if len(table) else NULL
-
-    def row_bytes(self, Py_ssize_t itemsize):
+    cpdef Py_ssize_t row_bytes(self, Py_ssize_t itemsize):
         """The memory that one mapped row takes, at most."""
         width = 0 if self.spec.unit == TC_NTK_AXIS else self.n_features + 1
         return itemsize * (2 * width + 1 + TC_NTK_AXIS_FIELDS * self.spec.n_axes + self.n_tables)
 
 
-cdef bint within(indices, Py_ssize_t end) except -1:
-    return ((indices >= 0) & (indices < end)).all()
+cdef const void* start_of(table) except? NULL:
+    cdef const unsigned char[::1] raw = table.view(np.uint8)
+    return &raw[0] if raw.shape[0] else NULL
 
 
 cdef class MappedRows:

@@ -20,14 +20,20 @@ def solve_margin(
     if not (0 < n == K.shape[1] == noise.shape[0] == signs.shape[0] == bounds.shape[0]):
         raise ValueError("The arrays do not match the kernel matrix.")
     result = np.zeros(n)
-    cdef double[::1] c = result, residual = np.array(signs)
-    cdef double[::1] diagonal = np.diagonal(K) + noise
-    cdef double[::1] high = np.where(np.asarray(signs) > 0, bounds, 0)
-    cdef double[::1] low = np.where(np.asarray(signs) > 0, 0, np.negative(bounds))
+    cdef double[::1] c = result
+    cdef Pool pool = Pool()
+    cdef double* residual = <double*>pool.take(n, sizeof(double))
+    cdef double* diagonal = <double*>pool.take(n, sizeof(double))
+    cdef double* high = <double*>pool.take(n, sizeof(double))
+    cdef double* low = <double*>pool.take(n, sizeof(double))
     cdef double most = 0, fewest = 0, best, gain, gap, curvature, move
     cdef bint converged = False
 
     with nogil:
+        for k in range(n):
+            residual[k], diagonal[k] = signs[k], K[k, k] + noise[k]
+            high[k] = bounds[k] if signs[k] > 0 else 0
+            low[k] = 0 if signs[k] > 0 else -bounds[k]
         for _step in range(max_steps):
             # One coefficient rises and one falls. The second is chosen by its exact gain.
             most, fewest, best, j = -INFINITY, INFINITY, 0, -1

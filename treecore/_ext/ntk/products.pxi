@@ -162,8 +162,9 @@ def quadratic_forms(
     cdef Py_ssize_t n_nodes = rows.plan.spec.n_nodes, count = rows.rows.count
     if vector.shape[0] != count or n_nodes == 0:
         raise ValueError("vector does not match the rows, or the kernel has no paths.")
-    cdef double[::1] padded = np.concatenate([vector, np.zeros(TILE)])
     cdef Pool pool = Pool()
+    cdef double* padded = <double*>pool.take(count + TILE, sizeof(double), True)
+    memcpy(padded, &vector[0], count * sizeof(double))
     cdef void** scratch = rows.new_scratch(pool, n_threads)
     cdef void** lanes = pool.per_thread(n_threads, n_nodes * LINE * sizeof(double))
     result = np.zeros((FORM_TASKS, n_nodes))
@@ -181,7 +182,7 @@ def quadratic_forms(
                     rows.functions.add_forms(
                         &rows.plan.spec, &rows.rows, row, column * TILE,
                         vector[row] * (1 if column == row // TILE else 2),
-                        &padded[0], scratch[threadid()], sums,
+                        padded, scratch[threadid()], sums,
                     )
             advance(&monitor.pulse, 1)
         for n in range(n_nodes):

@@ -10,6 +10,7 @@ from treecore._core.memory import check_memory
 from treecore._core.options import bad_option, check_choice, check_flag, check_int, check_real
 from treecore._core.tables import as_matrix, warn_of_rounded_integers
 from treecore._ext.ntk._tangent_kernel import Plan
+from treecore.ntk.kernels._shapes import make_plan
 from treecore.ntk.kernels._tree import PARTS, TreeKernel, check_depth, kernel_matrices, map_rows
 
 Depths = int | Iterable[int | None] | None
@@ -202,7 +203,7 @@ def mlp_ntk(
         "bias_scale": check_real("bias_scale", bias_scale, 0, _LARGEST_SCALE) / weight_scale,
         "normalize": check_flag("normalize", normalize),
     }
-    return _matrices(X, Y, lambda n_features: Plan(n_features=n_features, **options), n_jobs)[0]
+    return _matrices(X, Y, lambda n_features: make_plan(n_features, **options), n_jobs)[0]
 
 
 def _is_grid(depth: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from treecore._core.options import bad_option, check_int, check_real, is_int
-from treecore._ext.ntk._tangent_kernel import NODE
+from treecore._ext.ntk._tangent_kernel import Plan
 from treecore.tree import Tree, arrays_of
 
 # A name, leaf counts by depth, weights of oblivious trees by their features, or a tree.
@@ -24,6 +24,15 @@ NAMES = ("perfect", "oblivious", "rule", "list", "subsets")
 _NEGLIGIBLE = 1e-18
 _LONGEST_LIST = 70
 _HEAVIEST = 1e30
+
+# The enums and structs of simd/ntk.h.
+_UNITS = ("oblique", "axis", "axis-init", "erf", "relu")
+_COMBINATIONS = ("random", "paths", "subsets")
+_DERIVATIVES = (None, "hardness", "bias_scale")
+_SHAPE = np.dtype([("lead", "i8"), ("first", "i8"), ("count", "i8"), ("scale", "f8")])
+_TERM = np.dtype([("step", "i8"), ("mass", "f8")])
+_NODE = np.dtype([("level", "i8"), ("axis", "i8"), ("mass", "f8")])
+_AXIS = np.dtype([("feature", "i8"), ("probability", "f8")])
 
 
 def check_shape(shape: Any) -> Shape:
@@ -125,7 +134,7 @@ def paths(shape: Shape) -> dict[str, Any]:
 def _tree_nodes(tree: Tree) -> np.ndarray:
     is_leaf = tree.children_left < 0
     inner = np.flatnonzero(~is_leaf)
-    nodes = np.zeros(len(inner), NODE)
+    nodes = np.zeros(len(inner), _NODE)
     nodes["level"], nodes["axis"] = arrays_of(tree).depths()[inner], tree.feature[inner]
     n_leaves = is_leaf[tree.children_left[inner]] * 1.0 + is_leaf[tree.children_right[inner]]
     nodes["mass"] = np.ldexp(n_leaves, -1 - nodes["level"])
@@ -142,7 +151,47 @@ def _path_nodes(weights: Any) -> np.ndarray:
                 break
             totals[path[:length]] = 0.0
         totals[path] += weight
-    return np.array([(len(path) - 1, path[-1], totals[path]) for path in sorted(totals)], NODE)
+    return np.array([(len(path) - 1, path[-1], totals[path]) for path in sorted(totals)], _NODE)
+
+
+def make_plan(
+    n_features: int,
+    unit: str,
+    hardness: float,
+    bias_scale: float,
+    normalize: bool,
+    *,
+    depth: int = 1,
+    combine: str = "random",
+    derivative: str | None = None,
+    share_weights: tuple[float, float, float] = (1, 1, 1),
+    shapes: Any = ((1, 0, 0, 1),),
+    terms: Any = (),
+    nodes: Any = (),
+    axes: Any = (),
+) -> Plan:
+    """One kernel on rows of ``n_features``. Compiled code trusts the indices that pass here."""
+    given = zip((shapes, terms, nodes, axes), (_SHAPE, _TERM, _NODE, _AXIS), strict=True)
+    shapes, terms, nodes, axes = tables = [
+        np.array(table if isinstance(table, np.ndarray) else list(table), dtype)
+        for table, dtype in given
+    ]
+    if not (
+        min(depth, len(shapes), shapes["lead"].min()) >= 1
+        and _within(shapes["first"], len(terms) + 1)
+        and (shapes["count"] <= len(terms) - shapes["first"]).all()
+        and _within(nodes["axis"], len(axes))
+        and _within(nodes["level"], len(nodes))
+        and _within(axes["feature"], n_features)
+    ):
+        raise ValueError("The kernel's tables do not agree with each other.")
+    kinds = _UNITS.index(unit), _COMBINATIONS.index(combine), _DERIVATIVES.index(derivative)
+    numbers, n_levels = (hardness, bias_scale, share_weights), nodes["level"].max(initial=0) + 1
+    return Plan(n_features, (*kinds, normalize, depth), numbers, tables, n_levels)
+
+
+def _within(indices: np.ndarray, end: int) -> bool:
+    return not len(indices) or bool(((indices >= 0) & (indices < end)).all())
 
 
 def count_subsets(n_features: int, largest: int) -> int:

@@ -19,6 +19,7 @@ from treecore.ntk.kernels._shapes import (
     Shape,
     check_shape,
     lists_features,
+    make_plan,
     paths,
     polynomials,
 )
@@ -99,7 +100,7 @@ class TreeKernel(Kernel, Stored):
                 tables = polynomials(self.shape, depths or [self.depth])
             if self.splits != "oblique":
                 tables["axes"] = enumerate(_check_probabilities(probabilities, n_features))
-        return Plan(
+        return make_plan(
             n_features=n_features,
             unit=self.splits,
             hardness=self.hardness,
