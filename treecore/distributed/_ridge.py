@@ -1,7 +1,6 @@
 """Kernel ridge: the client steers, with a few numbers for each row, and workers meet the kernel."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -105,15 +104,10 @@ class _Table(RemoteTable):
     n_rows: int
 
     def encode(
-        self, weights: np.ndarray, learn: Callable[[list[Column]], Encoder]
+        self, weights: np.ndarray, scaling: str | None, most_levels: int
     ) -> tuple[ClusterRows, Encoder]:
-        cluster, shared, matrices, measures, counts = (
-            self.cluster,
-            constant(self.schema),
-            [],
-            [],
-            [],
-        )
+        cluster, shared = self.cluster, constant(self.schema)
+        matrices, measures, counts = [], [], []
         for partition, own in zip(self.partitions, np.split(weights, self.cuts), strict=True):
             if n_rows := np.count_nonzero(own):
                 # Equal weights need not travel.
@@ -123,7 +117,8 @@ class _Table(RemoteTable):
                 counts.append(n_rows)
         started = cluster.start(matrices + measures)
         measured = cluster.gather(started[len(counts) :])
-        encoder = learn([_merge_column(parts) for parts in zip(*measured, strict=True)])
+        columns = [_merge_column(parts) for parts in zip(*measured, strict=True)]
+        encoder = Encoder.of_columns(columns, self.schema, scaling, most_levels)
         held = cluster.hold(encoder)
         blocks = [
             cluster.submit(Encoder.transform, held, matrix, slot=i)

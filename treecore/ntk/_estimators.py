@@ -15,6 +15,7 @@ from treecore._core.options import bad_option, check_flag, check_int, check_real
 from treecore._core.state import stored_as
 from treecore._core.tables import Matrix
 from treecore._core.targets import encode_labels, read_numbers, read_y
+from treecore._core.threads import one_blas_thread
 from treecore.ntk._model import (
     best_classes,
     class_logits,
@@ -134,8 +135,9 @@ class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
         shape = (matrix.shape[0], -1)[: self.target_ndim_]
         if not check_flag("return_std", return_std):
             return self._scores(matrix).reshape(shape)
-        deviations = np.sqrt(self._variances(matrix))[:, None] * self.amplitude_
-        return self._scores(matrix).reshape(shape), deviations.reshape(shape)
+        with one_blas_thread():
+            deviations = np.sqrt(self._variances(matrix))[:, None] * self.amplitude_
+            return self._scores(matrix).reshape(shape), deviations.reshape(shape)
 
     def _variances(self, X: Matrix) -> np.ndarray:
         if self.solver_ == "nystrom":

@@ -14,12 +14,10 @@ from treecore._core.jobs import Bar
 from treecore._core.memory import blocks, check_memory
 from treecore._core.options import bad_option, check_flag, check_int, is_auto
 from treecore._core.tables import (
-    Column,
     Encoder,
     Matrix,
     Schema,
     learn_table,
-    measure_columns,
     read_table,
     record_columns,
 )
@@ -42,9 +40,9 @@ class RemoteTable(ABC):
 
     @abstractmethod
     def encode(
-        self, weights: np.ndarray, learn: Callable[[list[Column]], Encoder]
+        self, weights: np.ndarray, scaling: str | None, most_levels: int
     ) -> tuple[Rows, Encoder]:
-        """Measure the rows of positive weight, learn an encoder from that, and apply it to them."""
+        """The rows of positive weight, encoded by what `Encoder.learn` would find in them."""
 
 
 class Training(NamedTuple):
@@ -159,19 +157,16 @@ class TableModel(Estimator):
         weights, heaviest = _relative_weights(sample_weight, n_rows)
         kept = slice(None) if weights.all() else weights > 0
 
-        def learn(columns: list[Column]) -> Encoder:
-            return Encoder.of_columns(columns, schema, scaling, self._most_levels)
-
         rows: np.ndarray | Rows
         if isinstance(X, RemoteTable):
-            (rows, self._encoder), dtype = X.encode(weights, learn), "float64"
+            (rows, self._encoder), dtype = X.encode(weights, scaling, self._most_levels), "float64"
         else:
             if sparse.issparse(X):
                 check_memory(16 * X.shape[0] * X.shape[1], "Making X dense", "Use fewer features.")
                 X = X.toarray()
             X = X[kept]
             if not keep_encoder:
-                self._encoder = learn(measure_columns(X, schema, weights[kept]))
+                self._encoder = Encoder.learn(X, schema, weights[kept], scaling, self._most_levels)
             rows, dtype = self._encoder.transform(X), X.dtype.name
         if kernel.fixes_features:
             self._check_fixed_features(kernel)
@@ -200,7 +195,8 @@ class TableModel(Estimator):
                 )
 
     def _read_rows(self, X: Any) -> Matrix:
-        check_is_fitted(self)
+        if not hasattr(self, "_encoder"):
+            check_is_fitted(self)
         self._check_state()
         return read_table(X, self._encoder.schema, type(self).__name__)
 

@@ -18,6 +18,7 @@ from treecore._core.options import (
     is_auto,
 )
 from treecore._core.tables import apply_scaling, weighted_moments
+from treecore._core.threads import one_blas_thread
 from treecore.ntk._model import KernelModel, Training
 from treecore.ntk.kernels._tree import TreeKernel
 from treecore.ntk.solvers._cholesky import Cholesky
@@ -161,7 +162,8 @@ class TreeNTKRidge(KernelModel):
                 LinAlgWarning,
             )
 
-        solution = solver.solve(self._kernel, problem, chosen.penalty)
+        with one_blas_thread():  # Setting the limit anew for every step would slow small fits.
+            solution = solver.solve(self._kernel, problem, chosen.penalty)
         self.X_fit_, self.n_iter_ = solution.X, solution.n_iter
         self.converged_, self.residual_ = solution.converged, solution.residual
         with np.errstate(over="ignore"):

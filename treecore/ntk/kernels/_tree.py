@@ -216,4 +216,5 @@ def kernel_matrices(left: MappedRows, right: MappedRows, dtype: Any, n_jobs: int
 
 
 def _packed(vectors: np.ndarray) -> np.ndarray:
-    return np.require(vectors, np.float64, ["C", "A"])
+    ready = vectors.dtype == np.float64 and vectors.flags.carray
+    return vectors if ready else np.require(vectors, np.float64, ["C", "A"])

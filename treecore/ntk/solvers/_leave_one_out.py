@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from treecore._core.threads import one_blas_thread
 from treecore.ntk.kernels._base import Kernel
 from treecore.ntk.solvers._cholesky import CholeskyFactor
 from treecore.ntk.solvers._problem import Problem
@@ -46,7 +47,8 @@ class LeaveOneOut:
             trials.append(self.trial(unit * 10.0**power))
             return trials[-1].error
 
-        error(minimize_exponent(error, min(max(first, _LOWEST + 1), _HIGHEST - 1)))
+        with one_blas_thread():  # Setting the limit anew for every step would slow small fits.
+            error(minimize_exponent(error, min(max(first, _LOWEST + 1), _HIGHEST - 1)))
         return min(trials, key=lambda trial: trial.error)
 
     def trial(self, penalty: float) -> Trial:
@@ -65,11 +67,9 @@ class LeaveOneOut:
         # A group's leverage is 1 - noise * inverse diagonal, and a row has its share of that.
         shares = problem.weights / problem.group_weights[groups]
         residuals /= ((1 - shares) + shares * (noise * inverse)[groups])[:, None]
-        error = (
-            np.einsum("i,ij,ij->", problem.weights, residuals, residuals) / problem.weights.sum()
-        )
+        squares = np.einsum("i,ij,ij->", problem.weights, residuals, residuals)
         held_out = problem.group_targets - coefficients / inverse[:, None]
-        return Trial(float(error) / residuals.shape[1], penalty, held_out)
+        return Trial(float(squares / problem.weights.sum()) / residuals.shape[1], penalty, held_out)
 
 
 def minimize_exponent(error: Callable[[float], float], best: int = FIRST) -> float:
