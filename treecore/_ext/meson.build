@@ -1,12 +1,11 @@
 cc = meson.get_compiler('c')
-
-# Modules by folder. Each has a .pyx and a .pyi, and a name that no other folder uses.
-extensions = {'.': ['_nodes', '_runtime']}
-subdir('simd')
-
-foreach family : ['cart', 'hyperbolic', 'influence', 'ntk', 'woods']
-  subdir(family)
-endforeach
+if not cc.compiles('typedef double pair __attribute__((vector_size(16)));', name: 'vector types')
+  error(
+    'treecore needs a C compiler with GNU vector extensions, and @0@ has none.'.format(cc.get_id()),
+    'Set CC to gcc or clang; on Windows, to the gcc of MinGW-w64.',
+  )
+endif
+fully_optimised = get_option('optimization') == '3'
 
 openmp = dependency('openmp', language: 'c', required: get_option('openmp'))
 libm = cc.find_library('m', required: false)
@@ -18,39 +17,20 @@ elif cc.has_function('omp_pause_resource_all', prefix: '#include <omp.h>', depen
   c_args += '-DTC_HAS_OMP_PAUSE'
 endif
 
-simd_levels = {'baseline': []}
-avx2 = ['-mavx2', '-mfma', '-mbmi', '-mbmi2', '-mpopcnt']
-if host_machine.system() == 'windows'
-  # GCC does not align Windows' stack for wide vectors.
-  avx2 += '-Wa,-muse-unaligned-vector-move'
-endif
-avx512 = avx2 + ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mprefer-vector-width=512']
-if (
-  host_machine.cpu_family() == 'x86_64'
-  and cc.get_argument_syntax() == 'gcc'
-  and cc.has_multi_arguments(avx512)
-)
-  simd_levels += {'avx2': avx2, 'avx512': avx512}
-  c_args += '-DTC_X86_LEVELS'
-endif
+subdir('simd')
 
-# Never -ffast-math: it would make the whole process flush subnormal numbers to zero.
-vector_args = cc.get_supported_arguments(
-  '-fopenmp-simd',
-  '-fno-trapping-math',
-  # GCC fuses only under 'fast'; Clang then misses some, and paths that should agree would not.
-  '-ffp-contract=' + (cc.get_id() == 'gcc' ? 'fast' : 'on'),
-)
-simd_libraries = []
-foreach level, level_args : simd_levels
-  simd_libraries += static_library(
-    'simd_' + level,
-    simd_sources,
-    c_args: c_args + vector_args + level_args + ['-DTC_LEVEL=' + level],
-    gnu_symbol_visibility: 'hidden',
-    pic: true,
-  )
+# Modules by folder. Each has a .pyx and a .pyi, and a name that no other folder uses.
+# Ninja starts them in this order: the slowest go first, so that no core waits for one at the end.
+extensions = {}
+foreach family : ['influence', 'woods', 'cart', 'ntk', 'hyperbolic']
+  subdir(family)
 endforeach
+extensions += {'.': ['_nodes', '_runtime']}
+
+# Cython marks the code that runs once, at import, with this macro.
+if cc.get_id() == 'gcc' and fully_optimised
+  c_args += '-DCYTHON_SMALL_CODE=__attribute__((cold, optimize("O0")))'
+endif
 
 directives = [
   'language_level=3',
@@ -62,17 +42,17 @@ directives = [
   'auto_pickle=False',
 ]
 
-# One copy of Cython's memoryview code serves every extension.
+# One copy of Cython's memoryview code serves every extension. It has no loop that needs -O3.
 utility = custom_target(
   output: '_cyutility.c',
   command: [meson.get_compiler('cython').cmd_array(), '--generate-shared=@OUTPUT@'],
 )
-modules = [['_cyutility', utility, 'treecore/_ext']]
+modules = [['_cyutility', utility, 'treecore/_ext', fully_optimised ? ['-O2'] : []]]
 foreach folder, names : extensions
   package = folder == '.' ? 'treecore/_ext' : 'treecore/_ext' / folder
   py.install_sources(folder / '__init__.py', subdir: package)
   foreach name : names
-    modules += [[name, folder / name + '.pyx', package]]
+    modules += [[name, folder / name + '.pyx', package, []]]
     py.install_sources(folder / name + '.pyi', subdir: package)
   endforeach
 endforeach
@@ -86,7 +66,7 @@ foreach module : modules
       '--shared=treecore._ext._cyutility',
       '-I' + meson.project_source_root(),
     ],
-    c_args: c_args,
+    c_args: c_args + module[3],
     dependencies: [openmp, libm],
     link_with: simd_libraries,
     limited_api: '3.11',

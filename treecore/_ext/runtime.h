@@ -30,13 +30,7 @@ static inline int tc_release_threads(void)
 #endif
 }
 
-#ifdef _MSC_VER
-#include <intrin.h>
-#define tc_atomic_load(p) (*(volatile int64_t *)(p))
-#define tc_atomic_add(p, n) _InterlockedExchangeAdd64((p), (n))
-#else
 #define tc_atomic_load(p) __atomic_load_n((p), __ATOMIC_RELAXED)
 #define tc_atomic_add(p, n) __atomic_fetch_add((p), (n), __ATOMIC_RELAXED)
-#endif
 
 #endif

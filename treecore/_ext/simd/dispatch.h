@@ -1,6 +1,6 @@
 /* Run-time choice of SIMD level.
  *
- * Every .c file of this folder is compiled once for each level. It keeps its functions static and
+ * Every .c file under simd/ is compiled once for each level. It keeps its functions static and
  * exports one table of pointers to them:
  *
  *     header:  typedef struct { ... } tc_sums;   TC_DECLARE(tc_sums)
@@ -40,16 +40,8 @@ enum { TC_BASELINE, TC_AVX2, TC_AVX512 };
     }
 #endif
 
-#ifdef __GNUC__
 #define TC_INLINE static inline __attribute__((always_inline))
-/* In a loop of indexed loads, which the compiler would turn into slower gathers. */
-#define TC_KEEP_SCALAR __asm__ volatile("");
 #define tc_prefetch(address) __builtin_prefetch(address)
-#else
-#define TC_INLINE static inline
-#define TC_KEEP_SCALAR
-#define tc_prefetch(address) ((void)(address))
-#endif
 
 static inline int tc_best_level(void)
 {

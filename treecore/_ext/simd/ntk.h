@@ -4,8 +4,8 @@
  *
  *     slack = 1 / (1 + c |z|^2)        u = sqrt(c slack) z        so that |u|^2 + slack = 1.
  *
- * One split's share of an entry is then a function of the cosine u_x . u_y (ntk_split.h), and the
- * shape of the tree combines such shares (ntk_shape.h). An axis-aligned split does the same with
+ * One split's share of an entry is then a function of the cosine u_x . u_y (split.h), and the
+ * shape of the tree combines such shares (shape.h). An axis-aligned split does the same with
  * one coordinate of x. Every entry goes through the same operations in the same order, so its bits
  * do not depend on its place in a tile, and K(x, y) equals K(y, x).
  */

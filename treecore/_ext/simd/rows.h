@@ -24,13 +24,7 @@ typedef struct {
 
 TC_DECLARE(tc_rows)
 
-#ifdef _MSC_VER
-#include <intrin.h>
-static inline int tc_trailing_zeros(uint64_t x) { unsigned long i; _BitScanForward64(&i, x); return i; }
-static inline int tc_bit_length(uint64_t x) { unsigned long i; return _BitScanReverse64(&i, x) ? i + 1 : 0; }
-#else
 static inline int tc_trailing_zeros(uint64_t x) { return __builtin_ctzll(x); }
 static inline int tc_bit_length(uint64_t x) { return x ? 64 - __builtin_clzll(x) : 0; }
-#endif
 
 #endif

@@ -1,21 +1,17 @@
-#include "rows.h"
+#include "simd/rows.h"
 
-#include <string.h>
+#include "simd/vector.h"
 
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
-
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if VECTOR_BITS == 256
 /* Nibble k of PACK[mask] is the lane of the k-th set bit of `mask`. */
 #define BIT(m, k) (((m) >> (k)) & 1u)
 #define STEP(m, k, rest) ((rest) << 4 * BIT(m, k) | (k) * BIT(m, k))
-#define LANES(m) \
+#define SET(m) \
     STEP(m, 0, STEP(m, 1, STEP(m, 2, STEP(m, 3, STEP(m, 4, STEP(m, 5, STEP(m, 6, 7 * BIT(m, 7))))))))
-#define LANES4(m) LANES(m), LANES(m + 1), LANES(m + 2), LANES(m + 3)
-#define LANES16(m) LANES4(m), LANES4(m + 4), LANES4(m + 8), LANES4(m + 12)
-#define LANES64(m) LANES16(m), LANES16(m + 16), LANES16(m + 32), LANES16(m + 48)
-static const uint32_t PACK[256] = {LANES64(0), LANES64(64), LANES64(128), LANES64(192)};
+#define SET4(m) SET(m), SET(m + 1), SET(m + 2), SET(m + 3)
+#define SET16(m) SET4(m), SET4(m + 4), SET4(m + 8), SET4(m + 12)
+#define SET64(m) SET16(m), SET16(m + 16), SET16(m + 32), SET16(m + 48)
+static const uint32_t PACK[256] = {SET64(0), SET64(64), SET64(128), SET64(192)};
 
 TC_INLINE void store_packed(uint32_t *to, __m256i rows, int mask)
 {
@@ -31,7 +27,7 @@ TC_INLINE int marks_of(const uint32_t *rows, const uint8_t *marks)
     int bits = 0;
     for (int lane = 7; lane >= 0; lane--) {
         bits = 2 * bits + marks[rows[lane]];
-        TC_KEEP_SCALAR
+        KEEP_SCALAR
     }
     return bits;
 }
@@ -41,7 +37,7 @@ TC_INLINE int marks_of(const uint32_t *rows, const uint8_t *marks)
 static ptrdiff_t partition(uint32_t *rows, ptrdiff_t n, const uint8_t *marks, uint32_t *spare)
 {
     ptrdiff_t i = 0, n_left = 0;
-#if defined(__AVX512F__)
+#if VECTOR_BITS == 512
     for (; i + 16 <= n; i += 16) {
         __m512i block = _mm512_loadu_si512(rows + i);
         __mmask16 left = marks_of(rows + i, marks) | marks_of(rows + i + 8, marks) << 8;
@@ -49,7 +45,7 @@ static ptrdiff_t partition(uint32_t *rows, ptrdiff_t n, const uint8_t *marks, ui
         _mm512_storeu_si512(spare + i - n_left, _mm512_maskz_compress_epi32(~left, block));
         n_left += _mm_popcnt_u32(left);
     }
-#elif defined(__AVX2__)
+#elif VECTOR_BITS == 256
     for (; i + 8 <= n; i += 8) {
         __m256i block = _mm256_loadu_si256((const __m256i *)(rows + i));
         int left = marks_of(rows + i, marks);
@@ -78,7 +74,7 @@ static void sort_short(const uint64_t *words, ptrdiff_t n, uint64_t *sorted)
     for (int first = 0; first < n; first += LANES_AT_ONCE) {
         int32_t places[LANES_AT_ONCE] = {0};
         for (int j = 0; j < n; j++) {
-#pragma omp simd
+            VECTORISED
             for (int k = 0; k < LANES_AT_ONCE; k++) {
                 int32_t key = keys[first + k];
                 places[k] += (keys[j] < key) | ((keys[j] == key) & (j < first + k));
@@ -96,7 +92,7 @@ TC_INLINE void add_items_of(const uint32_t *restrict rows, ptrdiff_t n,
     for (ptrdiff_t i = 0; i < n; i++) {
         ptrdiff_t code = is_narrow ? narrow[rows[i]] : wide[rows[i]];
         double *cell = cells + code * stride;
-#pragma omp simd
+        VECTORISED
         for (ptrdiff_t k = 0; k < stride; k++) cell[k] += items[i * stride + k];
         seen[code] = 1;
     }
@@ -145,7 +141,7 @@ static void add_items(const uint32_t *rows, ptrdiff_t n, const uint8_t *narrow,
 TC_INLINE uint64_t flag_bits(const uint8_t *flags)
 {
     uint64_t bits = 0;
-#ifdef __AVX2__
+#if VECTOR_BITS >= 256
     for (int k = 0; k < 64; k += 32) {
         __m256i half = _mm256_slli_epi16(_mm256_loadu_si256((const __m256i *)(flags + k)), 7);
         bits |= (uint64_t)(uint32_t)_mm256_movemask_epi8(half) << k;

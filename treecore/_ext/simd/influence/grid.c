@@ -1,11 +1,8 @@
-#include "grid.h"
+#include "simd/grid.h"
 
-#include <math.h>
+#include "simd/vector.h"
 
 enum { CHUNK = 256 };
-
-#define LESSER(a, b) ((a) < (b) ? (a) : (b))
-#define GREATER(a, b) ((a) > (b) ? (a) : (b))
 
 /* Strided values are gathered first, so that one vector loop serves every layout. */
 #define ROW_FUNCTIONS(bits, real)                                                                 \
@@ -21,7 +18,7 @@ enum { CHUNK = 256 };
         real room[CHUNK];                                                                         \
         real low = INFINITY, high = -INFINITY, least = INFINITY, most = -INFINITY, nan = 0;       \
         for (ptrdiff_t first = 0; first < n; first += CHUNK) {                                    \
-            ptrdiff_t count = LESSER(n - first, CHUNK);                                           \
+            ptrdiff_t count = smaller(n - first, CHUNK);                                          \
             const real *values = gather##bits(x + first * stride, stride, count, room);           \
             _Pragma("omp simd reduction(min : low, least) reduction(max : high, most, nan)")      \
             for (ptrdiff_t i = 0; i < count; i++) {                                               \
@@ -29,18 +26,18 @@ enum { CHUNK = 256 };
                 real down = v > -INFINITY ? v : INFINITY, up = v < INFINITY ? v : -INFINITY;      \
                 real lowest = v == v ? v : INFINITY, highest = v == v ? v : -INFINITY;            \
                 real missing = v == v ? 0 : 1;                                                    \
-                low = LESSER(down, low);                                                          \
-                high = GREATER(up, high);                                                         \
-                least = LESSER(lowest, least);                                                    \
-                most = GREATER(highest, most);                                                    \
-                nan = GREATER(missing, nan);                                                      \
+                low = smaller(down, low);                                                         \
+                high = larger(up, high);                                                          \
+                least = smaller(lowest, least);                                                   \
+                most = larger(highest, most);                                                     \
+                nan = larger(missing, nan);                                                       \
             }                                                                                     \
         }                                                                                         \
-        span->low = LESSER(low, span->low);                                                       \
-        span->high = GREATER(high, span->high);                                                   \
-        span->least = LESSER(least, span->least);                                                 \
-        span->most = GREATER(most, span->most);                                                   \
-        span->has_nan = GREATER(nan, span->has_nan);                                              \
+        span->low = smaller(low, span->low);                                                      \
+        span->high = larger(high, span->high);                                                    \
+        span->least = smaller(least, span->least);                                                \
+        span->most = larger(most, span->most);                                                    \
+        span->has_nan = larger(nan, span->has_nan);                                               \
     }                                                                                             \
                                                                                                   \
     static void append_bins##bits(                                                                \
@@ -50,7 +47,7 @@ enum { CHUNK = 256 };
         real room[CHUNK];                                                                         \
         const tc_axis axis = *given;                                                              \
         for (ptrdiff_t first = 0; first < n; first += CHUNK) {                                    \
-            ptrdiff_t count = LESSER(n - first, CHUNK);                                           \
+            ptrdiff_t count = smaller(n - first, CHUNK);                                          \
             const real *values = gather##bits(x + first * stride, stride, count, room);           \
             for (ptrdiff_t i = 0; i < count; i++)                                                 \
                 out[first + i] = out[first + i] * radix + tc_bin(axis, values[i]);                \

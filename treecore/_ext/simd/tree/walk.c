@@ -2,11 +2,11 @@
  * each step together, in two passes with no branch: one copies each row's node and cell into
  * arrays, its loads all overlapping, and the other chooses the children in vectors. A row stays at
  * its leaf, and every few steps such rows are dropped. */
-#include "walk.h"
+#include "simd/walk.h"
 
-#include <string.h>
+#include "simd/maths.h"
 
-enum { GROUP = 128, LANES = 16, FEWEST_IN_STEP = 6, LATER_STEPS = 3 };
+enum { GROUP = 128, BUNCH = 16, FEWEST_IN_STEP = 6, LATER_STEPS = 3 };
 
 TC_INLINE double cell(const char *row, ptrdiff_t stride, uint32_t test, int is_float32)
 {
@@ -14,24 +14,15 @@ TC_INLINE double cell(const char *row, ptrdiff_t stride, uint32_t test, int is_f
     return is_float32 ? *(const float *)place : *(const double *)place;
 }
 
-/* An integer-valued double below 2^52, as an integer. AVX2 has no such conversion. */
-TC_INLINE uint64_t small_integer(double x)
-{
-    uint64_t bits;
-    x += 0x1p52;
-    memcpy(&bits, &x, sizeof bits);
-    return bits & ((UINT64_C(1) << 52) - 1);
-}
-
 /* Whether x is one of the bits of `mask`; nonsense, but harmless, for a node that is no mask. */
 TC_INLINE uint64_t in_mask(double mask, double x)
 {
-    uint64_t top = mask >= 0x1p52, bits = small_integer(top ? mask - 0x1p52 : mask) | top << 52;
-    int32_t code = (int32_t)((0 <= x) & (x < TC_MASK_CODES) ? x : TC_MASK_CODES);
+    uint64_t top = mask >= 0x1p52, bits = to_integer(top ? mask - 0x1p52 : mask) | top << 52;
+    int32_t code = (int32_t)(((0 <= x) & (x < TC_MASK_CODES)) ? x : TC_MASK_CODES);
     return bits >> (uint64_t)code & 1;
 }
 
-/* n is a multiple of LANES. */
+/* n is a multiple of BUNCH. */
 TC_INLINE void descend(const tc_node *nodes, const int32_t *sets, int set_kinds, tc_block block,
                        int32_t *restrict at, const uint16_t *restrict rows, ptrdiff_t n, int n_steps)
 {
@@ -46,7 +37,7 @@ TC_INLINE void descend(const tc_node *nodes, const int32_t *sets, int set_kinds,
                 thresholds[i] = node->threshold;
                 links[i] = node->test | (uint64_t)(uint32_t)node->right << 32;
                 cells[i] = cell(row_cells[i], block.column_stride, node->test, block.is_float32);
-                TC_KEEP_SCALAR
+                KEEP_SCALAR
             }
         }
         if (set_kinds & TC_SET_IS_LIST) {
@@ -63,7 +54,7 @@ TC_INLINE void descend(const tc_node *nodes, const int32_t *sets, int set_kinds,
                 thresholds[i] = 0;
             }
         }
-#pragma omp simd
+        VECTORISED
         for (ptrdiff_t i = 0; i < n; i++) {
             uint64_t link = links[i], right = cells[i] > thresholds[i];
             if (set_kinds) {
@@ -81,16 +72,16 @@ TC_INLINE void descend(const tc_node *nodes, const int32_t *sets, int set_kinds,
 TC_INLINE void walk(const tc_node *nodes, const int32_t *sets, int set_kinds, int n_steps,
                     tc_block block, int32_t *leaves)
 {
-    int32_t at[TC_MOST_BLOCK_ROWS + LANES];
-    uint16_t rows[TC_MOST_BLOCK_ROWS + LANES];
+    int32_t at[TC_MOST_BLOCK_ROWS + BUNCH];
+    uint16_t rows[TC_MOST_BLOCK_ROWS + BUNCH];
     uint8_t inner[TC_MOST_BLOCK_ROWS];
     ptrdiff_t n = block.n_rows;
     for (int32_t i = 0; i < n; i++) at[i] = 0, rows[i] = (uint16_t)i;
     for (; n >= FEWEST_IN_STEP; n_steps = LATER_STEPS) {
-        ptrdiff_t padded = (n + LANES - 1) & -LANES, n_inner = 0;
-        for (ptrdiff_t i = 0; i < LANES; i++) at[n + i] = at[0], rows[n + i] = rows[0];
+        ptrdiff_t padded = round_up(n, BUNCH), n_inner = 0;
+        for (ptrdiff_t i = 0; i < BUNCH; i++) at[n + i] = at[0], rows[n + i] = rows[0];
         for (ptrdiff_t i = 0; i < padded; i += GROUP) {
-            ptrdiff_t size = padded - i < GROUP ? padded - i : GROUP;
+            ptrdiff_t size = smaller(padded - i, GROUP);
             descend(nodes, sets, set_kinds, block, at + i, rows + i, size, n_steps);
         }
         for (ptrdiff_t i = 0; i < n; i++) {

@@ -1,39 +1,16 @@
-#include "gains.h"
+#include "simd/gains.h"
 
 #include <float.h>
-#include <math.h>
-#include <string.h>
 
-enum { LANES = 8 };
-#define WHOLE(n) (((n) + LANES - 1) & -LANES)
+#include "simd/maths.h"
 
-TC_INLINE double larger(double a, double b) { return a > b ? a : b; }
-TC_INLINE double smaller(double a, double b) { return a < b ? a : b; }
+/* Cuts are taken this many at a time: a whole number of vectors at every level. */
+enum { BLOCK = 8 };
 
 /* The right side's weight is a difference, which rounding can bring to zero or below. */
 TC_INLINE double weight_beside(double part, double total)
 {
     return larger(total - part, total * DBL_EPSILON);
-}
-
-/* ln x for normal x > 0, to about 2 ulp, with no branch. Split x = 2^k m with m in [0.707, 1.414);
- * then ln m = 2 atanh(s) for s = (m - 1) / (m + 1), and |s| < 0.172 needs ten terms. */
-TC_INLINE double logarithm(double x)
-{
-    const uint64_t one = 0x3FF0000000000000u, root_half = 0x3FE6A09E667F3BCDu;
-    uint64_t bits, exponent;
-    double m, k;
-    memcpy(&bits, &x, sizeof bits);
-    exponent = (bits + (one - root_half)) >> 52;
-    bits += one - (exponent << 52);
-    memcpy(&m, &bits, sizeof m);
-    exponent |= 0x4330000000000000u; /* 2^52 + exponent: AVX2 cannot convert 64-bit integers */
-    memcpy(&k, &exponent, sizeof k);
-    k -= 0x1p52 + 1023;
-    double s = (m - 1) / (m + 1), z = s * s, z2 = z * z;
-    double even = 2. / 3 + z2 * (2. / 7 + z2 * (2. / 11 + z2 * (2. / 15 + z2 * (2. / 19))));
-    double odd = 2. / 5 + z2 * (2. / 9 + z2 * (2. / 13 + z2 * (2. / 17 + z2 * (2. / 21))));
-    return k * 0.6931471805599453 + (2 * s + s * z * (even + z * odd));
 }
 
 TC_INLINE double x_log_x(double x)
@@ -114,15 +91,15 @@ static void running_weights(const uint32_t *restrict rows, ptrdiff_t n,
 {
 #define LISTED(i) (w[i] = values[places[rows[i]]])
 #define OWN(i) (w[i] = values[rows[i]])
-    static const double steps[LANES] = {1, 2, 3, 4, 5, 6, 7, 8};
+    static const double steps[BLOCK] = {1, 2, 3, 4, 5, 6, 7, 8};
     if (places)
         RUNNING(left, LISTED);
     else if (values)
         RUNNING(left, OWN);
     else
-        for (ptrdiff_t i = 0; i < n; i += LANES, carry += LANES) {
-#pragma omp simd
-            for (int k = 0; k < LANES; k++) left[i + k] = carry + steps[k];
+        for (ptrdiff_t i = 0; i < n; i += BLOCK, carry += BLOCK) {
+            VECTORISED
+            for (int k = 0; k < BLOCK; k++) left[i + k] = carry + steps[k];
         }
 }
 
@@ -131,7 +108,7 @@ static int any_squared_above(const double *sums, const double *left, ptrdiff_t n
 {
     int64_t found = 0;
     bar /= total;
-    for (ptrdiff_t i = 0; i < WHOLE(n); i++) {
+    for (ptrdiff_t i = 0; i < round_up(n, BLOCK); i++) {
         double excess = sums[i] - mean * left[i];
         found |= (int64_t)(excess * excess >= bar * left[i] * (total - left[i])) & (i < n);
     }
@@ -142,8 +119,8 @@ static void add_squared(const double *sums, const double *left, ptrdiff_t n, dou
                         double mean, double *gains)
 {
     double inverse = 1 / total;
-#pragma omp simd
-    for (ptrdiff_t i = 0; i < WHOLE(n); i++) {
+    VECTORISED
+    for (ptrdiff_t i = 0; i < round_up(n, BLOCK); i++) {
         double excess = sums[i] - mean * left[i];
         double share = weight_beside(left[i], total) * inverse;
         gains[i] += excess * excess / larger(left[i] * share, DBL_MIN);
@@ -162,8 +139,8 @@ static void add_poisson(const double *sums, const double *left, ptrdiff_t n, dou
                         double center, double mean, double *gains)
 {
     double level = center + mean, nothing = 1e-12 * level * total;
-#pragma omp simd
-    for (ptrdiff_t i = 0; i < WHOLE(n); i++) {
+    VECTORISED
+    for (ptrdiff_t i = 0; i < round_up(n, BLOCK); i++) {
         double excess = sums[i] - mean * left[i];
         double due_left = level * left[i], due_right = level * weight_beside(left[i], total);
         double gain = deviance_drop(due_left, excess) + deviance_drop(due_right, -excess);
@@ -175,8 +152,8 @@ static void add_gini(const double *squares_left, const double *squares_right, co
                      ptrdiff_t n, double total, double squares, double *gains)
 {
     double before = squares / total;
-#pragma omp simd
-    for (ptrdiff_t i = 0; i < WHOLE(n); i++) {
+    VECTORISED
+    for (ptrdiff_t i = 0; i < round_up(n, BLOCK); i++) {
         double right = weight_beside(left[i], total);
         double bounded = smaller(squares_right[i], right * right); /* true, but for rounding */
         double both = squares_left[i] * right + bounded * left[i];
@@ -188,24 +165,24 @@ static void add_split_entropy(const double *part, ptrdiff_t n, double whole, dou
                               double *out)
 {
     double before = x_log_x(whole);
-#pragma omp simd
-    for (ptrdiff_t i = 0; i < WHOLE(n); i++)
+    VECTORISED
+    for (ptrdiff_t i = 0; i < round_up(n, BLOCK); i++)
         out[i] += factor * (x_log_x(part[i]) + x_log_x(whole - part[i]) - before);
 }
 
 static void entropy_terms(const double *a, const double *b, ptrdiff_t n, double *out)
 {
-#pragma omp simd
-    for (ptrdiff_t i = 0; i < WHOLE(n); i++) out[i] = x_log_x(a[i]) + x_log_x(b[i]);
+    VECTORISED
+    for (ptrdiff_t i = 0; i < round_up(n, BLOCK); i++) out[i] = x_log_x(a[i]) + x_log_x(b[i]);
 }
 
 static double largest(const double *values, ptrdiff_t n)
 {
-    double top[LANES];
-    for (int k = 0; k < LANES; k++) top[k] = -INFINITY;
-    for (ptrdiff_t i = 0; i < n; i += LANES) {
-#pragma omp simd
-        for (ptrdiff_t k = 0; k < LANES; k++) {
+    double top[BLOCK];
+    for (int k = 0; k < BLOCK; k++) top[k] = -INFINITY;
+    for (ptrdiff_t i = 0; i < n; i += BLOCK) {
+        VECTORISED
+        for (ptrdiff_t k = 0; k < BLOCK; k++) {
             double value = values[i + k];
             top[k] = larger(i + k < n ? value : -INFINITY, top[k]);
         }

@@ -1,22 +1,11 @@
-#include "reconstruction.h"
+#include "simd/reconstruction.h"
 
-#define REAL_BITS 64
-#include "logistic.h"
+#include "simd/maths.h"
 
-#if defined(__AVX512F__)
-#define WIDTH 8
-#elif defined(__AVX2__)
-#define WIDTH 4
-#else
-#define WIDTH 2
-#endif
-
-typedef double vector __attribute__((vector_size(8 * WIDTH), aligned(8), may_alias));
 typedef double block[TC_BLOCK];
 
-#define VECTORS (TC_BLOCK / WIDTH)
+#define VECTORS (TC_BLOCK / LANES)
 #define EACH_COLUMN(j) VECTORISED for (int j = 0; j < TC_BLOCK; j++)
-#define EACH_VECTOR(v) UNROLLED for (int v = 0; v < VECTORS; v++)
 
 TC_INLINE void evaluate_with(int is_log_loss, const block *targets, const block *scores,
                              const int32_t *node, const block *steps, ptrdiff_t n_rows,
@@ -57,7 +46,7 @@ static void evaluate(const double *targets, const double *scores, const int32_t 
 
 TC_INLINE void add_block(const double *from, double *to)
 {
-    EACH_VECTOR(v) ((vector *)to)[v] += ((const vector *)from)[v];
+    EACH(v, VECTORS) add_to(to + v * LANES, load_nth(from, v));
 }
 
 static void commit(double *scores, const int32_t *node, const double *steps, ptrdiff_t n_rows)
@@ -70,13 +59,11 @@ static void project(const double *values, const double *restrict basis, ptrdiff_
                     double *restrict out)
 {
     for (ptrdiff_t row = 0; row < n_rows; row++) {
-        vector sums[VECTORS];
-        EACH_VECTOR(v) sums[v] = ((const vector *)(out + row * TC_BLOCK))[v];
-        UNROLLED
-        for (int j = 0; j < TC_BLOCK; j++)
-            EACH_VECTOR(v)
-                sums[v] += values[row * TC_BLOCK + j] * ((const vector *)(basis + j * TC_BLOCK))[v];
-        EACH_VECTOR(v) ((vector *)(out + row * TC_BLOCK))[v] = sums[v];
+        vec sums[VECTORS];
+        EACH(v, VECTORS) sums[v] = load_nth(out + row * TC_BLOCK, v);
+        EACH(j, TC_BLOCK) EACH(v, VECTORS)
+            sums[v] += values[row * TC_BLOCK + j] * load_nth(basis + j * TC_BLOCK, v);
+        EACH(v, VECTORS) store_nth(out + row * TC_BLOCK, v, sums[v]);
     }
 }
 
@@ -141,15 +128,15 @@ static void sum_masked(const double *gradients, const double *curvatures, const 
     memset(sums, 0, n_masks * 2 * sizeof(block));
     for (ptrdiff_t word = 0; word < n_words; word++, rows += 64)
         for (ptrdiff_t k = 0; k < n_masks; k++) {
-            vector g[VECTORS] = {{0}}, h[VECTORS] = {{0}};
+            vec g[VECTORS] = {{0}}, h[VECTORS] = {{0}};
             for (uint64_t bits = masks[word * n_masks + k]; bits; bits &= bits - 1) {
                 ptrdiff_t at = (ptrdiff_t)rows[__builtin_ctzll(bits)] * TC_BLOCK;
-                EACH_VECTOR(v) g[v] += ((const vector *)(gradients + at))[v];
-                EACH_VECTOR(v) h[v] += ((const vector *)(curvatures + at))[v];
+                EACH(v, VECTORS) g[v] += load_nth(gradients + at, v);
+                EACH(v, VECTORS) h[v] += load_nth(curvatures + at, v);
             }
-            vector *out = (vector *)(sums + k * 2 * TC_BLOCK);
-            EACH_VECTOR(v) out[v] += g[v];
-            EACH_VECTOR(v) out[VECTORS + v] += h[v];
+            double *out = sums + k * 2 * TC_BLOCK;
+            EACH(v, VECTORS) add_to(out + v * LANES, g[v]);
+            EACH(v, VECTORS) add_to(out + TC_BLOCK + v * LANES, h[v]);
         }
 }
 

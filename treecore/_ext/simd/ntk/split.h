@@ -9,14 +9,20 @@
 #ifndef TC_NTK_SPLIT_H
 #define TC_NTK_SPLIT_H
 
-#include "ntk_vector.h"
+#include "product.h"
+#include "simd/maths.h"
+#include "simd/ntk.h"
 
-enum { TILE = TC_NTK_TILE, TERMS = sizeof ARC_SERIES / sizeof(real) };
+/* A dot product gives the gap to about 1e-16 / gap, and a sum of squares to about
+ * 1e-16 / sqrt(gap). Each gives way to the next method where that reaches 1e-13, or for float a few
+ * parts in a million. */
+#define NEAR_GAP TYPED(1e-3, 0.05f)
+#define TINY_GAP TYPED(1e-6, 2e-4f)
+#define LEAST_SLACK TYPED(1e-301, 1e-37)
+
+enum { TILE = TC_NTK_TILE };
 /* The fields of an axis: half the coordinate, its part of u, the slack, and the slack's root. */
 enum { HALF = 0, UNIT = PANEL, SLACK = 2 * PANEL, ROOT = 3 * PANEL, AXIS_SIZE = 4 * PANEL };
-
-#define BY_PI ((real)(1 / PI))
-#define SQRT2 1.41421356237309504880
 
 /* leaves + nodes eps, with eps^2 = 0, and the derivative of that by one option. A split is
  * base + slope eps, and the product along a path holds the two shares of that path's kernel.
@@ -83,20 +89,12 @@ TC_INLINE void read_cosines(const tc_ntk_rows *left, ptrdiff_t row, const tc_ntk
 /* Only the sine must be accurate where it is small: the series is smooth in the gap. */
 TC_INLINE void measure(const vec *gap, const vec *sine_squared, angle *out)
 {
-    vec square[GROUP], even[GROUP], odd[GROUP];
-    EACH(g, GROUP) {
-        square[g] = gap[g] * gap[g];
-        even[g] = splat(ARC_SERIES[TERMS - 2]);
-        odd[g] = splat(ARC_SERIES[TERMS - 1]);
-    }
-    EACH(step, TERMS / 2 - 1) EACH(g, GROUP) {
-        even[g] = even[g] * square[g] + ARC_SERIES[TERMS - 4 - 2 * step];
-        odd[g] = odd[g] * square[g] + ARC_SERIES[TERMS - 3 - 2 * step];
-    }
+    vec ratio[GROUP];
+    arc_over_sine(gap, GROUP, ratio);
     EACH(g, GROUP) {
         out[g].cosecant = inverse_root(sine_squared[g]);
         out[g].sine = sine_squared[g] * out[g].cosecant;
-        out[g].arc = out[g].sine * (odd[g] * gap[g] + even[g]);
+        out[g].arc = out[g].sine * ratio[g];
     }
 }
 
@@ -138,8 +136,6 @@ TC_INLINE void differentiate(const tc_ntk_spec *spec, vec cosine, angle between,
                          ? direct + split->nodes * cosine * (d_cosine * steep)
                          : split->d_leaves * steep;
 }
-
-TC_INLINE vec square_root(vec x) { return x * inverse_root(x); }
 
 TC_INLINE void oblique_split(const tc_ntk_spec *spec, const tc_ntk_rows *left, ptrdiff_t row,
                              const tc_ntk_rows *right, ptrdiff_t column, const real *cosines,

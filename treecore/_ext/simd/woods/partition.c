@@ -1,7 +1,6 @@
-#include "partition.h"
+#include "simd/partition.h"
 
-#define REAL_BITS 64
-#include "logistic.h"
+#include "simd/maths.h"
 
 #define EACH_STATE(k) VECTORISED for (int k = 0; k < TC_PANEL; k++)
 
@@ -50,11 +49,9 @@ static void add_log_product(const double *row, const double *panel, ptrdiff_t n,
         doublings[k] = 0;
     }
     for (ptrdiff_t first = 0; first < n; first += span) {
-        const ptrdiff_t end = first + span < n ? first + span : n;
-        for (ptrdiff_t j = first; j < end; j++) {
-            UNROLLED
-            for (int k = 0; k < TC_PANEL; k++) product[k] *= 1 + row[j] * panel[j * TC_PANEL + k];
-        }
+        const ptrdiff_t end = smaller(first + span, n);
+        for (ptrdiff_t j = first; j < end; j++)
+            EACH(k, TC_PANEL) product[k] *= 1 + row[j] * panel[j * TC_PANEL + k];
         /* Moving the exponent aside is exact, and brings the product back to [1, 2). */
         EACH_STATE(k) {
             uint64_t bits = to_bits(product[k]);
@@ -62,11 +59,7 @@ static void add_log_product(const double *row, const double *panel, ptrdiff_t n,
             product[k] = from_bits((bits & fraction) | to_bits(1));
         }
     }
-    EACH_STATE(k) {
-        /* An integer to a double, which AVX2 has no instruction for. */
-        double exponent = from_bits(doublings[k] | to_bits(0x1p52)) - 0x1p52;
-        out[k] += exponent * LN2 + unit_log1p(product[k] - 1);
-    }
+    EACH_STATE(k) out[k] += from_integer(doublings[k], 0) * LN2 + unit_log1p(product[k] - 1);
 }
 
 /* n is a positive multiple of TC_PANEL. */

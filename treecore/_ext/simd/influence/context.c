@@ -1,39 +1,6 @@
-#include "context.h"
+#include "simd/context.h"
 
-#include <math.h>
-#include <string.h>
-
-#ifdef __AVX512F__
-#include <immintrin.h>
-#endif
-
-#ifdef __GNUC__
-#if defined(__AVX512F__)
-#define VECTOR __attribute__((vector_size(64)))
-#elif defined(__AVX2__)
-#define VECTOR __attribute__((vector_size(32)))
-#else
-#define VECTOR __attribute__((vector_size(16)))
-#endif
-typedef double vec VECTOR;
-typedef int64_t mask VECTOR;
-/* x where a > b, and 0 elsewhere, even if x is NaN there. */
-#define IF_ABOVE(a, b, x) ((vec)((mask)((a) > (b)) & (mask)(x)))
-#define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
-#else
-typedef double vec;
-#define IF_ABOVE(a, b, x) ((a) > (b) ? (x) : 0)
-#define EACH(i, count) for (int i = 0; i < (count); i++)
-#endif
-
-TC_INLINE vec load(const double *from)
-{
-    vec x;
-    memcpy(&x, from, sizeof x);
-    return x;
-}
-
-TC_INLINE void store(double *to, vec x) { memcpy(to, &x, sizeof x); }
+#include "simd/vector.h"
 
 TC_INLINE void add_rows_of(const uint8_t *restrict anchor, const uint8_t *const *partners,
                            const int n_partners, const int32_t *restrict channels,
@@ -96,8 +63,8 @@ TC_INLINE void add_line(const double *cells, const tc_screen *screen, const int 
     }
     EACH(cut, last) {
         vec product = left[cut] * (whole - left[cut]) * whole;
-        gains[cut] += IF_ABOVE(product, least, squares[cut] / product);
-        n_crossed[cut] += IF_ABOVE(product, least, one);
+        gains[cut] += if_above(product, least, squares[cut] / product);
+        n_crossed[cut] += if_above(product, least, one);
     }
 }
 
@@ -108,7 +75,7 @@ TC_INLINE void score_lines_of(const double *tables, const tc_screen *screen, int
     const ptrdiff_t line_step = cuts_anchor ? TC_PARTNERS : by_anchor;
     const ptrdiff_t code_step = cuts_anchor ? by_anchor : TC_PARTNERS;
     double gain_of[TC_OCTILES][TC_PARTNERS], df_of[TC_OCTILES][TC_PARTNERS];
-    for (int p = 0; p < TC_PARTNERS; p += sizeof(vec) / sizeof(double)) {
+    for (int p = 0; p < TC_PARTNERS; p += LANES) {
         vec gains[TC_OCTILES], n_crossed[TC_OCTILES];
         EACH(cut, n_codes - 1) gains[cut] = n_crossed[cut] = (vec){0};
         for (ptrdiff_t line = 0; line < n_lines; line += span)
@@ -120,13 +87,13 @@ TC_INLINE void score_lines_of(const double *tables, const tc_screen *screen, int
         }
     }
     const double unit = screen->unit, level = screen->level;
-#pragma omp simd
+    VECTORISED
     for (int p = 0; p < TC_PARTNERS; p++) {
         double best = -INFINITY;
         EACH(cut, n_codes - 1) {
             double df = df_of[cut][p];
             double score = gain_of[cut][p] - unit * (df + 2 * sqrt(df * level) + 2 * level);
-            best = (df > 0) & (score > best) ? score : best;
+            best = ((df > 0) & (score > best)) ? score : best;
         }
         scores[p] = best;
     }
@@ -144,7 +111,7 @@ static void score_lines(const double *tables, const tc_screen *screen, int cuts_
 static void pack_signs(const uint8_t *codes, ptrdiff_t n, ptrdiff_t stride, uint64_t *signs)
 {
     for (ptrdiff_t first = 0; first < n; first += 64, signs += stride) {
-        const uint64_t count = n - first < 64 ? n - first : 64;
+        const uint64_t count = smaller(n - first, 64);
         uint64_t word = 0;
 #pragma omp simd reduction(| : word)
         for (uint64_t i = 0; i < count; i++)
@@ -176,7 +143,7 @@ static void add_parities(const uint64_t *signs, const tc_residuals *residuals, p
         for (ptrdiff_t i = 0; i < n_rows; i++) r[i] = amounts[i];
     for (int g = 0; g < n_groups; g++) {
         const double *four = r + 4 * g;
-#pragma omp simd
+        VECTORISED
         for (int k = 0; k < 16; k++)
             table[g][k] = four[0] * SIGN[0][k] + four[1] * SIGN[1][k] + four[2] * SIGN[2][k] +
                           four[3] * SIGN[3][k];
@@ -184,7 +151,7 @@ static void add_parities(const uint64_t *signs, const tc_residuals *residuals, p
     for (ptrdiff_t b = a + 1; b < d - 1; b++) {
         const uint64_t pair = signs[a] ^ signs[b];
         double *out = sums + b * stride;
-#ifdef __AVX512F__
+#if VECTOR_BITS == 512
 #define LOOK_UP(g, bits) \
     _mm512_permutex2var_pd(_mm512_loadu_pd(table[g]), bits, _mm512_loadu_pd(table[g] + 8))
         for (ptrdiff_t c = (b + 1) / TC_LANES * TC_LANES; c < d; c += TC_LANES) {

@@ -2,9 +2,20 @@
 #ifndef TC_NTK_PRODUCT_H
 #define TC_NTK_PRODUCT_H
 
-#include "ntk_vector.h"
+#include "simd/vector.h"
 
-TC_INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+/* STRIP x GROUP vectors of sums stay in registers. */
+#if VECTOR_BITS == 512
+enum { STRIP = 8, GROUP = 3 };
+#elif VECTOR_BITS == 256
+enum { STRIP = 4, GROUP = 3 };
+#elif defined(__aarch64__)
+enum { STRIP = 4, GROUP = 4 };
+#else
+enum { STRIP = 2, GROUP = 4 };
+#endif
+
+enum { PANEL = GROUP * LANES };
 
 /* A matrix with any strides. */
 typedef struct {

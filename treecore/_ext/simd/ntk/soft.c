@@ -1,13 +1,11 @@
 /* The passes that soft.h describes. */
-#include "logistic.h"
-#undef UNROLLED
-#include "ntk_product.h"
+#include "simd/soft.h"
 
-enum {
-    TERMS = sizeof TAIL_SERIES / sizeof(real),
-    /* Rows between the product and the gates, which then find their arguments in the cache. */
-    ROWS_AT_ONCE = 2 * STRIP,
-};
+#include "product.h"
+#include "simd/maths.h"
+
+/* Rows between the product and the gates, which then find their arguments in the cache. */
+enum { ROWS_AT_ONCE = 2 * STRIP };
 
 TC_INLINE void multiply_columns(strided x, ptrdiff_t n_rows, const real *y, const int n_vectors,
                                 ptrdiff_t stride, ptrdiff_t length, int add, real *out)
@@ -36,15 +34,11 @@ static void multiply(strided x, ptrdiff_t n_rows, const real *y, ptrdiff_t strid
 static void open_gates(real *restrict gates, real *restrict slopes, ptrdiff_t count, real hardness)
 {
     const real steepest = hardness * (real)0.56418958354775628695;
-#pragma omp simd simdlen(2 * 64 / REAL_BYTES)
+#pragma omp simd simdlen(2 * 512 / REAL_BITS)
     for (ptrdiff_t i = 0; i < count; i++) {
         const real argument = hardness * gates[i], size = real_abs(argument);
-        const real z = size > LAST_ARGUMENT ? LAST_ARGUMENT : size;
-        const real bell = size > LAST_ARGUMENT ? 0 : bounded_exp(-z * z);
-        const real t = PIVOT / (PIVOT + z), u = 2 * t - 1;
-        real sum = TAIL_SERIES[TERMS - 1];
-        EACH(k, TERMS - 1) sum = sum * u + TAIL_SERIES[TERMS - 2 - k];
-        gates[i] = TYPED(copysign, copysignf)(sum * t * bell, argument);
+        const real bell = gaussian(size);
+        gates[i] = real_copysign(half_erfcx(size) * bell, argument);
         slopes[i] = steepest * bell;
     }
 }
@@ -74,16 +68,6 @@ TC_INLINE void go_down(const tc_soft_model *model, const real *gates, real *reac
     }
 }
 
-TC_INLINE double total(vec x)
-{
-    real lanes[LANES];
-    double sum = 0;
-    store(lanes, x);
-    for (int half = LANES / 2; half >= 4; half /= 2) EACH(i, half) lanes[i] += lanes[i + half];
-    EACH(i, LANES < 4 ? LANES : 4) sum += lanes[i];
-    return sum;
-}
-
 static void forward(const tc_soft_model *shared_model, const tc_soft_pass *pass, double *out)
 {
     const tc_soft_model model = *shared_model;
@@ -96,8 +80,8 @@ static void forward(const tc_soft_model *shared_model, const tc_soft_pass *pass,
         real *gates = (real *)pass->gates + row * stride;
         if (row % ROWS_AT_ONCE == 0)
             multiply((strided){(const real *)pass->X + row * model.width, model.width, 1},
-                     least(ROWS_AT_ONCE, pass->n_rows - row), pass->parameters, stride, model.width,
-                     0, gates);
+                     smaller(ROWS_AT_ONCE, pass->n_rows - row), pass->parameters, stride,
+                     model.width, 0, gates);
         open_gates(gates, (real *)pass->slopes + row * stride, stride, (real)model.hardness);
         go_down(&model, gates, reach);
         for (ptrdiff_t c = 0; c < model.n_outputs; c++) {
@@ -107,7 +91,7 @@ static void forward(const tc_soft_model *shared_model, const tc_soft_pass *pass,
     (load(leaf_reach + (leaf) * LANES) * load(leaves + (leaf) * leaf_stride + c * LANES))
             for (; l + 4 <= model.n_leaves; l += 4) EACH(i, 4) sums[i] += REACHED(l + i);
             for (; l < model.n_leaves; l++) sums[0] += REACHED(l);
-            *out++ = total((sums[0] + sums[1]) + (sums[2] + sums[3]));
+            *out++ = sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
         }
     }
 }
@@ -122,8 +106,7 @@ TC_INLINE void visit_leaves(const tc_soft_model *model, const real *leaves, cons
         for (ptrdiff_t l = 0, at = c * LANES; l < model->n_leaves; l++, at += leaf_stride) {
             const vec part = error * load(leaves + at);
             store(value + l * LANES, c ? load(value + l * LANES) + part : part);
-            if (gradient)
-                store(gradient + at, load(gradient + at) + error * load(reach + l * LANES));
+            if (gradient) add_to(gradient + at, error * load(reach + l * LANES));
         }
     }
 }
@@ -164,7 +147,7 @@ static void backward(const tc_soft_model *shared_model, const tc_soft_pass *pass
             sides(load(gates + at), &first, &second);
             store(value + n * LANES, first * left + second * right);
             if (shared)
-                store(sums + at, load(sums + at) + change);
+                add_to(sums + at, change);
             else
                 store(slopes + at, without_dust(change * load(slopes + at)));
         }
@@ -204,3 +187,5 @@ static void update(const tc_soft_step *step, ptrdiff_t size, const void *masks, 
         gradient[i] = 0;
     }
 }
+
+TC_DEFINE(TYPED(tc_soft64, tc_soft32)) = {LANES, forward, backward, update};

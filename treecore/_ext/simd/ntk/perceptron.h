@@ -8,7 +8,7 @@
 #ifndef TC_NTK_PERCEPTRON_H
 #define TC_NTK_PERCEPTRON_H
 
-#include "ntk_split.h"
+#include "split.h"
 
 TC_INLINE real *layer_field(const tc_ntk_rows *rows, int layer, int field, ptrdiff_t row)
 {
@@ -43,10 +43,7 @@ static int map_erf_layers(const tc_ntk_spec *spec, const tc_ntk_rows *rows, ptrd
 /* asin(cosine) / pi. Near 0, base - 1/2 would have no digits left. */
 TC_INLINE vec signed_arc(vec cosine, angle between)
 {
-    const vec square = cosine * cosine;
-    const vec series =
-        1 + square * ((real)(1. / 6) + square * ((real)(3. / 40) + square * (real)(15. / 336)));
-    return if_below(magnitude(cosine), TYPED(0.015, 0.1f), cosine * series * BY_PI,
+    return if_below(magnitude(cosine), SMALL_SINE, small_arcsine(cosine) * BY_PI,
                     base_of(cosine, between) - (real)0.5);
 }
 

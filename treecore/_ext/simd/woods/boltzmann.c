@@ -1,13 +1,101 @@
-/* One step up the log-likelihood.
+/* Training: back-propagation through a forest's posterior probabilities and through a linear head,
+ * and one step up the log-likelihood.
  *
  * The step is taken as if activations were c' + W (x - means), which is much better conditioned,
  * and is folded back into c = c' - W means. So the gradient of W loses means times that of c, and
  * c loses the change of W times means.
  */
-#ifndef TC_BOLTZMANN_UPDATE_H
-#define TC_BOLTZMANN_UPDATE_H
+#include "boltzmann_inference.h"
 
-#include "boltzmann_products.h"
+/* The derivative of the outcomes' probabilities by their scores is their covariance. So the
+ * gradient of a score is the outcome's probability, times how much the expected sum of the given
+ * gradients over the picked outcomes rises once that outcome is known to be picked. */
+static void differentiate(const tc_forest *forest, const void *choices, const void *outcomes,
+                          const int32_t *columns, ptrdiff_t n_columns, const void *gradient,
+                          tc_tile out)
+{
+    const ptrdiff_t n_units = forest->n_units;
+    const line *q_on = choices, *q_off = q_on + n_units, *given = gradient, *picked = outcomes;
+    line *on = out.values, *off = on + n_units;
+    if (columns) {
+        memset(on, 0, (2 * n_units + 1) * sizeof(line));
+        for (ptrdiff_t i = 0; i < n_columns; i++)
+            EACH_LANE(lane) on[columns[i]][lane] += given[i][lane];
+    } else {
+        memcpy(on, given, n_units * sizeof(line));
+        spread_to_outcomes(forest, on);
+    }
+    /* Upward, the expected sum at and below each outcome. */
+    for (ptrdiff_t unit = n_units - 1; unit >= 0; unit--) {
+        real *owner = on[forest->owner[unit]];
+        EACH_LANE(lane)
+            owner[lane] += q_on[unit][lane] * on[unit][lane] + q_off[unit][lane] * off[unit][lane];
+    }
+    /* Downward, the rise. */
+    memset(on + 2 * n_units, 0, sizeof(line));
+    for (ptrdiff_t unit = 0; unit < n_units; unit++) {
+        const real *above = on[forest->owner[unit]];
+        EACH_LANE(lane) {
+            real lead = on[unit][lane] - off[unit][lane];
+            on[unit][lane] = above[lane] + q_off[unit][lane] * lead;
+            off[unit][lane] = above[lane] - q_on[unit][lane] * lead;
+        }
+    }
+    for (ptrdiff_t outcome = 0; outcome < 2 * n_units; outcome++)
+        EACH_LANE(lane) on[outcome][lane] = flushed(on[outcome][lane] * picked[outcome][lane]);
+    gather_to_units(forest, on, on);
+    mark_nonzero(out, 0, n_units);
+}
+
+static void pull_back(const tc_forest *forest, tc_tile gradient, void *out, tc_scratch scratch)
+{
+    project_down(forest, gradient, NULL, out, scratch);
+}
+
+static void drop(tc_tile tile, ptrdiff_t n_columns, double rate, tc_noise *restrict noise)
+{
+    const real least = (real)rate, scale = (real)(1 / (1 - rate));
+    line *values = tile.values;
+    for (ptrdiff_t column = 0; column < n_columns; column++)
+        EACH_LANE(lane) values[column][lane] *= uniform(noise, lane) > least ? scale : 0;
+    mark_nonzero(tile, 0, n_columns);
+}
+
+/* Replaces scores by their softmax, and leaves the cross-entropy of the targets in `loss`. */
+static void softmax(line *scores, ptrdiff_t n_outputs, const line *targets, int n_rows, real *loss)
+{
+    line top, total = {0};
+    memcpy(top, scores[0], sizeof top);
+    for (ptrdiff_t k = 1; k < n_outputs; k++)
+        EACH_LANE(lane) top[lane] = larger(top[lane], scores[k][lane]);
+    for (ptrdiff_t k = 0; k < n_outputs; k++)
+        EACH_LANE(lane) {
+            real gap = top[lane] - scores[k][lane];
+            loss[lane] += targets[k][lane] * gap;
+            total[lane] += scores[k][lane] = lesser_odds(gap);
+        }
+    for (ptrdiff_t k = 0; k < n_outputs; k++) EACH_LANE(lane) scores[k][lane] /= total[lane];
+    for (int lane = 0; lane < n_rows; lane++) loss[lane] += (real)log(total[lane]);
+}
+
+static double compare(void *scores, ptrdiff_t n_outputs, int is_softmax, int n_rows,
+                      tc_tile targets)
+{
+    line *predicted = scores, *values = targets.values, live, loss = {0};
+    const real square_weight = is_softmax ? 0 : (real)0.5;
+    double total = 0;
+    fill_live_lanes(live, n_rows, 1);
+    if (is_softmax) softmax(predicted, n_outputs, values, n_rows, loss);
+    for (ptrdiff_t k = 0; k < n_outputs; k++)
+        EACH_LANE(lane) {
+            real excess = flushed(live[lane] * (values[k][lane] - predicted[k][lane]));
+            loss[lane] += square_weight * excess * excess;
+            values[k][lane] = excess;
+        }
+    mark_nonzero(targets, 0, n_outputs);
+    for (int lane = 0; lane < n_rows; lane++) total += loss[lane];
+    return total;
+}
 
 /* The change of a weight that takes a step of this size and is then soft-thresholded. */
 TC_INLINE real proximal(real weight, real step, real threshold)
@@ -51,7 +139,7 @@ TC_INLINE void ascend(const tc_forest *forest, const tc_batch *batch, const tc_o
 
 static void sum_marginals(const tc_forest *forest, const tc_batch *batch)
 {
-    const ptrdiff_t n = padded(forest->n_units), half = batch->n_data_tiles * LANES * forest->stride;
+    const ptrdiff_t n = padded(forest->n_units), half = batch->n_data_tiles * TILE * forest->stride;
     const real has_samples = batch->n_tiles > batch->n_data_tiles;
     real *restrict sum = batch->hidden_gradient;
     memset(sum, 0, n * sizeof(real));
@@ -69,18 +157,18 @@ static void add_sparse_gradient(const tc_forest *forest, const tc_tile *tiles, p
                                 tc_scratch scratch)
 {
     const ptrdiff_t stride = forest->stride;
-    terms lists[LANES], list = {0, scratch.offsets, scratch.factors};
-    for (int i = 0; i < LANES; i++) {
+    terms lists[TILE], list = {0, scratch.offsets, scratch.factors};
+    for (int i = 0; i < TILE; i++) {
         /* Four tiles to a word, since the end of each loop over bits is mispredicted. */
         for (ptrdiff_t tile = 0; tile < n_tiles; tile += 4) {
             uint64_t bits = 0;
             for (int t = 0; t < smaller(4, n_tiles - tile); t++)
-                bits |= (uint64_t)tiles[tile + t].nonzero[first + i] << t * LANES;
+                bits |= (uint64_t)tiles[tile + t].nonzero[first + i] << t * TILE;
             for (; bits; bits &= bits - 1) {
-                size_t row = tile * LANES + __builtin_ctzll(bits);
-                const line *values = tiles[row / LANES].values;
+                size_t row = tile * TILE + __builtin_ctzll(bits);
+                const line *values = tiles[row / TILE].values;
                 list.offsets[list.n] = row * stride;
-                list.factors[list.n++] = values[first + i][row % LANES];
+                list.factors[list.n++] = values[first + i][row % TILE];
             }
         }
         lists[i] = list;
@@ -95,21 +183,21 @@ static void add_dense_gradient(const tc_forest *forest, const tc_tile *tiles, pt
                                tc_scratch scratch)
 {
     const ptrdiff_t stride = forest->stride;
-    ptrdiff_t *cell_at = scratch.offsets, *marginals_at = cell_at + n_tiles * LANES, n_used = 0;
+    ptrdiff_t *cell_at = scratch.offsets, *marginals_at = cell_at + n_tiles * TILE, n_used = 0;
     line *cells = scratch.factors;
     for (ptrdiff_t tile = 0; tile < n_tiles; tile++) {
         unsigned used = 0;
-        for (int i = 0; i < LANES; i++) used |= tiles[tile].nonzero[first + i];
-        transpose(((line *)tiles[tile].values)[first], LANES, cells[tile * LANES], LANES);
-        for (int lane = 0; lane < LANES; lane++) {
-            cell_at[n_used] = (tile * LANES + lane) * LANES;
-            marginals_at[n_used] = (tile * LANES + lane) * stride;
+        for (int i = 0; i < TILE; i++) used |= tiles[tile].nonzero[first + i];
+        transpose(((line *)tiles[tile].values)[first], TILE, cells[tile * TILE], TILE);
+        for (int lane = 0; lane < TILE; lane++) {
+            cell_at[n_used] = (tile * TILE + lane) * TILE;
+            marginals_at[n_used] = (tile * TILE + lane) * stride;
             n_used += used >> lane & 1;
         }
     }
-    if (is_first_group) memset(scratch.rows, 0, LANES * stride * sizeof(real));
-    for (ptrdiff_t unit = 0; unit < forest->n_units; unit += LANES)
-        dense_product(n_used, cells[0], 1, cell_at, marginals + unit, marginals_at,
+    if (is_first_group) memset(scratch.rows, 0, TILE * stride * sizeof(real));
+    for (ptrdiff_t unit = 0; unit < forest->n_units; unit += TILE)
+        dense_product(1, n_used, cells[0], 1, cell_at, marginals + unit, marginals_at,
                       (real *)scratch.rows + unit, stride);
 }
 
@@ -119,11 +207,11 @@ static void weight_gradient(const tc_forest *forest, const tc_batch *batch, ptrd
 {
     for (ptrdiff_t start = 0; start < batch->n_tiles; start += TC_TILE_GROUP) {
         const tc_tile *tiles = batch->tiles + start;
-        const real *marginals = (const real *)batch->marginals + start * LANES * forest->stride;
+        const real *marginals = (const real *)batch->marginals + start * TILE * forest->stride;
         ptrdiff_t n_tiles = smaller(TC_TILE_GROUP, batch->n_tiles - start), n_nonzero = 0;
         for (ptrdiff_t tile = 0; tile < n_tiles; tile++)
-            n_nonzero += count_bits(tiles[tile].nonzero + first, LANES);
-        if (is_sparse(n_nonzero, n_tiles * LANES * LANES, forest->n_units))
+            n_nonzero += count_bits(tiles[tile].nonzero + first, TILE);
+        if (is_sparse(n_nonzero, n_tiles * TILE * TILE, forest->n_units))
             add_sparse_gradient(forest, tiles, n_tiles, marginals, first, start == 0, scratch);
         else add_dense_gradient(forest, tiles, n_tiles, marginals, first, start == 0, scratch);
     }
@@ -132,15 +220,15 @@ static void weight_gradient(const tc_forest *forest, const tc_batch *batch, ptrd
 /* out[i] = the sum of feature (first + i) over the tiles' rows. */
 static void sum_features(const tc_tile *tiles, ptrdiff_t n_tiles, ptrdiff_t first, real *out)
 {
-    _Alignas(64) real by_feature[LANES * LANES] = {0};
-    _Alignas(64) line by_lane[LANES];
+    _Alignas(64) real by_feature[TILE * TILE] = {0};
+    _Alignas(64) line by_lane[TILE];
     for (ptrdiff_t tile = 0; tile < n_tiles; tile++) {
-        const real *values = (const real *)tiles[tile].values + first * LANES;
+        const real *values = (const real *)tiles[tile].values + first * TILE;
         VECTORISED
-        for (int i = 0; i < LANES * LANES; i++) by_feature[i] += values[i];
+        for (int i = 0; i < TILE * TILE; i++) by_feature[i] += values[i];
     }
-    transpose(by_feature, LANES, by_lane[0], LANES);
-    for (int lane = 1; lane < LANES; lane++) EACH_LANE(i) by_lane[0][i] += by_lane[lane][i];
+    transpose(by_feature, TILE, by_lane[0], TILE);
+    for (int lane = 1; lane < TILE; lane++) EACH_LANE(i) by_lane[0][i] += by_lane[lane][i];
     memcpy(out, by_lane[0], sizeof(line));
 }
 
@@ -153,7 +241,7 @@ static void update_features(const tc_forest *forest, const tc_batch *batch,
     const real *hidden_gradient = batch->hidden_gradient;
     const real n_rows = (real)batch->n_rows, n_rows_seen = (real)batch->n_rows_seen;
     real *means = (real *)batch->feature_means + first;
-    real *restrict shift = (real *)batch->bias_shifts + first / LANES * stride;
+    real *restrict shift = (real *)batch->bias_shifts + first / TILE * stride;
     line in_data, in_model, bias_gradient;
 
     sum_features(batch->tiles, n_data, first, in_data);
@@ -164,11 +252,11 @@ static void update_features(const tc_forest *forest, const tc_batch *batch,
     }
     if (n_samples)
         ascend(forest, batch, optimizer, 0, (real *)forest->visible_bias + first, bias_gradient,
-               LANES);
+               TILE);
 
     weight_gradient(forest, batch, first, scratch);
     memset(shift, 0, n * sizeof(real));
-    for (int i = 0; i < smaller(LANES, forest->n_features - first); i++) {
+    for (int i = 0; i < smaller(TILE, forest->n_features - first); i++) {
         const real mean = means[i];
         real *gradient = (real *)scratch.rows + i * stride;
         real *weights = (real *)forest->weights + (first + i) * stride;
@@ -190,11 +278,15 @@ static void update_hidden_bias(const tc_forest *forest, const tc_batch *batch,
     const ptrdiff_t n = padded(forest->n_units);
     real *bias = forest->hidden_bias;
     ascend(forest, batch, optimizer, 0, bias, batch->hidden_gradient, n);
-    for (ptrdiff_t first = 0; first < forest->n_features; first += LANES) {
-        const real *shift = (const real *)batch->bias_shifts + first / LANES * forest->stride;
+    for (ptrdiff_t first = 0; first < forest->n_features; first += TILE) {
+        const real *shift = (const real *)batch->bias_shifts + first / TILE * forest->stride;
         VECTORISED
         for (ptrdiff_t unit = 0; unit < n; unit++) bias[unit] -= shift[unit];
     }
 }
 
-#endif
+TC_DEFINE(TYPED(tc_boltzmann64, tc_boltzmann32)) = {
+    load_tile, store_tile, up, up_from_terms, down, emit, free_energy, skip, draw_hidden,
+    draw_visible, draw_base, sweep_missing, anneal, activate, differentiate, pull_back, drop,
+    compare, sum_marginals, update_features, update_hidden_bias,
+};

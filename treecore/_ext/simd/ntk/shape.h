@@ -2,8 +2,7 @@
 #ifndef TC_NTK_SHAPE_H
 #define TC_NTK_SHAPE_H
 
-#include "ntk_product.h"
-#include "ntk_split.h"
+#include "split.h"
 
 _Static_assert(GROUP * sizeof(dual) <= TC_NTK_SLOT_BYTES, "a slot holds a group of duals");
 
@@ -140,18 +139,7 @@ TC_INLINE void put_constant(real *slots, ptrdiff_t slot, real value, const int d
     put(slots, slot, x, derive);
 }
 
-/* The slots hold the split of each axis, then the product along the path down to each level. */
-TC_INLINE void start_paths(const tc_ntk_spec *spec, const real *x, const real *y, const real *dots,
-                           real *slots, const int derive)
-{
-    for (ptrdiff_t a = 0; a < spec->n_axes; a++) {
-        dual split[GROUP];
-        axis_split(spec, x + a * AXIS_SIZE, y + a * AXIS_SIZE, dots, split, derive);
-        put(slots, a, split, derive);
-    }
-    put_constant(slots, spec->n_axes, 1, derive);
-}
-
+/* For paths, the slots hold the split of each axis, then the product down to each level. */
 TC_INLINE void extend_path(const tc_ntk_spec *spec, tc_ntk_node node, real *slots, dual *path,
                            const int derive)
 {
@@ -166,24 +154,18 @@ TC_INLINE void combine_axes(const tc_ntk_spec *spec, const real *x, const real *
 {
     dual part[GROUP];
     EACH(g, GROUP) total[g] = constant(0);
-    if (spec->combine == TC_NTK_PATHS) {
-        start_paths(spec, x, y, dots, slots, derive);
-        for (ptrdiff_t n = 0; n < spec->n_nodes; n++) {
-            const vec mass = splat((real)spec->nodes[n].mass);
-            extend_path(spec, spec->nodes[n], slots, part, derive);
-            EACH(g, GROUP) total[g] = plus(total[g], scaled(part[g], mass));
-        }
-        return;
-    }
-    /* Slot k sums the products over all subsets of k of the axes so far. */
+    /* For subsets, slot k sums the products over all subsets of k of the axes so far. */
     const int largest = spec->combine == TC_NTK_SUBSETS ? spec->depth : -1;
     for (int k = 0; k <= largest; k++) put_constant(slots, k, k == 0, derive);
     for (ptrdiff_t a = 0; a < spec->n_axes; a++) {
         dual split[GROUP];
         axis_split(spec, x + a * AXIS_SIZE, y + a * AXIS_SIZE, dots, split, derive);
-        if (spec->combine == TC_NTK_RANDOM)
-            EACH(g, GROUP)
-                total[g] = plus(total[g], scaled(split[g], splat((real)spec->axes[a].probability)));
+        if (spec->combine == TC_NTK_RANDOM) {
+            const vec probability = splat((real)spec->axes[a].probability);
+            EACH(g, GROUP) total[g] = plus(total[g], scaled(split[g], probability));
+            continue;
+        }
+        if (spec->combine == TC_NTK_PATHS) put(slots, a, split, derive);
         for (int k = largest; k > 0; k--) {
             EACH(g, GROUP)
                 part[g] = plus(get(slots, k, g, derive),
@@ -193,6 +175,13 @@ TC_INLINE void combine_axes(const tc_ntk_spec *spec, const real *x, const real *
     }
     for (int k = 1; k <= largest; k++)
         EACH(g, GROUP) total[g] = plus(total[g], get(slots, k, g, derive));
+    if (spec->combine != TC_NTK_PATHS) return;
+    put_constant(slots, spec->n_axes, 1, derive);
+    for (ptrdiff_t n = 0; n < spec->n_nodes; n++) {
+        const vec mass = splat((real)spec->nodes[n].mass);
+        extend_path(spec, spec->nodes[n], slots, part, derive);
+        EACH(g, GROUP) total[g] = plus(total[g], scaled(part[g], mass));
+    }
 }
 
 /* The inner products of one row with the panel that starts at `column`. */
