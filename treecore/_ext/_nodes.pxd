@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 
-cdef extern from "simd/node.h" nogil:
+cdef extern from "simd/tree/node.h" nogil:
     ctypedef struct Node "tc_node":
         double threshold
         uint32_t test

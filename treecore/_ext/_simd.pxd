@@ -1,9 +1,9 @@
-# The row functions of simd/rows.h and simd/gains.h, which describe them.
+# The row functions of simd/cart/rows.h and simd/cart/gains.h, which describe them.
 
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 
-cdef extern from "simd/rows.h" nogil:
+cdef extern from "simd/cart/rows.h" nogil:
     enum:
         PAD "TC_PAD"
         SHORT_SORT "TC_SHORT_SORT"
@@ -27,7 +27,7 @@ cdef enum:
     PREFETCH_AHEAD = 24  # steps of a loop whose reads are scattered
 
 
-cdef extern from "simd/gains.h" nogil:
+cdef extern from "simd/cart/gains.h" nogil:
     ctypedef struct tc_moments:
         double center
         double drift

@@ -9,7 +9,7 @@ from treecore._ext._runtime cimport Monitor, Pulse, simd_level, stopped
 from treecore._ext._simd cimport bit_length
 
 
-cdef extern from "simd/walk.h" nogil:
+cdef extern from "simd/tree/walk.h" nogil:
     enum:
         MOST_BLOCK_ROWS "TC_MOST_BLOCK_ROWS"
 

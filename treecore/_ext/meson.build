@@ -1,5 +1,6 @@
 cc = meson.get_compiler('c')
-if not cc.compiles('typedef double pair __attribute__((vector_size(16)));', name: 'vector types')
+vector_code = 'typedef int four __attribute__((vector_size(16))); int f(four x) { return (-x)[0]; }'
+if not cc.compiles(vector_code, name: 'GNU vector extensions')
   error(
     'treecore needs a C compiler with GNU vector extensions, and @0@ has none.'.format(cc.get_id()),
     'Set CC to gcc or clang; on Windows, to the gcc of MinGW-w64.',

@@ -23,7 +23,7 @@ from treecore._ext.cart._cart cimport (
 include "sweep.pxi"
 
 
-cdef extern from "simd/context.h" nogil:
+cdef extern from "simd/influence/context.h" nogil:
     enum:
         OCTILES "TC_OCTILES"
         PARTNERS "TC_PARTNERS"

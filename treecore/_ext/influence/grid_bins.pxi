@@ -1,10 +1,10 @@
 # Lay a grid over the columns: their ranges, each value's bin, and the thresholds between bins.
 #
-# ``axes`` has a row for each feature and ``spans`` one for each column: see simd/grid.h.
+# ``axes`` has a row for each feature and ``spans`` one for each column: see simd/influence/grid.h.
 # Bins are numbered across features, so feature j has those from offsets[j] to offsets[j + 1].
 
 
-cdef extern from "simd/grid.h" nogil:
+cdef extern from "simd/influence/grid.h" nogil:
     ctypedef struct tc_axis:
         pass
 

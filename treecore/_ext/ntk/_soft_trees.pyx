@@ -1,4 +1,4 @@
-"""Predicting with and training bundles of soft trees. simd/soft.h has the passes and layouts.
+"""Predicting with and training bundles of soft trees. simd/ntk/soft.h has the passes and layouts.
 
 Threads share out rows to predict, and bundles to train. Either way the bundles' outputs are added
 in order, so the bytes do not depend on the threads. Results mean nothing once the monitor stops.
@@ -16,7 +16,7 @@ from treecore._ext._runtime cimport Monitor, Pool, advance, simd_level, stopped
 from treecore._ext._runtime import aligned_zeros
 
 
-cdef extern from "simd/soft.h" nogil:
+cdef extern from "simd/ntk/soft.h" nogil:
     ctypedef struct Node "tc_soft_node":
         int32_t split
 

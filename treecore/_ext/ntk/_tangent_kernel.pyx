@@ -1,4 +1,4 @@
-"""Kernel matrices, tile by tile, and the algebra on them. simd/ntk.h has the layouts.
+"""Kernel matrices, tile by tile, and the algebra on them. simd/ntk/kernel.h has the layouts.
 
 The caller holds BLAS to one thread. Results mean nothing once the monitor is stopped.
 """
@@ -14,7 +14,7 @@ from libc.string cimport memcpy, memset
 from treecore._ext._runtime cimport Monitor, Pool, Pulse, advance, simd_level, stopped
 
 
-cdef extern from "simd/ntk.h" nogil:
+cdef extern from "simd/ntk/kernel.h" nogil:
     enum:
         TILE "TC_NTK_TILE"
         TC_NTK_SLOT_BYTES

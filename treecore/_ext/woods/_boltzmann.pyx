@@ -1,6 +1,7 @@
 """Boltzmann forests: inference, Gibbs chains, log Z, training and fine-tuning.
 
-The layout of tiles and outcomes, and the functions that work on one tile, are in simd/boltzmann.h.
+The layout of tiles and outcomes, and the functions that work on one tile, are in
+simd/woods/boltzmann.h.
 """
 
 import numpy as np
@@ -17,7 +18,7 @@ from treecore._ext._runtime cimport Monitor, Pool, Pulse, advance, simd_level, s
 from treecore._ext._runtime import aligned_zeros
 
 
-cdef extern from "simd/boltzmann.h" nogil:
+cdef extern from "simd/woods/boltzmann.h" nogil:
     enum:
         TC_LANES
         TC_TILE_GROUP

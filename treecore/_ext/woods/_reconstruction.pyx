@@ -11,7 +11,7 @@ from libc.string cimport memcpy, memset
 from treecore._ext._runtime cimport Monitor, Pool, Pulse, simd_level, stopped
 
 
-cdef extern from "simd/reconstruction.h" nogil:
+cdef extern from "simd/woods/reconstruction.h" nogil:
     enum:
         TC_BLOCK
 

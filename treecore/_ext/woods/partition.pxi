@@ -6,7 +6,7 @@
 # leave the normal numbers, the sum of softplus is taken instead.
 
 
-cdef extern from "simd/partition.h" nogil:
+cdef extern from "simd/woods/partition.h" nogil:
     enum:
         TC_PANEL
 

@@ -28,7 +28,7 @@ class Grid:
     The first ``n_bins[j]`` are intervals or levels. One more follows if it has missing values.
     """
 
-    axes: np.ndarray  # see _ext/simd/grid.h
+    axes: np.ndarray  # see _ext/simd/influence/grid.h
     n_bins: np.ndarray
     offsets: np.ndarray
     is_category: np.ndarray

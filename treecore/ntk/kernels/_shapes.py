@@ -1,4 +1,4 @@
-"""The shapes of trees, as the tables that simd/ntk.h describes.
+"""The shapes of trees, as the tables that simd/ntk/kernel.h describes.
 
 A shape is kept as leaf masses, the count of leaves at depth d times 2^-d, since 2^d overflows.
 """

@@ -14,7 +14,7 @@ _MOST_LEAVES = 2**24
 
 
 class Layout(NamedTuple):
-    """A row of ``nodes`` is a split and two places, as simd/soft.h numbers them."""
+    """A row of ``nodes`` is a split and two places, as simd/ntk/soft.h numbers them."""
 
     nodes: np.ndarray
     n_leaves: int

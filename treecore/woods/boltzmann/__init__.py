@@ -18,7 +18,7 @@ posterior. ``L[o]``, at first 0, becomes the log of the summed weight of all tha
 
 A unit's marginal is ``m[u] = p[on(u)]``, its reach is ``p[owner[u]]``, and the clusters are the
 outcomes that own nothing. A signed unit is -1 at the outcome ``opposite[u]``, whose L therefore
-starts at ``-a[u]``. The passes run in _ext/simd/boltzmann_passes.h. From them::
+starts at ``-a[u]``. The passes run in _ext/simd/woods/boltzmann_inference.h. From them::
 
     free_energy(x) = -visible_bias @ x - L[top]          log p(x) = -free_energy(x) - log Z
     Z = sum over h of exp(hidden_bias @ h) * prod(1 + exp(visible_bias + h @ weights))

@@ -1,4 +1,4 @@
-#include "simd/gains.h"
+#include "gains.h"
 
 #include <float.h>
 

@@ -1,4 +1,4 @@
-#include "simd/rows.h"
+#include "rows.h"
 
 #include "simd/vector.h"
 

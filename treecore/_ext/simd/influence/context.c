@@ -1,4 +1,4 @@
-#include "simd/context.h"
+#include "context.h"
 
 #include "simd/vector.h"
 

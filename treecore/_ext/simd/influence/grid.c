@@ -1,4 +1,4 @@
-#include "simd/grid.h"
+#include "grid.h"
 
 #include "simd/vector.h"
 

@@ -1,6 +1,6 @@
-/* The functions of ntk.h: the map from rows to panels, which works in float64 for both types, and
- * the tiles. A tile's cosines come from a register-blocked product, and become kernel values while
- * they are in cache. */
+/* The functions of kernel.h: the map from rows to panels, which works in float64 for both types,
+ * and the tiles. A tile's cosines come from a register-blocked product, and become kernel values
+ * while they are in cache. */
 #include "perceptron.h"
 #include "shape.h"
 

@@ -1,5 +1,5 @@
 /* The passes that soft.h describes. */
-#include "simd/soft.h"
+#include "soft.h"
 
 #include "product.h"
 #include "simd/maths.h"

@@ -9,9 +9,9 @@
 #ifndef TC_NTK_SPLIT_H
 #define TC_NTK_SPLIT_H
 
+#include "kernel.h"
 #include "product.h"
 #include "simd/maths.h"
-#include "simd/ntk.h"
 
 /* A dot product gives the gap to about 1e-16 / gap, and a sum of squares to about
  * 1e-16 / sqrt(gap). Each gives way to the next method where that reaches 1e-13, or for float a few

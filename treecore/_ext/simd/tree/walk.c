@@ -2,7 +2,7 @@
  * each step together, in two passes with no branch: one copies each row's node and cell into
  * arrays, its loads all overlapping, and the other chooses the children in vectors. A row stays at
  * its leaf, and every few steps such rows are dropped. */
-#include "simd/walk.h"
+#include "walk.h"
 
 #include "simd/maths.h"
 

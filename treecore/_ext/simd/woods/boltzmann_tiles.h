@@ -6,7 +6,7 @@
 #ifndef TC_BOLTZMANN_TILES_H
 #define TC_BOLTZMANN_TILES_H
 
-#include "simd/boltzmann.h"
+#include "boltzmann.h"
 #include "simd/maths.h"
 
 enum { TILE = TC_LANES, VECTORS_PER_LINE = TILE / LANES };

@@ -1,4 +1,4 @@
-#include "simd/partition.h"
+#include "partition.h"
 
 #include "simd/maths.h"
 

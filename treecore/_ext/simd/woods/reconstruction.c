@@ -1,4 +1,4 @@
-#include "simd/reconstruction.h"
+#include "reconstruction.h"
 
 #include "simd/maths.h"
 

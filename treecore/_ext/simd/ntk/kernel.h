@@ -12,7 +12,7 @@
 #ifndef TC_NTK_H
 #define TC_NTK_H
 
-#include "dispatch.h"
+#include "simd/dispatch.h"
 
 enum {
     /* A multiple of the panel size of every level and type. */

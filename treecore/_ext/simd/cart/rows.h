@@ -2,7 +2,7 @@
 #ifndef TC_ROWS_H
 #define TC_ROWS_H
 
-#include "dispatch.h"
+#include "simd/dispatch.h"
 
 /* Every scratch array has this many spare entries, so that loops can run in whole vectors. */
 enum { TC_PAD = 64, TC_SHORT_SORT = 64 };

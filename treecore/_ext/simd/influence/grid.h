@@ -2,7 +2,7 @@
 #ifndef TC_GRID_H
 #define TC_GRID_H
 
-#include "dispatch.h"
+#include "simd/dispatch.h"
 
 /* Values are multiplied by `shrink`, a power of two that keeps width * n_bins finite.
  * `low` and `width` are in those units. NaN has the bin n_bins. */

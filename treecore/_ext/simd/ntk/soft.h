@@ -11,7 +11,7 @@
 #ifndef TC_SOFT_H
 #define TC_SOFT_H
 
-#include "dispatch.h"
+#include "simd/dispatch.h"
 
 /* Places number the inner nodes, parents first, then the leaves, then one void whose value is 0. */
 typedef struct {

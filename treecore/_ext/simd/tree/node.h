@@ -2,7 +2,7 @@
 #ifndef TC_NODE_H
 #define TC_NODE_H
 
-#include "dispatch.h"
+#include "simd/dispatch.h"
 
 /* Nodes are in preorder, so the left child of node i is i + 1. */
 typedef struct {

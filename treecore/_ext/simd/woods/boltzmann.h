@@ -13,7 +13,7 @@
 #ifndef TC_BOLTZMANN_H
 #define TC_BOLTZMANN_H
 
-#include "dispatch.h"
+#include "simd/dispatch.h"
 
 enum {
     TC_LANES = 16,

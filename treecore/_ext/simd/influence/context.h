@@ -2,7 +2,7 @@
 #ifndef TC_CONTEXT_H
 #define TC_CONTEXT_H
 
-#include "dispatch.h"
+#include "simd/dispatch.h"
 
 /* A feature's code is an octile, or TC_OCTILES if it is missing. One anchor feature is paired
  * with TC_PARTNERS others at once, which are the lanes of every vector. Their tables are one array

@@ -7,7 +7,7 @@
 #ifndef TC_GAINS_H
 #define TC_GAINS_H
 
-#include "dispatch.h"
+#include "simd/dispatch.h"
 
 typedef struct {
     double center; /* the mean, rounded; exactly the value if all are equal */

@@ -2,7 +2,7 @@
 #ifndef TC_PARTITION_H
 #define TC_PARTITION_H
 
-#include "dispatch.h"
+#include "simd/dispatch.h"
 
 enum { TC_PANEL = 32 };
 

@@ -6,7 +6,7 @@
 #ifndef TC_RECONSTRUCTION_H
 #define TC_RECONSTRUCTION_H
 
-#include "dispatch.h"
+#include "simd/dispatch.h"
 
 enum { TC_BLOCK = 16 };
 
