@@ -72,14 +72,13 @@ def test_cross_validation_heeds_weights_and_any_scale():
 
 @pytest.mark.parametrize("weighting", ["joint", "product"])
 @pytest.mark.parametrize("as_table", [np.asarray, sparse.csr_array])
-@pytest.mark.slow
 def test_a_warning_points_to_context_cart_when_few_rows_share_a_line(weighting, as_table):
     X = np.random.default_rng(0).integers(2, size=(4000, 20))
     y = X[:, 0] ^ X[:, 1]
     model = GridCARTClassifier(weighting=weighting, max_leaf_nodes=4)
-    same = (X[:, None] != X).sum(axis=2, dtype=np.int8) == 1
-    share = len({(i, (X[i] != X[j]).argmax()) for i, j in np.argwhere(same)}) / X.size
-    with pytest.warns(UserWarning, match=f"{share:.1%} of them.*ContextCARTClassifier") as caught:
+    bits = 1 << np.arange(20)
+    share = np.isin((X @ bits)[:, None] ^ bits, X @ bits).mean()
+    with pytest.warns(UserWarning, match=f" {share:.1%} of them.*ContextCARTClassifier") as caught:
         model.fit(as_table(X), y)
     assert caught[0].filename == __file__
     model.fit(as_table(X[:, :14]), y)
@@ -171,7 +170,7 @@ def test_verbose_shows_a_bar(capsys, budget, shown):
 )
 def test_a_bad_option_is_named(name, values):
     for value in values:
-        with pytest.raises(ValueError, match=name):
+        with pytest.raises(ValueError, match=f"^{name} "):
             GridCARTClassifier(**{name: value}).fit(X_SMALL, Y_SMALL)
 
 

@@ -50,7 +50,7 @@ def test_constant_and_missing_columns_and_a_constant_target():
     "options", [{"method": "both"}, {"n_bins": "cv"}, {"criterion": "mae"}, {"weighting": 1}]
 )
 def test_a_bad_option_is_named(options):
-    with pytest.raises(ValueError, match=next(iter(options))):
+    with pytest.raises(ValueError, match=f"^{next(iter(options))} must be"):
         split_gains(BITS, XOR, **options)
 
 

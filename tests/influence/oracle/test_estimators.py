@@ -175,7 +175,7 @@ def test_a_wrong_answer_gets_a_clear_error(estimator, oracle, message):
 
 def test_answers_must_stay_of_one_kind():
     for later, message in (
-        (lambda X: np.eye(2)[above_half(X) * 1], "column"),
+        (lambda X: np.eye(2)[above_half(X) * 1], r"had 1 column\(s\), and now have 2"),
         (lambda X: ["a"] * len(X), "all text"),
     ):
         oracles = iter([above_half, later])
@@ -203,7 +203,7 @@ def test_answers_must_stay_of_one_kind():
 )
 def test_a_bad_option_is_named(name, values):
     for value in values:
-        with pytest.raises(ValueError, match=name):
+        with pytest.raises(ValueError, match=f"^{name} must be"):
             InfCARTClassifier(above_half).set_params(**{name: value}).fit(X_SMALL)
 
 

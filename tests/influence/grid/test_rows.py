@@ -1,0 +1,55 @@
+"""GridCART on another source of rows: a table in parts, against the same table whole."""
+
+import pickle
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from treecore.influence import (
+    Cells,
+    GridCARTClassifier,
+    GridCARTRegressor,
+    GridRows,
+    LocalRows,
+    RowSource,
+)
+
+
+@dataclass
+class InThirds(RowSource):
+    X: object
+
+    def survey(self, *given):
+        return Thirds(LocalRows.read(self.X, *given, n_jobs=1))
+
+
+class Thirds(GridRows):
+    def __init__(self, whole):
+        self.whole, self.survey = whole, whole.survey
+        third = 3 * np.arange(len(whole.y)) // len(whole.y)
+        self.parts = [whole.take(third == part) for part in range(3)]
+
+    def count_cells(self, grid):
+        return Cells.merge([part.count_cells(grid) for part in self.parts]).in_order(grid)
+
+    def take(self, chosen):
+        return Thirds(self.whole.take(chosen))
+
+    def error(self, tree):
+        return sum(part.error(tree) for part in self.parts)
+
+
+@pytest.mark.parametrize("estimator", [GridCARTClassifier, GridCARTRegressor])
+@pytest.mark.parametrize("as_table", [np.asarray, sparse.csr_array])
+# At 8 bins the whole table is counted on the whole grid, and its parts are not.
+@pytest.mark.parametrize("n_bins", [2, 8, 30, "cv"])
+def test_whole_numbers_in_parts_give_the_same_bytes(estimator, as_table, n_bins):
+    rng = np.random.default_rng(0)
+    X, weights = rng.uniform(-1, 1, (600, 3)).clip(min=-0.5) + 0.5, rng.integers(4, size=600)
+    y = (X[:, 0] > 0.6) * 2 + (X[:, 1] > 0.3) + rng.integers(2, size=600)
+    model = estimator(n_bins=n_bins, max_leaf_nodes=40)
+    expected = pickle.dumps(model.fit(as_table(X), y, weights))
+    assert model.get_n_leaves() > 3
+    assert pickle.dumps(model.fit(InThirds(as_table(X)), y, weights)) == expected
