@@ -48,6 +48,7 @@ class ClassTally:
         n_rows = np.bincount(cells, np.concatenate([part.n_rows for part in parts]), n_cells)
         return cls(n_rows, table @ np.ones(shape[1]), table, parts[0].entropy)
 
+    @cached_property
     def targets(self) -> np.ndarray:
         """Each cell's majority class."""
         return _majorities(self.class_weights)
@@ -111,11 +112,12 @@ class NumberTally:
         n_rows = np.bincount(cells, np.concatenate([part.n_rows for part in parts]), n_cells)
         return cls(n_rows, sums, parts[0].exponent)
 
+    @property
     def targets(self) -> np.ndarray:
         return self.moments[1]
 
     def overall_target(self) -> float:
-        means = self.targets()
+        means = self.targets
         weight, mean, squares = self._moments_by(np.zeros(len(means), dtype=np.int32), 1)[:, 0]
         # A cell that differs from the mean by rounding alone must not be split from empty cells.
         nearest = means[abs(means - mean).argmin()]
@@ -136,7 +138,7 @@ class NumberTally:
 
     def _moments_by(self, groups: np.ndarray, n_groups: int) -> np.ndarray:
         """Those of the cells' means."""
-        return _grids.moments_of(_grids.sum_gaps(groups, self.targets(), self.weights, n_groups))
+        return _grids.moments_of(_grids.sum_gaps(groups, self.targets, self.weights, n_groups))
 
 
 Tally = ClassTally | NumberTally

@@ -157,7 +157,7 @@ def test_a_job_that_cannot_fit_is_refused():
 @pytest.mark.parametrize("model", MODELS, ids=str)
 @pytest.mark.parametrize("order", [-1, 3, 1.0, None])
 def test_a_bad_order_is_named(model, order):
-    with pytest.raises(ValueError, match="^order must be"):
+    with pytest.raises(ValueError, match=r"^order must be"):
         clone(model).set_params(order=order).fit([[0], [1]], [0, 1])
 
 

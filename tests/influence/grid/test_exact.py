@@ -142,7 +142,7 @@ class Definition:
 
 def goes_left(tree, node, place):
     if place == MISSING:
-        return tree._packed.nodes["test"][node] >> 31
+        return tree.missing_go_to_left[node]
     if node in tree.categories:
         return (place in tree.categories[node]) == tree.categories_go_left[node]
     return place <= tree.threshold[node]
@@ -185,6 +185,7 @@ def test_a_leaf_budget_takes_the_greatest_gains_first(weighting, seed):
     X, y, weights, model = random_problem(seed, 0)
     full = model.set_params(weighting=weighting).fit(X, y, weights).tree_
     gains, _ = Definition(X, y, weights, 0, weighting).audit(full)
+    assert full.n_leaves > 2
     leaves = [0]  # oldest first
     for budget in range(2, min(full.n_leaves, 12) + 1):
         node = max((leaf for leaf in leaves if leaf in gains), key=gains.get)
@@ -311,7 +312,7 @@ def test_product_gains_of_the_worked_example_with_the_other_fill():
     rows = LocalRows.read(WORKED_X, WORKED_Y, None, "auto", "gini", 1)
     grid, cells = rows.on_grid(3, np.array([[0.0, 3.0]] * 2))
     members, _ = find_lines(grid, cells, "product", 1, Monitor())
-    targets, masses = cells.tally.targets(), cells.marginals(grid)
+    targets, masses = cells.tally.targets, cells.marginals(grid)
     halves = SparseGrid(grid, cells, targets, members, 1, masses, 0, False).root_gains(
         False, Monitor()
     )

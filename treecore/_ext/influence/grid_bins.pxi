@@ -38,7 +38,7 @@ ctypedef struct Floats:
 
 
 cdef Floats floats_of(array) except *:
-    if array.dtype != np.float64 and array.dtype != np.float32:
+    if array.dtype.char not in "fd" or not array.dtype.isnative:
         raise TypeError(f"Expected float32 or float64, got {array.dtype}.")
     shape, strides = array.shape + (1,), array.strides + (0,)
     return Floats(
@@ -55,7 +55,7 @@ def dense_spans(table, int n_threads, Monitor monitor not None):
     """The span of each column in each thread's rows, of shape (threads, columns, 5)."""
     cdef Floats X = floats_of(table)
     # The spare rows keep the threads off each other's cache lines.
-    result = np.tile(EMPTY_SPAN, (n_threads, X.n_columns + 4, 1))
+    result = np.full((n_threads, X.n_columns + 4, 5), EMPTY_SPAN)
     cdef double[:, :, ::1] spans = result
     cdef const tc_grid* rows = tc_grid_for(simd_level())
     cdef Py_ssize_t first, column
@@ -74,7 +74,7 @@ def dense_spans(table, int n_threads, Monitor monitor not None):
 def sparse_spans(data, const int64_t[::1] indptr not None):
     """The span of the stored values in each column of a CSC matrix."""
     cdef Floats X = floats_of(data)
-    result = np.tile(EMPTY_SPAN, (indptr.shape[0] - 1, 1))
+    result = np.full((indptr.shape[0] - 1, 5), EMPTY_SPAN)
     cdef double[:, ::1] spans = result
     cdef const tc_grid* rows = tc_grid_for(simd_level())
     cdef Py_ssize_t column

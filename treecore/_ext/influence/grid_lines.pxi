@@ -301,7 +301,7 @@ def find_lines(
 
     # Each feature has room for the most members it could have. Unused room is never touched.
     n_stored = np.diff(ends[offsets])
-    cdef const int64_t[::1] rooms = np.append(0, np.cumsum(n_stored * (1 + has_implicit)))
+    cdef const int64_t[::1] rooms = np.append(0, (n_stored * (1 + has_implicit)).cumsum())
     result = np.empty(rooms[n_features] + 1, dtype=MEMBER)
     cdef Member[::1] members = result
     cdef int64_t* n_found = <int64_t*>pool.take(n_features, 8, True)
@@ -316,8 +316,10 @@ def find_lines(
         if offsets[feature + 1] - offsets[feature] > 1 and not stopped(cells.pulse):
             n_found[feature] = list_members(
                 &cells, offsets[feature], offsets[feature + 1], implicit_bins[feature],
-                Grouping(tables + me * n_slots, line_of + me * most, lines + me * most,
-                         &linked[feature, 0]),
+                Grouping(
+                    tables + me * n_slots, line_of + me * most, lines + me * most,
+                    &linked[feature, 0],
+                ),
                 &members[rooms[feature]],
             )
     monitor.check()

@@ -250,7 +250,7 @@ class Root:
         bins = np.where(is_first, ~members["bin"], members["bin"])
         lines = np.cumsum(is_first, dtype=np.int32) - 1
         features = self.grid.feature_of_bin[bins[is_first]]
-        cells, targets = members["cell"], self.cells.tally.targets()
+        cells, targets = members["cell"], self.cells.tally.targets
         if self.weighting == "product":
             return self._in_user_units(self._product_influences(cells, lines, features))
         losses = self._losses(lines, targets[cells], self.cells.weights[cells])
@@ -267,7 +267,7 @@ class Root:
             masses = shares.prod(axis=1)
         ends = np.searchsorted(features[lines], np.arange(n_features + 1))
         n_cells, influences = len(masses), np.zeros(n_features)
-        targets = np.append(tally.targets(), np.full(n_cells, tally.overall_target()))
+        targets = np.append(tally.targets, np.full(n_cells, tally.overall_target()))
         # A line is named after its first cell.
         names = cells[np.searchsorted(lines, lines)]
         for feature, share in enumerate(shares.T):
@@ -301,7 +301,7 @@ class Root:
     def _without_lines(self) -> _grids.SparseGrid:
         """A grid on which the fallback is CART on the rows: each class of a cell is a cell."""
         cells, tally = self.cells, self.cells.tally
-        targets = tally.targets()
+        targets = tally.targets
         if isinstance(tally, ClassTally):
             table = tally.class_weights
             shape = (table.shape[0], self.grid.offsets[-1])

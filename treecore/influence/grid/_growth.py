@@ -42,7 +42,7 @@ def find_lines(
         cells.bins,
         grid.offsets,
         grid.implicit_bins,
-        tally.targets() if weighting == "joint" else None,
+        tally.targets if weighting == "joint" else None,
         np.ascontiguousarray(tally.n_rows),
         n_threads,
         monitor,
@@ -65,7 +65,7 @@ def link_cells(grid: Grid, cells: Cells, weighting: str, members: np.ndarray) ->
     """Give the cells their targets and lines."""
     tally, is_joint = cells.tally, weighting == "joint"
     masses, fill = (None, 0.0) if is_joint else (cells.marginals(grid), tally.overall_target())
-    targets, n_labels = tally.targets(), tally.n_labels
+    targets, n_labels = tally.targets, tally.n_labels
     return _grids.SparseGrid(grid, cells, targets, members, n_labels, masses, fill, tally.entropy)
 
 

@@ -4,7 +4,6 @@ import math
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 
@@ -20,6 +19,7 @@ from treecore._core.options import (
     draw_seed,
 )
 from treecore._core.state import stored_as
+from treecore._core.tables import densify
 from treecore._core.threads import count_threads
 from treecore.cart import RandomForestClassifier, RandomForestRegressor
 from treecore.influence._bounds import MOST_BINS, read_bounds
@@ -145,10 +145,7 @@ class _InfCART(SingleTree):
         count_threads(self.n_jobs, 0)
         seed = draw_seed(self.random_state)
 
-        matrix = self._learn_table(X)
-        if sparse.issparse(matrix):
-            check_memory(8 * math.prod(matrix.shape), "A dense copy of X", "Pass fewer rows.")
-            matrix = matrix.toarray()
+        matrix = densify(self._learn_table(X))
         bounds = read_bounds(self.bounds, self._schema)
         table = QueryTable(X, matrix, self._schema)
         marginals = learn_marginals(matrix, self._schema, table.holds_floats, bounds, n_bins)

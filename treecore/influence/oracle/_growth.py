@@ -144,11 +144,12 @@ def grow_branches(
 
 def _children(parent: Branch, marginals: Marginals) -> list[Branch]:
     own = slice(*marginals.offsets[parent.feature : parent.feature + 2])
-    children = []
+    masses, children = marginals.masses[own], []
+    whole = masses[parent.box[own]].sum()
     for side in (LEFT, RIGHT):
         box = parent.box.copy()
         box[own] &= parent.sides[: own.stop - own.start] == side
-        share = marginals.masses[own][box[own]].sum() / marginals.masses[own][parent.box[own]].sum()
+        share = masses[box[own]].sum() / whole
         children.append(Branch(box, parent.depth + 1, parent.log_mass + math.log2(share)))
     parent.heavier = LEFT if children[0].log_mass > children[1].log_mass + 1e-12 else RIGHT
     return children
