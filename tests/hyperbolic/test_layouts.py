@@ -147,8 +147,9 @@ def test_far_points_and_long_chains_stay_finite(layout):
     parent, distance = random_shape(0, 0, 5000)
     assert np.isfinite(layout(parent, distance)).all()
     assert np.isfinite(layout(np.arange(-1, 10**6), np.linspace(0, 30, 10**6 + 1))).all()
-    for wrong in ([-1, 1], [-1, -1], [0, 0], [-1]):
-        with pytest.raises(ValueError, match="parent"):
+    order, root = "must come after its parent", "needs a root"
+    for wrong, message in (([-1, 1], order), ([-1, -1], order), ([0, 0], root), ([-1], root)):
+        with pytest.raises(ValueError, match=message):
             layout(np.array(wrong), np.zeros(2))
 
 

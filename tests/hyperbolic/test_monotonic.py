@@ -216,19 +216,19 @@ def test_files_and_pickles(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "message"),
     [
-        {"values": np.zeros((3, 2))},
-        {"values": np.full((9, 2), np.nan)},
-        {"weights": -np.ones(9)},
-        {"scale": {"measure": "mean", "groups": ("a", "b")}},
-        {"scale": {"measure": "posterior", "groups": ("a",)}},
-        {"source": None},
-        {"more": 1},
+        ({"values": np.zeros((3, 2))}, "tree's values must be"),
+        ({"values": np.full((9, 2), np.nan)}, "needs finite values"),
+        ({"weights": -np.ones(9)}, "weights from 0 up"),
+        ({"scale": {"measure": "mean", "groups": ("a", "b")}}, "of the kind it measures"),
+        ({"scale": {"measure": "posterior", "groups": ("a",)}}, "needs 2 names of groups"),
+        ({"source": None}, "must be a TreeEnsemble"),
+        ({"more": 1}, "missing or in excess"),
     ],
 )
-def test_damaged_state_is_refused(change):
-    with pytest.raises(ValueError, match="monotonic"):
+def test_damaged_state_is_refused(change, message):
+    with pytest.raises(ValueError, match=message):
         MonotonicTree._from_state(monotonic_tree(worked_example())._to_state() | change)
 
 
@@ -237,6 +237,14 @@ def test_an_ensemble_refuses_trees_of_another_model():
     state = monotonic_tree(LogisticBoostClassifier(1).fit(X, score > 1))._to_state()
     with pytest.raises(ValueError, match="each source tree"):
         MonotonicEnsemble._from_state(state | {"trees": [monotonic_tree(worked_example())]})
+
+
+def test_a_booster_whose_estimators_were_reordered_is_refused():
+    X, score = mixed_table()
+    booster = LogisticBoostClassifier(2).fit(X, score > 1)
+    booster.estimators_.reverse()
+    with pytest.raises(ValueError, match="CARTClassifier of each round"):
+        monotonic_tree(booster)
 
 
 def test_bad_use_is_explained():

@@ -20,7 +20,7 @@ from treecore import CARTClassifier, CARTRegressor, RandomForestClassifier, Rand
 from treecore._core import state
 from treecore._core.estimator import Estimator
 from treecore.io import _encode, _files, _pools, load, save
-from treecore.tree import export_text, import_trees
+from treecore.tree import export_text, import_trees, parts_of
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def test_an_imported_ensemble(reload):
     assert export_text(loaded) == export_text(ensemble)
     for name in ("source_ids", "weighted_n_node_samples"):
         assert (getattr(loaded.trees[0], name) == getattr(ensemble.trees[0], name)).all()
-    assert (loaded._class_weights[-1] == ensemble._class_weights[-1]).all()
+    assert (parts_of(loaded).class_weights[-1] == parts_of(ensemble).class_weights[-1]).all()
 
 
 def test_what_is_shared_is_stored_once(reload):

@@ -3,6 +3,7 @@
 # Threads share out blocks of rows, and a block meets the trees one at a time, so a tree stays in
 # cache and each row sums its trees in order.
 
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cython.parallel cimport prange, threadid
 
 from treecore._ext._runtime cimport Monitor, Pulse, simd_level, stopped
@@ -153,20 +154,25 @@ cdef class Walk:
     cdef Job job
     cdef object owned
     cdef Py_ssize_t n_rows, n_features
+    # About the nanoseconds that one row takes.
+    cdef readonly int64_t row_work
 
     def __cinit__(self, list trees not None, const int32_t[::1] offsets, out):
-        cdef unsigned char[::1] memory = np.empty(len(trees) * sizeof(Flat), dtype=np.uint8)
         cdef int32_t[:, ::1] leaves
         cdef double[:, ::1] sums
         cdef Py_ssize_t t
         if not trees or not out.size:
             raise ValueError("There must be a tree and a row.")
-        cdef Flat* flats = <Flat*>&memory[0]
+        cdef Flat* flats = <Flat*>PyMem_Malloc(len(trees) * sizeof(Flat))
+        if flats == NULL:
+            raise MemoryError
+        self.job.trees = flats
         for t in range(len(trees)):
             if not isinstance(trees[t], CheckedTree):
                 raise TypeError("Only checked trees can be walked.")
             flats[t] = (<CheckedTree>trees[t]).flat
             self.n_features = max(self.n_features, flats[t].n_features)
+            self.row_work += flats[t].max_depth + 2
         if offsets is None:
             leaves = out
             if leaves.shape[1] != len(trees):
@@ -181,10 +187,12 @@ cdef class Walk:
             self.job.width = sums.shape[1]
             self.job.offsets = &offsets[0]
         self.job.walk = tc_walk_for(simd_level())
-        self.job.trees = flats
         self.job.n_trees = len(trees)
         self.n_rows = out.shape[0]
-        self.owned = (tuple(trees), memory, offsets, out)
+        self.owned = (tuple(trees), offsets, out)
+
+    def __dealloc__(self):
+        PyMem_Free(<void*>self.job.trees)
 
     cdef int run(
         self, Block rows, Py_ssize_t n_columns, const Sparse* sparse, Py_ssize_t size,

@@ -281,9 +281,6 @@ class TreeEnsemble(Stored):
 
     def _adopt(self, parts: EnsembleParts) -> Self:
         vars(self).update(trees=parts.trees, _parts=parts)
-        # Superseded by `parts_of`.
-        vars(self).update({f"_{name}": part for name, part in vars(parts).items()})
-        vars(self).update(_read=parts.read, _leaves=parts.leaves, _schema_for=parts.schema_for)
         return self
 
     def _to_state(self) -> dict[str, Any]:

@@ -129,7 +129,7 @@ class TreeModel(Estimator, metaclass=ABCMeta):
         for tree in trees:
             if not isinstance(tree, Tree):
                 raise ValueError(f"tree_ must be a treecore Tree, got {type(tree).__name__}.")
-            arrays = arrays_of(tree)
+            arrays = tree._packed
             if (got := (arrays.n_features, arrays.n_outputs, arrays.n_values)) != shape:
                 raise ValueError(
                     f"tree_ must have (features, outputs, classes) = {shape}, got {got}."

@@ -59,7 +59,6 @@ class Tree(Stored):
     """
 
     _packed: TreeArrays
-    _checked: _nodes.CheckedTree
 
     def __init__(
         self,
@@ -142,7 +141,7 @@ class Tree(Stored):
 
     @property
     def max_depth(self) -> int:
-        return self._checked.max_depth
+        return self._packed.checked.max_depth
 
     @property
     def n_features(self) -> int:
@@ -226,7 +225,7 @@ class Tree(Stored):
         return self._packed.nodes["test"] & flags != 0
 
     def _adopt(self, arrays: TreeArrays) -> Self:
-        vars(self).update(_packed=arrays, _checked=arrays.checked)
+        vars(self).update(_packed=arrays)
         return self
 
     def _to_state(self) -> dict[str, Any]:
@@ -235,30 +234,6 @@ class Tree(Stored):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         return cls.__new__(cls)._adopt(TreeArrays(**state))
-
-    # Superseded by `arrays_of` and `collapse`.
-
-    def _paths(self, leaves: np.ndarray) -> Any:
-        return self._packed.paths(leaves)
-
-    def _importances(self) -> np.ndarray:
-        return self._packed.importances()
-
-    def _collapsed(self, to_leaf: np.ndarray) -> "Tree":
-        return collapse(self, to_leaf)
-
-    @property
-    def _is_inner(self) -> np.ndarray:
-        return self._packed.is_inner()
-
-    def _leaf_sizes(self) -> np.ndarray:
-        return self._packed.leaf_sizes()
-
-    def _totals(self, counts: np.ndarray) -> np.ndarray:
-        return self._packed.totals(counts)
-
-    def _values_from_leaves(self) -> np.ndarray:
-        return self._packed.node_values()
 
 
 def arrays_of(tree: Tree) -> TreeArrays:
@@ -364,9 +339,8 @@ def sum_values(
 def _walk(
     trees: Sequence[Tree], X: Matrix, offsets: np.ndarray | None, out: np.ndarray, n_jobs: Any
 ) -> np.ndarray:
-    checked = [getattr(tree, "_checked", tree) for tree in trees]
-    walk = _nodes.Walk(checked, offsets, out)
-    work = X.shape[0] * sum(tree.max_depth + 2 for tree in checked)
+    walk = _nodes.Walk([tree._packed.checked for tree in trees], offsets, out)
+    work = X.shape[0] * walk.row_work
     if isinstance(X, np.ndarray):
         Job(work, n_jobs).run(partial(walk.dense, X))
     else:
