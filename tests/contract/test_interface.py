@@ -18,6 +18,9 @@ import treecore
 def waived(model):
     options = model.get_params()
     reasons = {
+        "minibatches of weighted rows are not those of repeated ones": (
+            type(model).__name__.startswith("DeepWoods")
+        ),
         "a bootstrap draws as many rows as it was given": options.get("bootstrap"),
         "leaving out a row of weight 2 is not leaving out one of two copies": (
             options.get("ridge") == "auto" or type(model).__name__.endswith("CV")

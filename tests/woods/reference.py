@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 from hypothesis import strategies as st
 from scipy.special import logsumexp, softmax
 
@@ -168,3 +169,18 @@ class Enumerated:
     def log_weights(self, model):
         logits = self.states @ model.components_ + model.intercept_visible_
         return self.states @ model.intercept_hidden_ + np.logaddexp(0, logits).sum(axis=1)
+
+
+def mixed_table(n_rows, seed=0):
+    """Columns of every kind, some with gaps, that all follow a hidden group. And the groups."""
+    rng = np.random.default_rng(seed)
+    group = rng.integers(3, size=n_rows)
+    X = pd.DataFrame(
+        {
+            "pay": 1e4 * (2 + group + 0.1 * rng.normal(size=n_rows)),
+            "job": np.array(["cook", "nurse", "pilot"])[group],
+            "since": pd.Timestamp("2020") + pd.to_timedelta(100 * group, "D"),
+            "flies": np.where(group == 2, "yes", "no"),
+        }
+    )
+    return X.mask((rng.random(X.shape) < 0.1) & [True, True, False, False]), group

@@ -76,11 +76,24 @@ def test_learning_curves_show_the_history(ax, model):
     assert_array_equal(curves, [model.history_["train"], model.history_["validation"]])
 
 
+@pytest.mark.parametrize("n_epochs", [0, 4])
+def test_a_stack_draws_its_last_stage_and_the_kept_epoch(ax, n_epochs):
+    layers = [woods.RestrictedBoltzmannForest(n_trees=1, n_epochs=1)]
+    model = woods.DeepWoodsRegressor(layers, fine_tune_epochs=n_epochs).fit(X, X[:, 20])
+    woods.plot_learning_curve(model, ax=ax)
+    assert_array_equal(ax.lines[1].get_ydata(), model.history_["validation"])
+    assert ax.lines[2].get_xdata()[0] == 1 + model.history_["validation"].argmin()
+    assert ("fine-tuning" in ax.get_xlabel()) == (n_epochs > 0)
+
+
 def test_what_cannot_be_drawn_is_explained():
     model = random_model(1, 1, 10)
     with pytest.raises(ValueError, match=r"image_shape.*10 features"):
         woods.plot_samples(model)
     with pytest.raises(ValueError, match="X_val"):
         woods.plot_learning_curve(model)
+    trees = woods.ReconstructionTrees(n_trees=1, categorical_features=[20]).fit(X)
+    with pytest.raises(ValueError, match="category columns"):
+        woods.plot_reconstructions(trees, X)
     with pytest.raises(TypeError, match="got DeepWoods"):
         woods.plot_filters(woods.DeepWoods())

@@ -1,3 +1,5 @@
+from itertools import chain
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -29,7 +31,7 @@ def forest(**options):
     return RestrictedBoltzmannForest(**defaults | options)
 
 
-def compiled_gradients(stack, outputs, X, Y, is_softmax, dropout=0.0):
+def compiled_gradients(stack, outputs, X, Y, is_softmax, dropout=0.0, weights=None):
     """The loss and its gradients, from one plain step of rate 1 with the means held at 0."""
     forests = [parameters.pack(np.float64) for parameters in stack]
     steppers = [
@@ -39,7 +41,7 @@ def compiled_gradients(stack, outputs, X, Y, is_softmax, dropout=0.0):
     outcomes = [one.topology.outcomes(output) for one, output in zip(stack, outputs, strict=False)]
     options = {"is_softmax": is_softmax, "dropout": dropout, "batch_size": len(X)}
     tuner = Tuner(steppers, outcomes, seed=0, n_threads=1, **options)
-    loss = tuner.run(Rows(X), Rows(Y), None, np.arange(len(X)), np.ones(1), Monitor())
+    loss = tuner.run(Rows(X), Rows(Y), weights, np.arange(len(X)), np.ones(1), Monitor())
     return loss, [
         [old - new for old, new in zip(one.arrays, one.unpack(packed, 1).arrays, strict=True)]
         for one, packed in zip(stack, forests, strict=True)
@@ -78,6 +80,22 @@ def test_the_whole_stack_matches_finite_differences(simd, kinds, is_softmax, dro
                 array += move * direction
                 losses.append(compiled_gradients(*problem)[0])
             assert_allclose((losses[0] - losses[1]) / 2, np.vdot(gradient, direction), rtol=1e-6)
+
+
+@pytest.mark.parametrize("is_softmax", [True, False])
+def test_weighted_gradients_are_those_of_repeated_rows(simd, is_softmax):
+    rng, X = np.random.default_rng(0), random_rows(21, 18, grey=True)
+    layer, counts = shaped_model(MIXED, "binary", 18, 0.7), rng.integers(4, size=len(X))
+    head = linear_head(rng.normal(size=(3, len(layer.components_))), rng.normal(size=3))
+    Y = np.eye(3)[rng.integers(3, size=len(X))] if is_softmax else rng.normal(size=(len(X), 3))
+    network = [Parameters.of(layer), head], ["marginals"]
+    loss, gradients = compiled_gradients(*network, X, Y, is_softmax, 0, counts / counts.mean())
+    due, repeated = compiled_gradients(
+        *network, X.repeat(counts, 0), Y.repeat(counts, 0), is_softmax
+    )
+    assert_allclose(loss, due, rtol=1e-13)
+    for ours, theirs in zip(chain(*gradients), chain(*repeated), strict=True):
+        assert_allclose(ours, theirs, atol=1e-13)
 
 
 @pytest.mark.parametrize("units", ["binary", "signed"])

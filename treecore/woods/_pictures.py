@@ -144,6 +144,8 @@ def plot_reconstructions(
     n_examples = check_int("n_examples", n_examples, 1)
     head = (X.tocsr() if hasattr(X, "tocsr") else X)[:n_examples]
     if isinstance(model, ReconstructionTrees):
+        if model.categories_ or model.output_names_:
+            raise ValueError("The model has category columns, which cannot be drawn as pixels.")
         given, made = densify(model._read(head)), model.reconstruct(head)
         if made.shape != given.shape:
             raise ValueError("The model must reconstruct as many columns as X has, to be drawn.")
@@ -156,25 +158,27 @@ def plot_reconstructions(
 
 
 def plot_learning_curve(model: Any, *, ax: Any = None) -> Any:
-    """The ``history_`` of a forest or of Reconstruction Trees, or a stack's ``loss_curve_``."""
+    """The ``history_`` of a forest, of Reconstruction Trees, or of a stack with a head."""
     check_is_fitted(model)
-    if len(losses := getattr(model, "loss_curve_", ())):
-        steps, curves = np.arange(1, len(losses) + 1), {"train": losses}
-        labels, best = ("epoch of fine-tuning", "loss per row"), None
-    elif (history := getattr(model, "history_", None)) is None:
+    history = getattr(model, "history_", None)
+    if not (isinstance(history, dict) and len(history["train"])):
         raise ValueError(
             "The model has no learning curve. Fit a Boltzmann forest with X_val or "
-            "validation_fraction, or fine-tune a stack."
+            "validation_fraction, fine-tune a stack, or pass one of a stack's layers_."
         )
+    curves = {name: history[name] for name in ("train", "validation") if name in history}
+    if isinstance(model, RestrictedBoltzmannForest):
+        estimated = ", estimated" * bool(history["standard_error"].any())
+        steps, labels = history["epoch"], ("epoch", f"log-likelihood (nats{estimated})")
+        best = model.best_epoch_
     else:
-        curves = {name: history[name] for name in ("train", "validation") if name in history}
         if isinstance(model, ReconstructionTrees):
-            steps, labels = history["n_trees"], ("trees", "loss per row")
-            best = len(model.trees_) if "validation" in history else None
+            steps, unit = history["n_trees"], "trees"
         else:
-            estimated = ", estimated" * bool(history["standard_error"].any())
-            steps, labels = history["epoch"], ("epoch", f"log-likelihood (nats{estimated})")
-            best = model.best_epoch_
+            stage = "fine-tuning" if len(model.loss_curve_) else "the head's training"
+            steps, unit = history["epoch"], f"epoch of {stage}"
+        labels = unit, "loss per row"
+        best = steps[curves["validation"].argmin()] if "validation" in curves else None
     ax = _axes(ax, 15, 10)
     for name, values in curves.items():
         ax.plot(steps, values, label=name)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-WEIGHTS, ORDER, CHAINS, DRAWS, HOLDOUT, ANNEALING, GROWTH, LAYERS, SKETCH = range(9)
+WEIGHTS, ORDER, CHAINS, DRAWS, HOLDOUT, ANNEALING, GROWTH, LAYERS, SKETCH, COPIES = range(10)
 
 
 def derive_seed(seed: int, *keys: int) -> int:

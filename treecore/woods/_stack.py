@@ -1,24 +1,55 @@
 """Layers of Boltzmann forests and Reconstruction Trees, each trained on the output of the last."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn import config_context
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
-from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.estimator import Estimator, atomic, expect_array
-from treecore._core.options import bad_option, check_flag, draw_seed
-from treecore._core.state import stored_as
-from treecore._core.tables import check_columns, column_names, densify, record_columns
+from treecore._core.options import bad_option, check_flag, draw_seed, is_auto
+from treecore._core.state import Record, migration, stored_as
+from treecore._core.tables import (
+    Encoder,
+    Matrix,
+    Schema,
+    as_table,
+    check_columns,
+    column_names,
+    densify,
+    is_finite,
+    learn_table,
+    read_table,
+    record_columns,
+    select_rows,
+)
+from treecore._core.targets import read_weights, scale_weights
 from treecore._core.threads import count_threads
-from treecore.woods._seeds import LAYERS, derive_seed
-from treecore.woods.boltzmann import RestrictedBoltzmannForest, is_in_unit_interval, read_numbers
+from treecore._core.training import (
+    History,
+    hold_out,
+    read_fraction,
+    read_patience,
+    reading_validation,
+)
+from treecore.woods._seeds import COPIES, LAYERS, derive_seed, generator_for
+from treecore.woods.boltzmann import (
+    DTYPES,
+    RestrictedBoltzmannForest,
+    as_rows,
+    is_in_unit_interval,
+    read_threshold,
+)
 from treecore.woods.reconstruction import ReconstructionTrees
 
 _KINDS = (RestrictedBoltzmannForest, ReconstructionTrees)
 _FEWEST_DEFAULT_TREES, _MOST_DEFAULT_TREES = 16, 100
+_MOST_LEVELS = 100
+# Rows are repeated in proportion to their weights, up to this many times as many in all.
+_MOST_COPIES = 2
 _DEFAULT_LAYER: dict[str, Any] = {
     "depth": 2,
     "method": "cd",
@@ -31,48 +62,83 @@ _DEFAULT_LAYER: dict[str, Any] = {
 
 
 class Stack(Estimator):
-    """What all stacks share. ``_input_range`` is None, or the columns' lows and half spans."""
+    """What all stacks share.
+
+    A first layer of trees reads the table itself. For a first forest, ``_encoder`` turns it into
+    numbers, and ``_input_range``, if it is not None, holds their lows and half spans.
+    """
 
     layers: Any
+    categorical_features: Any
     random_state: Any
     n_jobs: int | None
     verbose: bool
     layers_: list[Any]
     n_features_in_: int
+    _encoder: Encoder | None
     _input_range: np.ndarray | None
 
-    def _fit_layers(self, X: Any, seed: int) -> list[Any]:
-        """Train greedily. Returns the input of each layer."""
+    def _fit_layers(
+        self, X: Any, weights: np.ndarray | None, X_val: Any, seed: int, patience: float | None
+    ) -> list[list[Any]]:
+        """Train greedily. Returns each layer's input for X, and then for ``X_val`` if there is one.
+
+        With a ``patience`` the layers validate on ``X_val``, and keep their own if it is infinite.
+        """
         verbose = check_flag("verbose", self.verbose)
         count_threads(self.n_jobs)
-        self._input_range = None
-        if self.layers is None:
-            X = read_numbers(self, X, reset=True)
-            if not is_in_unit_interval(X):
-                dense = densify(X)
-                low, high = dense.min(axis=0).astype(float), dense.max(axis=0).astype(float)
-                self._input_range = np.array([low, high / 2 - low / 2])
-                X = self._rescale(dense)
-        layers, inputs = self._new_layers(), [X]
+        layers = None if self.layers is None else self._given_layers()
+        self._encoder = self._input_range = None
+        if layers and isinstance(layers[0], ReconstructionTrees):
+            inputs = [[X] if X_val is None else [X, X_val]]
+            if not is_auto(self.categorical_features):
+                layers[0].categorical_features = self.categorical_features
+        else:
+            layers, matrix = self._learn_input(X, weights, layers)
+            with reading_validation():
+                inputs = [[matrix] if X_val is None else [matrix, self._read(X_val, layers[0])]]
         for index, layer in enumerate(layers):
             if index:
-                inputs.append(plain_output(layers[index - 1], inputs[-1]))
+                inputs.append(layer_outputs(layers[index - 1], inputs[-1]))
             if layer.random_state is None:
                 layer.random_state = derive_seed(seed, LAYERS, index)
             layer.n_jobs = self.n_jobs if layer.n_jobs is None else layer.n_jobs
             layer.verbose = layer.verbose or verbose
-            layer.fit(inputs[-1])
-        if self.layers is not None:
+            if patience is not None and patience < np.inf:
+                layer.n_iter_no_change = patience
+            held = None if patience is None or X_val is None else inputs[-1][1]
+            _fit_layer(layer, inputs[-1][0], weights, held, generator_for(seed, COPIES, index))
+        if self._encoder is None:
             record_columns(self, column_names(X), layers[0].n_features_in_)
         self.layers_ = layers
         return inputs
 
-    def _new_layers(self) -> list[Any]:
-        if self.layers is None:
-            most = min(max(self.n_features_in_, _FEWEST_DEFAULT_TREES), _MOST_DEFAULT_TREES)
-            return [
+    def _learn_input(
+        self, X: Any, weights: np.ndarray | None, layers: list[Any] | None
+    ) -> tuple[list[Any], Matrix]:
+        """The layers, and the input of the first, which is a forest."""
+        matrix, schema = learn_table(X, self.categorical_features, dtypes=DTYPES)
+        record_columns(self, schema.names, schema.n_columns)
+        threshold = read_threshold(layers[0].binarize) if layers else None
+        encoder = self._encoder = _learn_encoder(matrix, schema, weights, threshold)
+        names = schema.names if layers else None
+        if schema.names and encoder.is_indicator.any():
+            names = tuple(encoder.feature_names())
+        if layers is None:
+            most = min(max(encoder.n_features, _FEWEST_DEFAULT_TREES), _MOST_DEFAULT_TREES)
+            layers = [
                 RestrictedBoltzmannForest(n_trees=n, **_DEFAULT_LAYER) for n in (most, most // 2)
             ]
+        record_columns(layers[0], names, encoder.n_features)
+        matrix = _encode(encoder, matrix)
+        if self._scales(schema, layers[0]) and not is_in_unit_interval(matrix):
+            dense = densify(matrix)
+            low, high = dense.min(axis=0).astype(float), dense.max(axis=0).astype(float)
+            self._input_range = np.array([low, high / 2 - low / 2])
+            matrix = self._rescale(dense)
+        return layers, matrix
+
+    def _given_layers(self) -> list[Any]:
         if not _are_layers(self.layers):
             expected = "None, or a list of RestrictedBoltzmannForest and ReconstructionTrees"
             raise bad_option("layers", self.layers, expected)
@@ -89,18 +155,25 @@ class Stack(Estimator):
     def _features(self, X: Any) -> Any:
         check_is_fitted(self)
         self._check_layers()
-        if self._reads_for_layers():
-            X = read_numbers(self, X, reset=False)
-            if self._input_range is not None:
-                X = self._rescale(densify(X))
-            elif not is_in_unit_interval(X):
-                X = densify(X).clip(0, 1)
+        X = self._read(X, self.layers_[0])
         for layer in self.layers_:
-            X = plain_output(layer, X)
+            X = _output(layer, X)
         return X
 
-    def _reads_for_layers(self) -> bool:
-        return self.layers is None or self._input_range is not None
+    def _read(self, X: Any, first: Any) -> Any:
+        """New rows as the input of the first layer."""
+        if (encoder := self._encoder) is None:
+            return X
+        matrix = _encode(encoder, read_table(X, encoder.schema, type(self).__name__, dtypes=DTYPES))
+        if self._input_range is not None:
+            return self._rescale(densify(matrix))
+        if self._scales(encoder.schema, first) and not is_in_unit_interval(matrix):
+            return densify(matrix).clip(0, 1)
+        return matrix
+
+    def _scales(self, schema: Schema, first: Any) -> bool:
+        """A given forest takes a table of numbers as it is, and so does one with a threshold."""
+        return self.layers is None or (not schema.is_numeric and first.binarize is None)
 
     def _rescale(self, matrix: np.ndarray) -> np.ndarray:
         low, half_span = np.asarray(self._input_range)
@@ -112,12 +185,19 @@ class Stack(Estimator):
     def _check_layers(self) -> int:
         """Returns the number of features that the last layer gives."""
         width, state = check_columns(self), vars(self)
+        if not _are_layers(state.get("layers_")):
+            raise ValueError("layers_ must be a list of fitted layers.")
+        encoder = state.get("_encoder", ())
+        if isinstance(self.layers_[0], RestrictedBoltzmannForest):
+            if not (isinstance(encoder, Encoder) and encoder.schema.n_columns == width):
+                raise ValueError("_encoder does not agree with n_features_in_.")
+            width = encoder.n_features
+        elif encoder is not None:
+            raise ValueError("_encoder must be None under a first layer of trees.")
         if (bounds := state.get("_input_range", ())) is not None:
             bounds = expect_array("_input_range", bounds, np.float64, (2, width))
             if not np.isfinite(bounds).all():
                 raise ValueError("_input_range must be finite.")
-        if not _are_layers(state.get("layers_")):
-            raise ValueError("layers_ must be a list of fitted layers.")
         for layer in self.layers_:
             if vars(layer).get("n_features_in_") != width:
                 raise ValueError("Each of layers_ must be fitted on the output of the one before.")
@@ -131,21 +211,112 @@ class Stack(Estimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        if _are_layers(self.layers):
-            tags.input_tags.allow_nan = get_tags(self.layers[0]).input_tags.allow_nan
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+
+@migration("DeepWoods", "DeepWoodsClassifier", "DeepWoodsRegressor", to=2)
+def _add_encoder(record: Record) -> Record:
+    """The first forest's running means stand in for those of the columns."""
+    state = record["attributes"]
+    if "layers_" in state:
+        first, state["_encoder"] = state["layers_"][0], None
+        if isinstance(first, RestrictedBoltzmannForest):
+            means = first._feature_means.astype(np.float64).clip(0, 1)
+            if state["_input_range"] is not None:
+                low, half_span = state["_input_range"]
+                means = low + half_span * means + half_span * means
+            elif first.binarize is not None:
+                means += first.binarize - 0.5
+            schema = Schema(len(means), state.get("feature_names_in_"))
+            state["_encoder"] = Encoder.of_numbers(schema, means)
+    return record
+
+
+def drop_weightless(X: Any, sample_weight: Any) -> tuple[Any, Any, np.ndarray | None]:
+    """The rows of X that have weight, their index, and their weights unless those are all equal."""
+    if sample_weight is None:
+        return X, slice(None), None
+    weights = scale_weights(read_weights(sample_weight, as_table(X).shape[0]))[0]
+    if weights is None or weights.all():
+        return X, slice(None), weights
+    rows = np.flatnonzero(weights)
+    return select_rows(X, rows), rows, scale_weights(weights[rows])[0]
+
+
+def layer_outputs(layer: Any, inputs: list[Any]) -> list[Any]:
+    """For the training rows, and then the validation rows if there are any."""
+    outputs = [_output(layer, inputs[0])]
+    with reading_validation():
+        return outputs + [_output(layer, X) for X in inputs[1:]]
+
+
+def _output(layer: Any, X: Any) -> Matrix:
+    """An array or a sparse matrix, whatever scikit-learn's global setting asks for."""
+    if isinstance(layer, RestrictedBoltzmannForest):
+        return layer._inference().probabilities(as_rows(layer, X), layer._output())
+    with config_context(transform_output="default"):
+        return layer.transform(X)
+
+
+def _fit_layer(
+    layer: Any, X: Any, weights: np.ndarray | None, X_val: Any, generator: np.random.Generator
+) -> None:
+    is_forest = isinstance(layer, RestrictedBoltzmannForest)
+    if is_forest and not hasattr(layer, "n_features_in_"):
+        record_columns(layer, None, X.shape[1])
+    if weights is not None:
+        rows, share = (
+            np.arange(len(weights)),
+            layer._held_share() if is_forest else read_fraction(layer),
+        )
+        if X_val is None and share is not None:
+            # Held out first, or copies of one row would fall on both sides.
+            rows, held = hold_out(len(rows), share, generator)
+            X_val = select_rows(X, held.repeat(_count_copies(weights[held], generator)))
+        X = select_rows(X, rows.repeat(_count_copies(weights[rows], generator)))
+    if is_forest:
+        layer._fit_rows(
+            as_rows(layer, X), None if X_val is None else as_rows(layer, X_val, "X_val")
+        )
+    else:
+        layer.fit(X, X_val=X_val)
+
+
+def _count_copies(weights: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Systematic resampling: each count is its weight's due, rounded up or down without bias."""
+    unit = max(weights.min(), weights.mean() / _MOST_COPIES)
+    ends = np.floor(np.cumsum(weights / unit) + generator.random())
+    return np.diff(ends, prepend=0).astype(np.intp)
+
+
+def _learn_encoder(
+    matrix: Matrix, schema: Schema, weights: np.ndarray | None, threshold: float | None
+) -> Encoder:
+    weights = np.ones(matrix.shape[0]) if weights is None else weights
+    if schema.is_numeric and is_finite(matrix):
+        shares = weights / weights.sum()
+        means = shares @ matrix if sparse.issparse(matrix) else np.einsum("i,ij->j", shares, matrix)
+        # Rounding must not take a mean out of [0, 1], or beyond the finite numbers.
+        return Encoder.of_numbers(schema, np.minimum(np.nan_to_num(means), matrix.max()))
+    encoder = Encoder.learn(densify(matrix), schema, weights, None, _MOST_LEVELS)
+    if threshold is None:
+        return encoder
+    # Indicators are moved to either side of the threshold, so that they pass it unchanged.
+    return replace(encoder, offset=encoder.is_indicator * (0.5 - threshold))
+
+
+def _encode(encoder: Encoder, matrix: Matrix) -> Matrix:
+    """Complete numbers stay as they are: sparse, or in bytes."""
+    if not encoder.is_indicator.any() and is_finite(matrix):
+        return matrix
+    dtype = np.float32 if matrix.dtype == np.float32 else np.float64
+    return encoder.transform(matrix).astype(dtype, copy=False)
 
 
 def _are_layers(layers: Any) -> bool:
     is_list = isinstance(layers, list | tuple) and len(layers) > 0
     return is_list and all(isinstance(layer, _KINDS) for layer in layers)
-
-
-def plain_output(layer: Any, X: Any) -> Any:
-    """An array or a sparse matrix, whatever scikit-learn's global setting asks for."""
-    with config_context(transform_output="default"):
-        return layer.transform(X)
 
 
 @stored_as("treecore.DeepWoods")
@@ -155,13 +326,22 @@ class DeepWoods(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stack):
     An upper Boltzmann forest takes its inputs as the means of independent bits, so the stack is a
     learner of features and has no likelihood.
 
+    X is any table that the trees take. A first layer of Reconstruction Trees reads it as it is. For
+    a first forest, each level of a category becomes an indicator, and a missing cell or an unseen
+    level becomes the training mean. A column with gaps in training also gets an indicator of them.
+
     Parameters
     ----------
     layers : list of RestrictedBoltzmannForest and ReconstructionTrees, or None, default=None
         They are cloned, and take the stack's ``random_state``, ``n_jobs`` and ``verbose`` where
         they have none. None is two Boltzmann forests of depth 2: one with a tree for each feature
         (from 16 to 100), and one with half as many. It scales each column of X to [0, 1] if X is
-        not in that range.
+        not in that range. So does a given first forest without ``binarize``, if X has categories
+        or dates.
+    categorical_features : "auto", or list of names, indices or booleans, default="auto"
+        The columns that hold categories, besides those whose type or text says so.
+    n_iter_no_change : int or None, default=None
+        The patience of every layer that validates. None leaves each layer its own.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the layers. Results do not depend on ``n_jobs``.
     n_jobs : int or None, default=None
@@ -173,6 +353,8 @@ class DeepWoods(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stack):
     ----------
     layers_ : list
         The fitted layers.
+    history_ : list
+        The ``history_`` of each layer.
     n_features_in_ : int
         The number of features.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -195,6 +377,8 @@ class DeepWoods(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stack):
         self,
         layers: Any = None,
         *,
+        categorical_features: Any = "auto",
+        n_iter_no_change: int | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -202,10 +386,29 @@ class DeepWoods(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stack):
         self._set_options(locals())
 
     @atomic
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Train the layers, from the bottom up. ``y`` is ignored."""
-        self._fit_layers(X, draw_seed(self.random_state))
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
+        """Train the layers, from the bottom up. ``y`` and ``y_val`` are ignored.
+
+        Each layer validates on ``X_val``, as the layers below it encode that. A row of weight 0 is
+        left out. The others are repeated in proportion to their weights, to at most twice as many
+        rows, with fractions of a row rounded at random.
+        """
+        X, _, weights = drop_weightless(X, sample_weight)
+        self._fit_layers(X, weights, X_val, draw_seed(self.random_state), read_patience(self))
         return self
+
+    @property
+    def history_(self) -> list[History | None]:
+        check_is_fitted(self)
+        return [layer.history_ for layer in self.layers_]
 
     def transform(self, X: Any) -> Any:
         """The output of the last layer."""

@@ -11,21 +11,30 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from treecore._core.estimator import atomic, expect_array
 from treecore._core.options import check_flag, check_int, check_real, draw_seed, is_auto
-from treecore._core.state import stored_as
+from treecore._core.state import Record, migration, stored_as
+from treecore._core.tables import as_table
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import one_blas_thread
-from treecore._core.training import hold_out, read_fraction
+from treecore._core.training import (
+    check_history,
+    hold_out,
+    is_validated,
+    read_fraction,
+    read_patience,
+    reading_validation,
+    validation_codes,
+)
 from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._seeds import HOLDOUT, LAYERS, derive_seed, generator_for
-from treecore.woods._stack import Stack, plain_output
-from treecore.woods._tuning import Layer, Tuning, linear_head, wake
+from treecore.woods._stack import Stack, drop_weightless, layer_outputs
+from treecore.woods._tuning import HISTORY, Labelled, Layer, Tuning, linear_head, wake
 from treecore.woods.boltzmann import (
     FLOATS,
     MOST_STEPS,
     Parameters,
     RestrictedBoltzmannForest,
     Schedule,
-    read_rows,
+    as_rows,
 )
 
 _HEAD_RATE, _HEAD_UPDATES, _FEWEST_HEAD_EPOCHS = 0.01, 1000, 5
@@ -40,10 +49,16 @@ _OPTIONS = """
     ``binarize`` have no gradient, so all that lies below one stays frozen. A tuned forest is no
     longer a trained density. Fine-tuning is not part of the original Deep Woods.
 
+    X is any table, read as in `DeepWoods`. A row of weight 0 is left out. Other weights multiply
+    the rows' losses, both in training and among held-out rows. The layers' own training sees the
+    rows repeated in proportion to their weights, as in `DeepWoods`.
+
     Parameters
     ----------
     layers : list of RestrictedBoltzmannForest and ReconstructionTrees, or None, default=None
         As in `DeepWoods`.
+    categorical_features : "auto", or list of names, indices or booleans, default="auto"
+        The columns that hold categories, besides those whose type or text says so.
     fine_tune_epochs : int or "auto", default="auto"
         The passes that train all layers; 0 trains the head alone. "auto" is 30, and up to 200 on
         few rows.
@@ -55,7 +70,11 @@ _OPTIONS = """
         The share of each tuned layer's inputs, and of the head's, that is dropped in training.
         "auto" is 0.35 with 200 features or more, and less in proportion with fewer.
     validation_fraction : float or None, default={fraction}
-        The share of labels that is held out to choose the epoch whose parameters are kept.
+        The share of labels that is held out, if `fit` gets no ``X_val``, to choose the epoch whose
+        parameters are kept.
+    n_iter_no_change : int or None, default=None
+        With validation, the head's training and fine-tuning each end after this many epochs
+        without a new lowest loss. None runs every epoch.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the layers and the training. Results do not depend on ``n_jobs``.
     n_jobs : int or None, default=None
@@ -70,6 +89,9 @@ _OPTIONS = """
     head_weights_ : ndarray of shape (n_outputs, n_last_features)
         With ``head_intercept_``, the linear map from the last layer's output.
     head_intercept_ : ndarray of shape (n_outputs,)
+    history_ : dict of ndarray
+        For each ``epoch`` of fine-tuning, or of the head's training if no layer is tuned: the mean
+        loss ``train`` and, with validation, ``validation``.
     loss_curve_ : ndarray
         The mean training loss in each epoch of fine-tuning.
     n_features_in_ : int
@@ -85,49 +107,61 @@ class SupervisedStack(Stack):
     batch_size: int
     dropout: float | str
 
-    def _fit(self, X: Any, targets: Any, *, is_softmax: bool) -> None:
-        """``targets`` has a column for each output."""
+    def _fit(
+        self,
+        X: Any,
+        targets: Any,
+        weights: np.ndarray | None,
+        X_val: Any,
+        targets_val: Any,
+        *,
+        is_softmax: bool,
+    ) -> None:
+        """The targets have a column for each output."""
         n_rows, n_outputs = targets.shape
         seed, verbose = draw_seed(self.random_state), check_flag("verbose", self.verbose)
-        kept, held = np.arange(n_rows), np.arange(0)
-        if (fraction := read_fraction(self)) is not None and fraction * n_rows >= 1:
-            kept, held = hold_out(n_rows, fraction, generator_for(seed, HOLDOUT))
-        batch_size = min(len(kept), check_int("batch_size", self.batch_size, 1))
+        fraction, patience = read_fraction(self), read_patience(self)
+        kept, held = Labelled.of(targets, weights, np.arange(n_rows)), None
+        if X_val is not None:
+            held = Labelled.of(targets_val, None, np.arange(targets_val.shape[0]))
+        elif fraction is not None and fraction * n_rows >= 1:
+            parts = hold_out(n_rows, fraction, generator_for(seed, HOLDOUT))
+            kept, held = (Labelled.of(targets, weights, part) for part in parts)
+        batch_size = min(len(kept.rows), check_int("batch_size", self.batch_size, 1))
         dropout = 0.0
         if not is_auto(self.dropout):
             dropout = check_real("dropout", self.dropout, 0, 0.99, alternatives="'auto'")
-        tuning = Tuning(
-            Rows(targets), kept, held, is_softmax, batch_size, dropout, self.n_jobs, verbose
-        )
+        tuning = Tuning(kept, held, patience, is_softmax, batch_size, dropout, self.n_jobs, verbose)
         rate = check_real("learning_rate", self.learning_rate, 0, above=True)
         n_epochs = self._count_epochs(tuning.n_batches)
 
-        inputs = self._fit_layers(X, seed)
+        inputs = self._fit_layers(X, weights, X_val, seed, None)
         first = self._first_tuned() if n_epochs else len(inputs)
         tuned, bottom = self.layers_[first:], inputs[min(first, len(inputs) - 1)]
-        features = bottom if tuned else plain_output(self.layers_[-1], bottom)
+        features = bottom if tuned else layer_outputs(self.layers_[-1], bottom)
         del inputs
         if is_auto(self.dropout):
-            dropout = _AUTO_DROPOUT * min(1, self.n_features_in_ / _REDUNDANT_FEATURES)
+            dropout = _AUTO_DROPOUT * min(1, self.layers_[0].n_features_in_ / _REDUNDANT_FEATURES)
             tuning = replace(tuning, dropout=dropout)
         for layer in tuned:
-            woken = wake(Parameters.of(layer), read_rows(layer, features, reset=False))
+            woken = wake(Parameters.of(layer), as_rows(layer, features[0]))
             vars(layer).update(woken.attributes())
-            features = plain_output(layer, features)
+            features = layer_outputs(layer, features)
 
         n_head = _enough_epochs(_HEAD_UPDATES, _FEWEST_HEAD_EPOCHS, tuning.n_batches)
-        zeros = np.zeros((n_outputs, features.shape[1]), features.dtype)
+        zeros = np.zeros((n_outputs, features[0].shape[1]), features[0].dtype)
         head = linear_head(zeros, zeros[:, 0].copy())
         schedule, stream = Schedule(_HEAD_RATE, n_head / 2, n_head), derive_seed(seed, LAYERS)
-        (head,), _ = tuning.run(Rows(features), [], head, schedule, stream)
+        (head,), self.history_ = tuning.run(list(map(Rows, features)), [], head, schedule, stream)
         del features
 
         self.loss_curve_ = np.empty(0)
         if tuned:
-            rows = read_rows(tuned[0], bottom, reset=False)
+            rows = [as_rows(tuned[0], matrix) for matrix in bottom]
             layers = [Layer(Parameters.of(layer), layer.output) for layer in tuned]
             schedule = Schedule(rate, n_epochs / 2, n_epochs)
-            (*trained, head), self.loss_curve_ = tuning.run(rows, layers, head, schedule, stream)
+            (*trained, head), self.history_ = tuning.run(rows, layers, head, schedule, stream)
+            self.loss_curve_ = self.history_["train"].copy()
             for layer, parameters in zip(tuned, trained, strict=True):
                 vars(layer).update(parameters.attributes())
         self.head_weights_, self.head_intercept_ = head.weights, head.hidden_bias
@@ -171,22 +205,29 @@ class SupervisedStack(Stack):
         super()._check_state()
         self._head(self._count_outputs())
         expect_array("loss_curve_", vars(self).get("loss_curve_"), np.float64, (None,))
+        check_history(vars(self).get("history_"), HISTORY, HISTORY[:-1])
+
+
+@migration("DeepWoodsClassifier", "DeepWoodsRegressor", to=2)
+def _add_history(record: Record) -> Record:
+    state = record["attributes"]
+    if (losses := state.get("loss_curve_")) is not None:
+        state["history_"] = {"epoch": np.arange(1, len(losses) + 1), "train": losses.copy()}
+    return record
 
 
 def _enough_epochs(n_updates: int, fewest: int, n_batches: int) -> int:
     return min(max(fewest, math.ceil(n_updates / n_batches)), _MOST_AUTO_EPOCHS)
 
 
-def _count_rows(X: Any, y: Any) -> int:
-    """What has no rows to count is left for the first layer to refuse."""
-    for table in (X, y):
-        if shape := getattr(table, "shape", None):
-            return int(shape[0])
-        if hasattr(table, "__len__"):
-            return len(table)
-        if hasattr(table, "__array__") and np.ndim(array := np.asarray(table)):
-            return len(array)
-    return 0
+def _one_hot(codes: np.ndarray, n_classes: int) -> Any:
+    arrays = np.ones(len(codes), np.uint8), codes, np.arange(len(codes) + 1)
+    return sparse.csr_array(arrays, shape=(len(codes), n_classes))
+
+
+def _read_outputs(X: Any, y: Any) -> np.ndarray:
+    numbers = read_numbers(y, as_table(X).shape[0], several_outputs=True)
+    return numbers.reshape(len(numbers), -1)
 
 
 @stored_as("treecore.DeepWoodsClassifier")
@@ -209,11 +250,13 @@ class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
         self,
         layers: Any = None,
         *,
+        categorical_features: Any = "auto",
         fine_tune_epochs: int | str = "auto",
         learning_rate: float = 0.003,
         batch_size: int = 64,
         dropout: float | str = "auto",
         validation_fraction: float | None = None,
+        n_iter_no_change: int | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -221,13 +264,22 @@ class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
         self._set_options(locals())
 
     @atomic
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train the layers on X, and then the head and the layers on the labels."""
-        self.classes_, codes = encode_labels(_not_empty(read_y(y, _count_rows(X, y))))
-        arrays = np.ones(len(codes), np.uint8), codes, np.arange(len(codes) + 1)
-        self._fit(
-            X, sparse.csr_array(arrays, shape=(len(codes), len(self.classes_))), is_softmax=True
-        )
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        """Train the layers on X, and then the head and the layers on the labels.
+
+        ``X_val`` and ``y_val`` take the place of ``validation_fraction``, and have equal weights.
+        """
+        labels = read_y(y, as_table(X).shape[0])
+        X, rows, weights = drop_weightless(X, sample_weight)
+        self.classes_, codes = encode_labels(labels[rows])
+        n_classes, held = len(self.classes_), None
+        if is_validated(X_val, y_val):
+            with reading_validation():
+                codes_val = validation_codes(read_y(y_val, as_table(X_val).shape[0]), self.classes_)
+            held = _one_hot(codes_val, n_classes)
+        self._fit(X, _one_hot(codes, n_classes), weights, X_val, held, is_softmax=True)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -251,18 +303,20 @@ class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
 class DeepWoodsRegressor(RegressorMixin, SupervisedStack):
     __doc__ = f"""A stack of woods under a linear head, for one or several targets.
 {_OPTIONS.format(dropout=0.0, fraction=0.15)}    n_outputs_ : int
-        The number of targets. Each is standardised in training, which ``loss_curve_`` reflects.
+        The number of targets. Each is standardised in training, which the losses reflect.
     """
 
     def __init__(
         self,
         layers: Any = None,
         *,
+        categorical_features: Any = "auto",
         fine_tune_epochs: int | str = "auto",
         learning_rate: float = 0.003,
         batch_size: int = 64,
         dropout: float | str = 0.0,
         validation_fraction: float | None = 0.15,
+        n_iter_no_change: int | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -270,15 +324,31 @@ class DeepWoodsRegressor(RegressorMixin, SupervisedStack):
         self._set_options(locals())
 
     @atomic
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train the layers on X, and then the head and the layers on the targets."""
-        numbers = _not_empty(read_numbers(y, _count_rows(X, y), several_outputs=True))
-        numbers = numbers.reshape(len(numbers), -1)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        """Train the layers on X, and then the head and the layers on the targets.
+
+        ``X_val`` and ``y_val`` take the place of ``validation_fraction``, and have equal weights.
+        """
+        numbers = _read_outputs(X, y)
+        X, rows, weights = drop_weightless(X, sample_weight)
+        numbers = numbers[rows]
         # In units of a power of two near the largest size, squares neither overflow nor vanish.
         unit = np.ldexp(0.5, np.frexp(np.abs(numbers).max(axis=0))[1])
         shifted = numbers / unit - numbers[0] / unit
-        mean, spread = shifted.mean(axis=0), shifted.std(axis=0)
-        self._fit(X, (shifted - mean) / np.where(spread > 0, spread, 1), is_softmax=False)
+        mean = np.average(shifted, axis=0, weights=weights)
+        spread = np.sqrt(np.average((shifted - mean) ** 2, axis=0, weights=weights))
+        divisor, held = np.where(spread > 0, spread, 1), None
+        if is_validated(X_val, y_val):
+            with reading_validation():
+                held = _read_outputs(X_val, y_val)
+            if held.shape[1] != len(mean):
+                raise ValueError(
+                    f"y_val must have the {len(mean)} outputs of y, got {held.shape[1]}."
+                )
+            held = (held / unit - numbers[0] / unit - mean) / divisor
+        self._fit(X, (shifted - mean) / divisor, weights, X_val, held, is_softmax=False)
         self.n_outputs_ = numbers.shape[1]
         self.head_weights_ = self.head_weights_ * (spread * unit)[:, None]
         self.head_intercept_ = numbers[0] + (mean + self.head_intercept_ * spread) * unit
@@ -293,9 +363,3 @@ class DeepWoodsRegressor(RegressorMixin, SupervisedStack):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-
-def _not_empty(y: np.ndarray) -> np.ndarray:
-    if not len(y):
-        raise ValueError("X and y are empty: found 0 sample(s) while a minimum of 1 is required.")
-    return y

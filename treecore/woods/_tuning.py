@@ -10,7 +10,7 @@ import numpy as np
 from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._core.threads import one_blas_thread
-from treecore._core.training import Report, train
+from treecore._core.training import History, Report, train
 from treecore._ext._runtime import Monitor, aligned_zeros
 from treecore._ext.woods._boltzmann import LANES, Rows, Stepper, Tuner
 from treecore.woods.boltzmann import (
@@ -22,6 +22,7 @@ from treecore.woods.boltzmann import (
     values_of,
 )
 
+HISTORY = ("epoch", "train", "validation")
 _PROBED_ROWS = 500
 _LEAST_SPREAD, _NO_SPREAD = 1.0, 1e-5
 
@@ -53,16 +54,28 @@ def wake(parameters: Parameters, rows: Rows) -> Parameters:
     return replace(parameters, weights=weights, hidden_bias=bias)
 
 
+class Labelled(NamedTuple):
+    """Some ``rows`` of the targets, over which the weights have a mean of 1."""
+
+    targets: Rows
+    weights: np.ndarray | None
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, targets: Any, weights: np.ndarray | None, rows: np.ndarray) -> "Labelled":
+        return cls(Rows(targets), None if weights is None else weights / weights[rows].mean(), rows)
+
+
 @dataclass(frozen=True)
 class Tuning:
-    """Fits ``targets``: one-hot rows by a softmax, or else numbers by squared loss.
+    """Fits one-hot targets by a softmax, or else numbers by squared loss.
 
     It learns from the rows ``kept``. If any are ``held``, the epoch that suits them best is kept.
     """
 
-    targets: Rows
-    kept: np.ndarray
-    held: np.ndarray
+    kept: Labelled
+    held: Labelled | None
+    patience: float
     is_softmax: bool
     batch_size: int
     dropout: float
@@ -71,17 +84,20 @@ class Tuning:
 
     @property
     def n_batches(self) -> int:
-        return math.ceil(len(self.kept) / self.batch_size)
+        return math.ceil(len(self.kept.rows) / self.batch_size)
 
     def run(
         self,
-        rows: Rows,
+        inputs: list[Rows],
         layers: list[Layer],
         head: Parameters,
         schedule: Schedule,
         seed: int,
-    ) -> tuple[list[Parameters], np.ndarray]:
-        """The trained layers and then the head, and each epoch's mean loss."""
+    ) -> tuple[list[Parameters], History]:
+        """The trained layers and then the head, and the history.
+
+        The kept rows are in the first of ``inputs``, and the held ones in the last.
+        """
         stack = [*(layer.parameters for layer in layers), head]
         shapes = [parameters.weights.shape for parameters in stack]
         n_cells = sum(
@@ -113,15 +129,15 @@ class Tuning:
         )
 
         def epochs(monitor: Monitor) -> Iterator[Report]:
-            order, generator = self.kept.copy(), np.random.default_rng(seed)
+            kept, held = self.kept, self.held
+            order, generator = kept.rows.copy(), np.random.default_rng(seed)
             for epoch in range(schedule.end):
                 generator.shuffle(order)
                 rates = schedule.rates(epoch, self.n_batches)
-                row = {"train": tuner.run(rows, self.targets, None, order, rates, monitor)}
-                if len(self.held):
-                    row["validation"] = tuner.run(
-                        rows, self.targets, None, self.held, None, monitor
-                    )
+                loss = tuner.run(inputs[0], kept.targets, kept.weights, order, rates, monitor)
+                row = {"epoch": epoch + 1, "train": loss}
+                if held is not None:
+                    row["validation"] = tuner.run(inputs[-1], *held, None, monitor)
                 monitor.check()
                 yield Report(row, row.get("validation"))
 
@@ -129,10 +145,11 @@ class Tuning:
             return [forest.parameters.copy() for forest in forests]
 
         label = "fine-tuning" if layers else "head"
-        bar = Bar(self.verbose, schedule.end * len(self.kept), label, "row")
-        best, _, history = job.run(lambda _, monitor: train(epochs(monitor), snapshot), bar)
-        losses = history["train"]
+        bar = Bar(self.verbose, schedule.end * len(self.kept.rows), label, "row")
+        best, _, history = job.run(
+            lambda _, monitor: train(epochs(monitor), snapshot, self.patience), bar
+        )
         for forest, packed in zip(forests, best, strict=True):
             forest.parameters[:] = packed
         pairs = zip(stack, forests, strict=True)
-        return [parameters.unpack(forest, schedule.rate) for parameters, forest in pairs], losses
+        return [parameters.unpack(forest, schedule.rate) for parameters, forest in pairs], history

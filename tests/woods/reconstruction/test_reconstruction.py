@@ -13,6 +13,7 @@ from sklearn.linear_model import RidgeClassifier
 from support import assert_interruptible
 
 import treecore
+from treecore.tree import arrays_of
 from treecore.woods import ReconstructionTrees
 
 DIGITS = load_digits().data / 16
@@ -42,7 +43,7 @@ def plain_boosting(model, X, Y, n_trees):
     for tree in model.trees_[:n_trees]:
         g = np.where(known, expit(F) - Y if is_log else (F - Y) / scale, 0)
         h = known * (expit(F) * expit(-F) if is_log else 1)
-        paths, depths = tree.decision_path(X).toarray().T > 0, tree._checked.depths()
+        paths, depths = tree.decision_path(X).toarray().T > 0, arrays_of(tree).depths()
         for node, rows in enumerate(paths):
             sides = [
                 rows & ((column <= value) | (np.isnan(column) & missing_left))
@@ -230,7 +231,8 @@ def test_codes_serve_a_linear_classifier_better_than_pixels():
 @pytest.mark.parametrize(
     ("X", "arguments", "message"),
     [
-        (pd.DataFrame({"a": ["x", "y"] * 9}), {}, "categories in column 'a'"),
+        (pd.DataFrame({"a": ["x", "y"], "b": [0, np.inf]}), {}, "inf in column 'b'"),
+        (np.ones((2, 2)), {"X_val": np.ones((2, 3))}, "X_val.*3 features"),
         (pd.DataFrame({"a": [0, np.inf]}), {}, "inf in column 'a'"),
         (np.ones((3, 2)), {"targets": np.ones((4, 2))}, "3 rows"),
         (np.ones((3, 2)), {"targets": np.ones(3), "X_val": np.ones((3, 2))}, "targets_val"),

@@ -9,8 +9,24 @@ from treecore._core.tables._columns import (
     match_fitted,
     record_columns,
 )
-from treecore._core.tables._encoder import Column, Encoder, measure_columns
-from treecore._core.tables._matrix import as_matrix, densify, read_matrix, warn_of_rounded_integers
+from treecore._core.tables._encoder import (
+    MOST_BINS,
+    VALUE,
+    Bins,
+    Column,
+    Encoder,
+    count_features,
+    measure_columns,
+)
+from treecore._core.tables._matrix import (
+    as_matrix,
+    check_finite,
+    densify,
+    is_finite,
+    read_matrix,
+    read_numeric,
+    warn_of_rounded_integers,
+)
 from treecore._core.tables._reading import (
     MAX_COLUMNS,
     Matrix,
@@ -20,6 +36,7 @@ from treecore._core.tables._reading import (
     find_text,
     learn_table,
     read_table,
+    select_rows,
 )
 from treecore._core.tables._scaling import apply_scaling, weighted_moments
 from treecore._core.tables._schema import Schema
@@ -27,6 +44,9 @@ from treecore._core.tables._text import parse_dates, warn_if_misread
 
 __all__ = [
     "MAX_COLUMNS",
+    "MOST_BINS",
+    "VALUE",
+    "Bins",
     "Column",
     "Encoder",
     "Level",
@@ -38,12 +58,15 @@ __all__ = [
     "as_matrix",
     "as_table",
     "check_columns",
+    "check_finite",
     "column_names",
+    "count_features",
     "densify",
     "describe_column",
     "extend_table",
     "find_column",
     "find_text",
+    "is_finite",
     "learn_table",
     "listing",
     "match_fitted",
@@ -52,8 +75,10 @@ __all__ = [
     "parse_dates",
     "read_array",
     "read_matrix",
+    "read_numeric",
     "read_table",
     "record_columns",
+    "select_rows",
     "warn_if_misread",
     "warn_of_rounded_integers",
     "weighted_moments",

@@ -1,6 +1,7 @@
-"""From a raw table to the rows of finite numbers that kernels and soft trees take."""
+"""The two forms of a table that was read: rows of finite numbers, and columns of bins."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,11 +12,13 @@ from treecore._core.memory import blocks, check_memory
 from treecore._core.state import Stored, stored_as
 from treecore._core.tables._reading import Matrix
 from treecore._core.tables._scaling import apply_scaling, weighted_moments
-from treecore._core.tables._schema import Schema
+from treecore._core.tables._schema import UNSEEN, Schema
 
 # What a feature holds, unless it is the indicator of the level with that code.
 VALUE, IS_MISSING = -1, -2
+MOST_BINS = 255
 _BLOCK_CELLS = 2**20
+_COLUMNS_AT_ONCE = 16
 
 
 class Column(NamedTuple):
@@ -91,9 +94,58 @@ class Encoder(Stored):
             divisor = np.where(np.isfinite(divisor), wider, np.inf)
         return cls(schema, source, code, fill, fill, divisor)
 
+    @classmethod
+    def of_numbers(cls, schema: Schema, fill: np.ndarray) -> Self:
+        """Leaves the columns of a numeric table as they are, but for their missing cells."""
+        n = schema.n_columns
+        return cls(schema, np.arange(n), np.full(n, VALUE), fill, np.zeros(n), np.ones(n))
+
     @property
     def n_features(self) -> int:
         return len(self.source)
+
+    @property
+    def is_indicator(self) -> np.ndarray:
+        return self.code != VALUE
+
+    def feature_names(self) -> list[str]:
+        """Such as "age", "job=nurse" and "age is missing"."""
+        columns = self.schema.names or [f"x{index}" for index in range(self.schema.n_columns)]
+        suffixes = {VALUE: "", IS_MISSING: " is missing"}
+        return [
+            columns[column]
+            + (suffixes[code] if code < 0 else f"={self.schema.levels[column][code]}")
+            for column, code in zip(self.source.tolist(), self.code.tolist(), strict=True)
+        ]
+
+    def without_missing_indicators(self) -> Self:
+        arrays = self.source, self.code, self.fill, self.offset, self.divisor
+        return type(self)(self.schema, *(array[self.code != IS_MISSING] for array in arrays))
+
+    def transform_known(self, X: np.ndarray) -> np.ndarray:
+        """`transform`, with NaN where that would fill in."""
+        is_category = np.isin(np.arange(X.shape[1]), list(self.schema.levels))
+        known = np.where(is_category & (X == UNSEEN), np.nan, X)
+        return replace(self, fill=np.full(self.n_features, np.nan)).transform(known)
+
+    def inverse_transform(self, features: np.ndarray) -> np.ndarray:
+        """A table of objects: numbers, datetimes, and the level whose indicator is highest.
+
+        Every level of the schema must have had weight when the encoder was learned.
+        """
+        cells = features * np.where(np.isfinite(self.divisor), self.divisor, 0) + self.offset
+        table = cells[:, : self.schema.n_columns].astype(object)
+        for column in self.schema.dates:
+            table[:, column] = np.rint(cells[:, column]).astype(np.int64).view("datetime64[us]")
+        for column, levels in self.schema.levels.items():
+            own = np.flatnonzero((self.source == column) & (self.code >= 0))
+            if len(own) > 1:
+                codes = self.code[own][cells[:, own].argmax(axis=1)]
+            else:
+                # The first of one or two levels has no feature.
+                codes = (cells[:, own] > 0.5) @ self.code[own]
+            table[:, column] = np.array([*levels, None], dtype=object)[codes]
+        return table
 
     def transform(self, X: Matrix) -> np.ndarray:
         """A new float64 matrix, from one that `read_table` made."""
@@ -105,7 +157,7 @@ class Encoder(Stored):
         out = np.empty((X.shape[0], self.n_features))
         for rows in blocks(len(out), max(_BLOCK_CELLS // self.n_features, 1)):
             cells = X[rows].toarray() if sparse.issparse(X) else X[rows]
-            if (self.code != VALUE).any() or not np.isfinite(cells).all():
+            if self.is_indicator.any() or not np.isfinite(cells).all():
                 cells = self._spread(cells)
             out[rows] = apply_scaling(cells, self.offset, self.divisor)
         return out
@@ -136,11 +188,53 @@ class Encoder(Stored):
             isinstance(schema, Schema)
             and len(source) >= schema.n_columns
             and 0 <= source.min() <= source.max() < schema.n_columns
+            and ((code >= IS_MISSING) & (code < schema.n_levels[source])).all()
             and np.isfinite([fill, offset]).all()
             and (divisor > 0).all()
         ):
             raise ValueError("The encoder must have finite, positive scales for known columns.")
         return cls(schema, source, code, fill, offset, divisor)
+
+
+class Bins(NamedTuple):
+    """One byte for each cell, as ``codes[feature, row]``, with features in their columns' order.
+
+    Feature j is column ``source[j]``, or the indicator of its level ``code[j]`` unless that is
+    `VALUE`. ``edges[j][bin]`` is the threshold above a bin. The last is infinite, and a missing
+    cell is in the bin after it.
+    """
+
+    codes: np.ndarray
+    edges: list[np.ndarray]
+    source: list[int]
+    code: list[int]
+
+    @classmethod
+    def learn(cls, X: Matrix, schema: Schema, max_bins: int, check: Callable[[], None]) -> Self:
+        """X is dense or CSC. A column has at most ``max_bins`` bins, or as many indicators.
+
+        ``check`` is called for each feature, and may raise to stop the work.
+        """
+        bins = cls(np.empty((count_features(schema, max_bins), X.shape[0]), np.uint8), [], [], [])
+        for first in range(0, X.shape[1], _COLUMNS_AT_ONCE):
+            block = X[:, first : first + _COLUMNS_AT_ONCE]
+            columns = np.ascontiguousarray((block.toarray() if sparse.issparse(X) else block).T)
+            for column, cells in enumerate(columns, first):
+                for code in _commonest(cells, max_bins) if column in schema.levels else [VALUE]:
+                    check()
+                    values = cells if code == VALUE else np.where(cells >= 0, cells == code, np.nan)
+                    edges = _find_edges(values, max_bins)
+                    bins.codes[len(bins.edges)] = edges.searchsorted(values)
+                    bins.edges.append(edges)
+                    bins.source.append(column)
+                    bins.code.append(code)
+        return bins._replace(codes=bins.codes[: len(bins.edges)])
+
+
+def count_features(schema: Schema, most_levels: int) -> int:
+    """The most features of values and levels that either form can have."""
+    counts = (min(len(levels), most_levels) for levels in schema.levels.values())
+    return schema.n_columns + sum(max(count - 1, 0) for count in counts)
 
 
 def measure_columns(X: np.ndarray, schema: Schema, weights: np.ndarray) -> list[Column]:
@@ -181,6 +275,29 @@ def _indicators(
         (column, code, shares[code], 1.0, shares[code] * (1 - shares[code]))
         for code in kept.tolist()
     ]
+
+
+def _commonest(codes: np.ndarray, most_levels: int) -> list[int]:
+    """Of two levels only the rarer is needed, which leaves unseen ones with the other."""
+    counts = np.bincount(codes[codes >= 0].astype(np.intp), minlength=1)
+    ranked = np.argsort(-counts, kind="stable")[: max(np.count_nonzero(counts), 1)].tolist()
+    return ranked[1:] if len(ranked) == 2 else sorted(ranked[:most_levels])
+
+
+def _find_edges(column: np.ndarray, max_bins: int) -> np.ndarray:
+    ordered = np.sort(column)
+    ordered = ordered[: ordered.searchsorted(ordered.dtype.type(np.nan))]
+    last = np.flatnonzero(ordered[1:] != ordered[:-1])
+    if len(last) >= max_bins:
+        # A frequent value can fill only one bin, so it must not use up the quantiles of several.
+        counts = np.diff(last, prepend=-1, append=len(ordered) - 1)
+        mass = np.cumsum(np.minimum(counts, len(ordered) / max_bins))
+        picked = mass.searchsorted(mass[-1] * np.arange(1, max_bins) / max_bins)
+        last = last[np.unique(picked.clip(max=len(last) - 1))]
+    low, high = ordered[last].astype(np.float64), ordered[last + 1].astype(np.float64)
+    with np.errstate(invalid="ignore", under="ignore"):
+        middle = low / 2 + high / 2
+    return np.append(np.where((low <= middle) & (middle < high), middle, low), np.inf)
 
 
 def _refuse_infinity(X: np.ndarray, schema: Schema) -> None:

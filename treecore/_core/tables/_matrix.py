@@ -1,12 +1,11 @@
-"""Input for models that need a plain matrix of finite numbers."""
+"""Input for models that need plain numbers: the same reader, under a schema of numbers alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
 
 from treecore._core.alerts import warn
 from treecore._core.memory import check_memory
@@ -16,52 +15,59 @@ from treecore._core.tables._columns import (
     match_fitted,
     record_columns,
 )
+from treecore._core.tables._reading import Matrix, as_table, choose_dtype, read_cells
+from treecore._core.tables._schema import ChangedColumnError, Schema
 from treecore._ext._runtime import find_non_finite
 
+_FLOATS = (np.float64, np.float32)
 _LARGEST_EXACT = 2.0**53
 
 
-def as_matrix(X: Any, name: str = "X", *, dtype: Any = (np.float64, np.float32)) -> np.ndarray:
+def as_matrix(X: Any, name: str = "X", *, dtype: Any = _FLOATS) -> np.ndarray:
     """A C-ordered, dense, finite matrix, which may be the caller's own: never write to it.
 
     With a tuple of dtypes, input of any other dtype is converted to the first.
     """
+    if sparse.issparse(X):
+        raise TypeError(f"{name} is sparse, and dense data is required. Pass {name}.toarray().")
     names = column_names(X)
-    dtypes = list(dtype) if isinstance(dtype, tuple) else [dtype]
-    if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in dtypes):
-        try:
-            X = check_array(X, dtype=dtypes, ensure_all_finite=False, input_name=name)
-        except ValueError:
-            _refuse_text(X, name, names)
-            raise
-    matrix = np.require(X, requirements=["C", "A", "E"])
-    if matrix.dtype.kind == "f" and any(find_non_finite(matrix.reshape(-1))):
-        row, column = np.argwhere(~np.isfinite(matrix))[0]
-        found = "NaN" if np.isnan(matrix[row, column]) else "infinity"
-        raise ValueError(
-            f"{name} contains {found} in {describe_column(names, column)} (row {row}), and this "
-            "model needs finite numbers. Impute or drop such values."
-        )
-    return matrix
+    return check_finite(densify(_read_numbers(X, names, name, dtype)), names, name)
 
 
-def read_matrix(
-    estimator: Any, X: Any, *, reset: bool, dtype: Any = (np.float64, np.float32)
-) -> np.ndarray:
+def read_matrix(estimator: Any, X: Any, *, reset: bool, dtype: Any = _FLOATS) -> np.ndarray:
     """`as_matrix` for an estimator, which records its columns (``reset``) or checks them."""
+    return _match(estimator, column_names(X), reset, lambda: as_matrix(X, dtype=dtype))
+
+
+def read_numeric(estimator: Any, X: Any, name: str, *, reset: bool, dtype: Any) -> Matrix:
+    """`read_matrix` for an estimator that takes CSR too, and looks for NaN and infinity itself."""
     names = column_names(X)
-    if names is not None and not reset:
-        match_fitted(estimator, names, len(names))
-    matrix = as_matrix(X, dtype=dtype)
-    if reset:
-        record_columns(estimator, names, matrix.shape[1])
-    elif names is None:
-        match_fitted(estimator, None, matrix.shape[1])
-    return matrix
+    return _match(estimator, names, reset, lambda: _read_numbers(X, names, name, dtype))
+
+
+def is_finite(matrix: Matrix) -> bool:
+    """Of a C-ordered or CSR matrix."""
+    cells = matrix.reshape(-1) if isinstance(matrix, np.ndarray) else matrix.data
+    return cells.dtype.kind != "f" or not any(find_non_finite(cells))
+
+
+def check_finite(matrix: Matrix, names: Sequence[str] | None, name: str) -> Matrix:
+    if is_finite(matrix):
+        return matrix
+    if sparse.issparse(matrix):
+        column = matrix.indices[np.isfinite(matrix.data).argmin()]
+        found = f"NaN or infinity in {describe_column(names, column)}"
+    else:
+        row, column = np.argwhere(~np.isfinite(matrix))[0]
+        kind = "NaN" if np.isnan(matrix[row, column]) else "infinity"
+        found = f"{kind} in {describe_column(names, column)} (row {row})"
+    raise ValueError(
+        f"{name} contains {found}, and this model needs finite numbers. Impute or drop such values."
+    )
 
 
 def densify(matrix: Any) -> np.ndarray:
-    if not sparse.issparse(matrix):
+    if isinstance(matrix, np.ndarray):
         return matrix
     n_bytes = matrix.shape[0] * matrix.shape[1] * matrix.dtype.itemsize
     check_memory(n_bytes, "A dense copy of the sparse input", "Pass fewer rows.")
@@ -90,12 +96,29 @@ def warn_of_rounded_integers(given: Any, matrix: np.ndarray, name: str) -> None:
             return
 
 
-def _refuse_text(X: Any, name: str, names: Sequence[str] | None) -> None:
-    cells = np.asarray(X, dtype=object)
-    for index, column in enumerate(cells.T if cells.ndim == 2 else ()):
-        text = next((cell for cell in column if isinstance(cell, str)), None)
-        if text is not None:
-            raise ValueError(
-                f"{name} has text in {describe_column(names, index)} ({text!r}), and this model "
-                "needs numbers. Encode that column first."
-            ) from None
+def _read_numbers(X: Any, names: list[str] | None, name: str, dtype: Any) -> Matrix:
+    dtypes = dtype if isinstance(dtype, tuple) else (dtype,)
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in dtypes:
+        return np.require(X, requirements=["C", "A", "E"])
+    try:
+        table = as_table(X)
+        return read_cells(table, Schema(table.shape[1], names), choose_dtype(X, dtypes))
+    except ChangedColumnError as error:
+        raise ValueError(
+            f"{name} has {error.found}, and this model needs numbers. Encode that column first."
+        ) from None
+    except (TypeError, ValueError) as error:
+        if name != "X":
+            error.args = (f"In {name}: {error}",)
+        raise
+
+
+def _match(estimator: Any, names: list[str] | None, reset: bool, read: Callable[[], Matrix]) -> Any:
+    if names is not None and not reset:
+        match_fitted(estimator, names, len(names))
+    matrix = read()
+    if reset:
+        record_columns(estimator, names, matrix.shape[1])
+    elif names is None:
+        match_fitted(estimator, None, matrix.shape[1])
+    return matrix

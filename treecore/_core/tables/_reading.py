@@ -1,7 +1,9 @@
-"""Input for tree models: any table, as a matrix of numbers and the schema that explains it.
+"""Input for every model: any table, as a matrix of numbers and the schema that explains it.
 
 The matrix is float32 or float64, dense with any strides or sparse with sorted, distinct indices.
-It may be the caller's own, so nothing writes to it.
+It may be the caller's own, so nothing writes to it. A model that works row by row gives the
+``dtypes`` that it takes, float64 first: its matrix is C-ordered or CSR, and a dense one keeps X's
+own dtype if that is listed. Booleans count as uint8, so bits are never widened.
 """
 
 from collections.abc import Iterator
@@ -29,25 +31,28 @@ from treecore._core.tables._text import parse_dates, warn_if_misread
 
 # A dense array, or a SciPy sparse array or matrix.
 Matrix = Any
+Dtypes = tuple[Any, ...]
 
 MAX_ROWS = 2**30 - 1
 MAX_COLUMNS = 2**28 - 1
 
 
-def learn_table(X: Any, categorical_features: Any = "auto") -> tuple[Matrix, Schema]:
-    """Read training data. Sparse input comes back by columns (CSC)."""
-    names = column_names(X)
+def learn_table(
+    X: Any, categorical_features: Any = "auto", *, dtypes: Dtypes | None = None
+) -> tuple[Matrix, Schema]:
+    """Read training data. Without ``dtypes``, sparse input comes back by columns (CSC)."""
+    names, dtype = column_names(X), dtypes and choose_dtype(X, dtypes)
     X = as_table(X)
     n_columns = X.shape[1]
     listed = _listed_columns(categorical_features, names, n_columns)
     if sparse.issparse(X):
         if listed:
             raise ValueError("categorical_features needs dense X or a data frame, got sparse X.")
-        return _canonical(X, "csc"), Schema(n_columns, names)
-    if not listed and (numbers := _plain_numbers(X)) is not None:
+        return _canonical(X, "csr" if dtypes else "csc"), Schema(n_columns, names)
+    if not listed and (numbers := _plain_numbers(X, dtype)) is not None:
         return numbers, Schema(n_columns, names)
 
-    matrix = np.empty(X.shape, order="F")
+    matrix = np.empty(X.shape, order="F" if dtype is None else "C")
     levels: dict[int, list[Level]] = {}
     dates = []
     for column, cells in enumerate(_columns(X, names)):
@@ -77,18 +82,23 @@ def learn_table(X: Any, categorical_features: Any = "auto") -> tuple[Matrix, Sch
     return matrix, Schema(n_columns, names, levels, dates)
 
 
-def read_table(X: Any, schema: Schema, owner: str) -> Matrix:
+def read_table(X: Any, schema: Schema, owner: str, *, dtypes: Dtypes | None = None) -> Matrix:
     """Read new rows as the training data was read. Sparse input comes back by rows (CSR)."""
-    names = column_names(X)
+    names, dtype = column_names(X), dtypes and choose_dtype(X, dtypes)
     X = as_table(X)
     match_columns(owner, schema.names, schema.n_columns, names, X.shape[1])
+    if not schema.is_numeric and sparse.issparse(X):
+        raise ValueError(f"{owner} was fitted on categories or dates, so X cannot be sparse.")
+    return read_cells(X, schema, dtype)
+
+
+def read_cells(X: Any, schema: Schema, dtype: Any) -> Matrix:
+    """The matrix of what `as_table` gave, whose columns are known to be the schema's."""
     if sparse.issparse(X):
-        if not schema.is_numeric:
-            raise ValueError(f"{owner} was fitted on categories or dates, so X cannot be sparse.")
         return _canonical(X, "csr")
-    if schema.is_numeric and (numbers := _plain_numbers(X)) is not None:
+    if schema.is_numeric and (numbers := _plain_numbers(X, dtype)) is not None:
         return numbers
-    matrix = np.empty(X.shape, order="F")
+    matrix = np.empty(X.shape, order="F" if dtype is None else "C")
     for column, cells in enumerate(_columns(X, schema.names)):
         matrix[:, column] = schema.encode(column, cells)
     return matrix
@@ -141,6 +151,30 @@ def as_table(X: Any) -> Any:
     return X
 
 
+def select_rows(X: Any, rows: np.ndarray) -> Any:
+    """Some rows of any table, as a table that is read in the same way."""
+    if nw.dependencies.is_pandas_like_dataframe(X):
+        return X.iloc[rows]
+    if nw.dependencies.is_into_dataframe(X):
+        return nw.from_native(X, eager_only=True)[rows].to_native()
+    return (X.tocsr() if sparse.issparse(X) else as_table(X))[rows]
+
+
+def choose_dtype(X: Any, dtypes: Dtypes) -> Any:
+    own = getattr(X, "dtype", None)
+    if isinstance(X, np.ndarray):
+        own = np.dtype(np.uint8) if own == np.bool_ else own
+    elif _is_plain_frame(X, "biuf") and X.shape[1]:
+        own = np.result_type(*set(X.dtypes))
+    return own if isinstance(own, np.dtype) and own in dtypes else dtypes[0]
+
+
+def _is_plain_frame(X: Any, kinds: str) -> bool:
+    return nw.dependencies.is_pandas_dataframe(X) and all(
+        isinstance(dtype, np.dtype) and dtype.kind in kinds for dtype in set(X.dtypes)
+    )
+
+
 def _from_other(X: Any) -> Any:
     if nw.dependencies.is_pandas_dataframe(X) and X.shape[1]:
         all_sparse = all(getattr(dtype, "fill_value", None) == 0 for dtype in X.dtypes)
@@ -159,14 +193,18 @@ def _from_other(X: Any) -> Any:
     return np.asarray(X, dtype=object) if array.dtype.kind in "US" else array
 
 
-def _plain_numbers(X: Any) -> np.ndarray | None:
-    """X without a pass over its columns, if every value is a number that a float holds exactly."""
-    if nw.dependencies.is_pandas_dataframe(X):
-        dtypes = set(X.dtypes)
-        if not all(isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in dtypes):
+def _plain_numbers(X: Any, dtype: Any) -> np.ndarray | None:
+    """X without a pass over its columns, if it is all numbers: as ``dtype``, or else exactly."""
+    if not isinstance(X, np.ndarray):
+        if not _is_plain_frame(X, "f" if dtype is None else "biuf"):
             return None
-        X = X.to_numpy()
-    if not isinstance(X, np.ndarray) or X.dtype.kind not in "biuf" or X.itemsize > 8:
+        X = X.to_numpy(dtype)
+    if X.dtype.kind not in "biuf":
+        return None
+    if dtype is not None:
+        is_bits = X.dtype == np.bool_ and dtype == np.uint8
+        return np.require(X.view(np.uint8) if is_bits else X, dtype, ["C", "A", "E"])
+    if X.itemsize > 8:
         return None
     if X.dtype.kind in "iu" and X.itemsize == 8 and max(-int(X.min()), X.max()) > 2**53:
         return None

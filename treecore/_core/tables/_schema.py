@@ -23,6 +23,12 @@ from treecore._core.tables._text import parse_date
 UNSEEN = -1
 
 
+class ChangedColumnError(ValueError):
+    """A column does not hold what the schema says. ``found`` tells what it holds, and where."""
+
+    found: str
+
+
 @stored_as("Schema")
 class Schema(Stored):
     """The columns that a model was fitted on.
@@ -78,7 +84,7 @@ class Schema(Stored):
             try:
                 return cells.spread(list(map(parse_date if is_date else float, cells.levels)))
             except ValueError as error:
-                raise self._changed(column, f"text ({error})") from None
+                raise self._changed(column, "text", f" ({error})") from None
         if isinstance(cells, Dates):
             floats, got = as_microseconds(cells.values, None), "dates"
         else:
@@ -101,12 +107,14 @@ class Schema(Stored):
         convert = str if isinstance(next(iter(self.levels[column]), ""), str) else _as_number
         return Levels(cells.codes, list(map(convert, cells.levels)))
 
-    def _changed(self, column: int, got: str) -> ValueError:
+    def _changed(self, column: int, got: str, detail: str = "") -> ValueError:
         fitted = "dates" if column in self.dates else "numbers"
-        return ValueError(
-            f"In fit, {self.describe(column)} held {fitted}, and now it holds {got}. "
+        error = ChangedColumnError(
+            f"In fit, {self.describe(column)} held {fitted}, and now it holds {got}{detail}. "
             f"Convert it to {fitted}."
         )
+        error.found = f"{got} in {self.describe(column)}{detail}"
+        return error
 
     @cached_property
     def _codes(self) -> dict[int, dict[Level, int]]:

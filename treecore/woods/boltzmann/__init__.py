@@ -33,11 +33,13 @@ from treecore.woods.boltzmann._density import (
 from treecore.woods.boltzmann._estimator import (
     RestrictedBoltzmannForest as RestrictedBoltzmannForest,
 )
+from treecore.woods.boltzmann._inference import DTYPES as DTYPES
+from treecore.woods.boltzmann._inference import as_rows as as_rows
 from treecore.woods.boltzmann._inference import is_in_unit_interval as is_in_unit_interval
 from treecore.woods.boltzmann._inference import pass_work as pass_work
 from treecore.woods.boltzmann._inference import read_gaps as read_gaps
-from treecore.woods.boltzmann._inference import read_numbers as read_numbers
 from treecore.woods.boltzmann._inference import read_rows as read_rows
+from treecore.woods.boltzmann._inference import read_threshold as read_threshold
 from treecore.woods.boltzmann._inference import spread_rows as spread_rows
 from treecore.woods.boltzmann._inference import take_rows as take_rows
 from treecore.woods.boltzmann._inference import values_of as values_of

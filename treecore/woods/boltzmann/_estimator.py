@@ -49,6 +49,8 @@ class RestrictedBoltzmannForest(
     ``exp(b.x + c.h + h'Wx)`` over those states only. Inference is exact, and linear in the number
     of units. With ``depth=0`` the model is an ordinary RBM.
 
+    X holds bits or their means. For text, dates and missing cells, see `DeepWoods`.
+
     Parameters
     ----------
     n_trees : int, default=4
@@ -184,17 +186,19 @@ class RestrictedBoltzmannForest(
 
         With ``X_val``, the parameters that gave it the best likelihood are kept.
         """
-        rows, seed = read_rows(self, X, reset=True), draw_seed(self.random_state)
+        rows = read_rows(self, X, reset=True)
+        held = None if X_val is None else read_rows(self, X_val, reset=False, name="X_val")
+        return self._fit_rows(rows, held)
+
+    def _fit_rows(self, rows: Rows, held: Rows | None) -> Self:
+        seed = draw_seed(self.random_state)
         fraction, patience = self._held_share(), read_patience(self)
         check_flag("verbose", self.verbose)
         self._output()
-        judge = None
-        if X_val is not None:
-            judge = Judge(rows, read_rows(self, X_val, reset=False, name="X_val"), self.n_jobs)
-        elif fraction is not None:
+        if held is None and fraction is not None:
             parts = hold_out(rows.n_rows, fraction, generator_for(seed, HOLDOUT))
             rows, held = (take_rows(rows, part) for part in parts)
-            judge = Judge(rows, held, self.n_jobs)
+        judge = None if held is None else Judge(rows, held, self.n_jobs)
 
         if judge is None:
             best, history = self._run(self._begin(rows, seed, streaming=False)), None

@@ -7,25 +7,22 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
 
 from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_real
 from treecore._core.tables import (
-    Schema,
-    column_names,
+    Matrix,
+    check_finite,
     densify,
     describe_column,
-    match_fitted,
-    read_matrix,
-    read_table,
-    record_columns,
+    read_numeric,
 )
 from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import Rows, gibbs, sum_missing
 from treecore.woods.boltzmann._parameters import Parameters
 
+DTYPES = (np.float64, np.float32, np.uint8)
 # What stands for a missing cell in compiled code.
 _GAP = -1.0
 # Shorter work, in nanoseconds, gets no progress bar.
@@ -40,46 +37,34 @@ def read_threshold(binarize: Any) -> float | None:
     return None if binarize is None else check_real("binarize", binarize, alternatives="None")
 
 
-def read_numbers(model: Any, X: Any, *, reset: bool) -> Any:
-    """A finite C-ordered array or canonical CSR matrix. Bytes are not widened."""
-    if not sparse.issparse(X):
-        if type(X) is np.ndarray and X.dtype == np.bool_:
-            X = X.view(np.uint8)
-        return read_matrix(model, X, reset=reset, dtype=(np.float64, np.float32, np.uint8))
-    matrix = read_table(X, Schema(max(1, X.shape[-1])), type(model).__name__)
-    if not (finite := np.isfinite(matrix.data)).all():
-        raise ValueError(
-            f"X contains NaN or infinity in column {matrix.indices[finite.argmin()]}, and this "
-            "model needs finite numbers. Impute or drop such values."
-        )
-    if reset:
-        record_columns(model, None, matrix.shape[1])
-    else:
-        match_fitted(model, None, matrix.shape[1])
-    return matrix
-
-
 def read_rows(model: Any, X: Any, *, reset: bool, name: str = "X") -> Rows:
-    """Check X. Nothing is thresholded until a tile is loaded."""
+    return as_rows(model, read_numeric(model, X, name, reset=reset, dtype=DTYPES), name)
+
+
+def as_rows(model: Any, matrix: Matrix, name: str = "X") -> Rows:
+    """Check the values of a matrix that was read. Nothing is thresholded until a tile is loaded."""
     threshold = read_threshold(model.binarize)
-    matrix = read_numbers(model, X, reset=reset)
+    if threshold is None and is_in_unit_interval(matrix):
+        return Rows(matrix)
+    names = vars(model).get("feature_names_in_")
+    check_finite(matrix, names, name)
     if threshold is None:
-        _check_unit_interval(matrix, column_names(X), name)
+        row, column = divmod(int(((matrix < 0) + (matrix > 1)).argmax()), matrix.shape[1])
+        raise ValueError(
+            f"{name} must hold values in [0, 1], got {matrix[row, column]} in "
+            f"{describe_column(names, column)} (row {row}). Scale {name} to that range, or set "
+            "binarize to a threshold."
+        )
     return Rows(matrix, threshold)
 
 
 def read_gaps(model: Any, X: Any) -> np.ndarray:
     """A float64 copy of the values that the model sees, negative where X is missing."""
-    threshold, names = read_threshold(model.binarize), column_names(X)
-    if sparse.issparse(X):
-        X = densify(read_table(X, Schema(max(1, X.shape[-1])), type(model).__name__))
-    gaps = check_array(X, dtype=np.float64, order="C", copy=True, ensure_all_finite="allow-nan")
-    match_fitted(model, names, gaps.shape[1])
-    missing = np.isnan(gaps)
-    gaps[missing] = 0
-    if threshold is None:
-        _check_unit_interval(gaps, names, "X")
-    return np.where(missing, _GAP, gaps if threshold is None else gaps > threshold)
+    cells = densify(read_numeric(model, X, "X", reset=False, dtype=np.float64))
+    missing = np.isnan(cells)
+    return np.where(
+        missing, np.float64(_GAP), values_of(as_rows(model, np.where(missing, 0, cells)))
+    )
 
 
 def take_rows(rows: Rows, index: Any) -> Rows:
@@ -99,6 +84,7 @@ def values_of(rows: Rows) -> np.ndarray:
 
 
 def is_in_unit_interval(matrix: Any) -> bool:
+    """Never true with NaN."""
     cells = matrix.data if sparse.issparse(matrix) else matrix
     # As unsigned integers, floats keep their order and negative ones come last, so one pass
     # decides. Only -0.0 needs the second look.
@@ -106,16 +92,6 @@ def is_in_unit_interval(matrix: Any) -> bool:
     if cells.view(unsigned).max(initial=0) <= np.ones((), cells.dtype).view(unsigned):
         return True
     return bool(cells.min() >= 0 and cells.max() <= 1)
-
-
-def _check_unit_interval(matrix: Any, names: list[str] | None, name: str) -> None:
-    if not is_in_unit_interval(matrix):
-        row, column = divmod(int(((matrix < 0) + (matrix > 1)).argmax()), matrix.shape[1])
-        raise ValueError(
-            f"{name} must hold values in [0, 1], got {matrix[row, column]} in "
-            f"{describe_column(names, column)} (row {row}). Scale {name} to that range, or set "
-            "binarize to a threshold."
-        )
 
 
 def pass_work(n_units: int, n_features: int) -> float:

@@ -10,19 +10,18 @@ from scipy import sparse
 from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_flag, check_int, check_real
+from treecore._core.tables import MOST_BINS, VALUE, Bins, Matrix, Schema
 from treecore._core.training import History, Report, read_patience, train
 from treecore._ext._runtime import Monitor
 from treecore._ext.woods._reconstruction import BLOCK
-from treecore.tree import Tree
+from treecore.tree import Tree, with_values
 from treecore.woods._seeds import SKETCH, generator_for
 from treecore.woods.reconstruction._growing import (
-    MOST_BINS,
     Grower,
     Loss,
     Node,
     Residuals,
     Rules,
-    bin_features,
     from_blocks,
 )
 
@@ -39,7 +38,8 @@ _LARGEST_LOGIT_STEP = 2.0
 class Sample(NamedTuple):
     """What trees split on, and the dense matrix that they reconstruct."""
 
-    X: Any
+    X: Matrix
+    schema: Schema
     targets: np.ndarray
 
 
@@ -112,12 +112,12 @@ class Booster:
         level_work = 2.0 * n_rows * (n_features + sample.targets.shape[1])
 
         def task(n_threads: int, monitor: Monitor) -> Boosted:
-            binned = bin_features(sample.X, self.max_bins, n_threads, monitor)
+            bins = Bins.learn(sample.X, sample.schema, self.max_bins, monitor.check)
             residuals = Residuals(sample.targets, loss, n_threads, monitor)
             generator = generator_for(seed, SKETCH)
-            grower = Grower(binned, residuals, self.rules, generator, n_threads, monitor)
+            grower = Grower(bins, residuals, self.rules, generator, n_threads, monitor)
             with np.errstate(under="ignore"):
-                return self._boost(grower, held)
+                return self._boost(grower, sample.schema, held)
 
         work = self.n_trees * (4 * level_work + 1e6)
         job = Job(work, self.n_jobs, step=level_work / 4, blas=True)
@@ -145,8 +145,8 @@ class Booster:
             elif decrease <= _STALLED * before:
                 return
 
-    def _boost(self, grower: Grower, held: Sample | None) -> Boosted:
-        residuals, n_features = grower.residuals, len(grower.binned.edges)
+    def _boost(self, grower: Grower, schema: Schema, held: Sample | None) -> Boosted:
+        residuals, bins = grower.residuals, grower.bins
         scale = residuals.loss.scale
         if held is not None:
             watched = Residuals(held.targets, residuals.loss, grower.n_threads, grower.monitor)
@@ -157,8 +157,8 @@ class Booster:
             size = 0.0
             for nodes, steps, l1 in self._rounds(grower):
                 values = scale * from_blocks(steps)[:, : residuals.n_outputs]
-                trees.append(_build_tree(nodes, values, n_features))
-                splits.append([(node.feature, node.gain) for node in nodes])
+                trees.append(_build_tree(nodes, values, bins, schema))
+                splits.append([(bins.source[node.feature], node.gain) for node in nodes])
                 size += np.abs(steps).sum()
                 losses = (residuals.total + np.array([0, l1 * size])) * scale**2 / residuals.n_rows
                 row = dict(zip(HISTORY, (len(trees), *losses, l1), strict=False))
@@ -169,7 +169,7 @@ class Booster:
                 yield Report(row, None if held is None else watched.total)
 
         _, n_kept, history = train(reports(), lambda: None, self.patience)
-        gains = np.zeros(n_features)
+        gains = np.zeros(schema.n_columns)
         for feature, gain in (split for tree in splits[:n_kept] for split in tree):
             gains[feature] += gain
         return Boosted(trees[:n_kept], gains, history)
@@ -191,22 +191,24 @@ class Booster:
         return steps
 
 
-def _build_tree(nodes: list[Node], values: np.ndarray, n_features: int) -> Tree:
+def _build_tree(nodes: list[Node], values: np.ndarray, bins: Bins, schema: Schema) -> Tree:
+    """A tree on the table's own columns, in which a cut of an indicator tests for its level."""
+    parts_missing = [node.threshold == np.inf for node in nodes]
+    categories = {}
+    for index, node in enumerate(nodes):
+        if node.children[0] >= 0 and (code := bins.code[node.feature]) != VALUE:
+            every_level = np.arange(len(schema.levels[bins.source[node.feature]]))
+            categories[index] = every_level if parts_missing[index] else np.array([code])
     outline = Tree(
         children_left=[node.children[0] for node in nodes],
         children_right=[node.children[1] for node in nodes],
-        feature=[node.feature for node in nodes],
+        feature=[bins.source[node.feature] for node in nodes],
         threshold=[node.threshold for node in nodes],
         value=np.zeros(len(nodes)),
-        n_features=n_features,
+        n_features=schema.n_columns,
         missing_go_to_left=[node.missing_go_to_left for node in nodes],
         n_node_samples=[node.size for node in nodes],
+        categories=categories,
+        categories_go_left=parts_missing,
     )
-    stored = sparse.csr_array(values[outline.source_ids])
-    sparse_values = {
-        "n_outputs": values.shape[1],
-        "values": stored.data,
-        "value_starts": stored.indptr.astype(np.int32),
-        "value_columns": stored.indices.astype(np.int32),
-    }
-    return Tree._from_state(outline._to_state() | sparse_values)
+    return with_values(outline, sparse.csr_array(values[outline.source_ids]))

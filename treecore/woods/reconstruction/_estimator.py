@@ -1,6 +1,5 @@
 """The Reconstruction Trees estimator."""
 
-import math
 from functools import partial
 from typing import Any, Self
 
@@ -13,20 +12,21 @@ from treecore._core.estimator import Estimator, atomic, expect_array
 from treecore._core.jobs import Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_flag, draw_seed
-from treecore._core.state import stored_as
+from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import (
+    Encoder,
+    Matrix,
     Schema,
     check_columns,
+    count_features,
     densify,
-    describe_column,
     learn_table,
     read_table,
     record_columns,
 )
-from treecore._core.training import check_history, hold_out, read_fraction
+from treecore._core.training import check_history, hold_out, read_fraction, reading_validation
 from treecore._ext.woods._reconstruction import write_paths
-from treecore.tree import Tree
-from treecore.tree._walk import find_leaves, sum_values
+from treecore.tree import Tree, arrays_of, find_leaves, sum_values
 from treecore.woods._seeds import HOLDOUT, generator_for
 from treecore.woods.reconstruction._boosting import HISTORY, Booster, Sample
 from treecore.woods.reconstruction._growing import Loss
@@ -44,7 +44,10 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     logistic function for log-loss. Training lowers the summed loss plus ``l1_penalty`` times the
     summed sizes of the values. The loss is not a likelihood: a split on a bit reconstructs it.
 
-    X holds numbers, dense or sparse. A missing cell has no loss, and is routed as in CART.
+    X is any table that the trees take. A missing cell has no loss, and is routed as in CART. A
+    split on a category parts one level from the rest. If what is reconstructed has a category
+    column, the outputs are its encoding: an indicator for each level, and for squared error the
+    other columns standardised. `reconstruct` turns those back into levels, numbers and dates.
 
     Parameters
     ----------
@@ -70,7 +73,10 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     min_samples_leaf : int, default=5
         The fewest rows in a leaf.
     max_bins : int, default=64
-        Features with more distinct values are cut at quantiles only. At most 255.
+        Features with more distinct values are cut at quantiles only, and of a category's levels
+        only this many are told apart: the commonest. At most 255.
+    categorical_features : "auto", or list of names, indices or booleans, default="auto"
+        The columns of X that hold categories, besides those whose type or text says so.
     sketch_size : int or None, default=16
         Cuts are ranked on this many combinations of the gradients. None, or at least the number of
         outputs, searches exactly, at a cost that grows with that number.
@@ -97,6 +103,10 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         The value of each node, which is 0 but at the leaves.
     intercept_ : ndarray of shape (n_outputs,)
         The means, or the logits of the smoothed means.
+    output_names_ : list of str, or None
+        What each output is, such as "job=nurse". None if they are the reconstructed columns.
+    categories_ : dict of int to tuple
+        The levels of each category column of X. The trees know a level by its place here.
     loss_ : str
         The loss that was used.
     split_features_ : ndarray
@@ -128,9 +138,11 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     """
 
     loss: str
+    categorical_features: Any
     sparse_output: bool
     random_state: Any
     n_jobs: int | None
+    _encoder: Encoder | None
 
     def __init__(
         self,
@@ -145,6 +157,7 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         l2_penalty: float = 1.0,
         min_samples_leaf: int = 5,
         max_bins: int = 64,
+        categorical_features: Any = "auto",
         sketch_size: int | None = 16,
         n_candidates: int = 16,
         validation_fraction: float | None = None,
@@ -171,31 +184,40 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         With ``X_val`` (and ``targets_val`` if there are targets), only the trees up to the lowest
         validation loss are kept.
         """
-        booster, seed, fraction = (
-            Booster.of(self),
-            draw_seed(self.random_state),
-            read_fraction(self),
-        )
+        booster, seed = Booster.of(self), draw_seed(self.random_state)
+        fraction = read_fraction(self)
         choice = check_choice("loss", self.loss, ("auto", "log_loss", "squared_error"))
         check_flag("sparse_output", self.sparse_output)
-        matrix, self._schema = learn_table(X)
-        _refuse_categories(self._schema, "X")
-        record_columns(self, self._schema.names, self._schema.n_columns)
-        n_outputs = math.prod(np.shape(matrix if targets is None else targets)[1:])
-        booster.check_size(matrix.shape[0], matrix.shape[1], n_outputs)
-        wanted = self._read_targets(matrix, targets, "targets", is_log=choice == "log_loss")
-        is_log = choice == "log_loss" or (choice == "auto" and not _outside(wanted, 0, 1).any())
-
-        train, held = Sample(matrix, wanted), None
         if (targets_val is not None) != (targets is not None and X_val is not None):
             raise ValueError("targets_val must be given if, and only if, targets and X_val are.")
+        matrix, schema = learn_table(X, self.categorical_features)
+        self._schema, self._encoder, n_rows = schema, None, matrix.shape[0]
+        record_columns(self, schema.names, schema.n_columns)
+        name = "X" if targets is None else "targets"
+        cells, columns = (matrix, schema) if targets is None else learn_table(_as_columns(targets))
+        booster.check_size(
+            n_rows, *(count_features(one, booster.max_bins) for one in (schema, columns))
+        )
+        cells = _check_targets(name, cells, columns, n_rows, is_log=choice == "log_loss")
+        is_log = choice == "log_loss" or (
+            choice == "auto" and not _outside(cells, columns, 0, 1).any()
+        )
+        if columns.levels:
+            scaling = None if is_log else "columns"
+            encoder = Encoder.learn(cells, columns, np.ones(n_rows), scaling, booster.max_bins)
+            self._encoder = encoder.without_missing_indicators()
+            cells = self._encoder.transform_known(cells)
+
+        train, held = Sample(matrix, schema, cells), None
         if X_val is not None:
-            rows = read_table(X_val, self._schema, type(self).__name__)
-            held = Sample(rows, self._read_targets(rows, targets_val, "targets_val", is_log=is_log))
-            _check_width("targets_val", held.targets, wanted.shape[1])
+            with reading_validation():
+                rows = read_table(X_val, schema, type(self).__name__)
+            names = "X_val", "targets_val"
+            wanted = self._read_targets(X_val, rows, targets_val, names, cells.shape[1], is_log)
+            held = Sample(rows, schema, wanted)
         elif fraction is not None:
-            parts = hold_out(len(wanted), fraction, generator_for(seed, HOLDOUT))
-            train, held = (Sample(matrix[part], wanted[part]) for part in parts)
+            parts = hold_out(n_rows, fraction, generator_for(seed, HOLDOUT))
+            train, held = (Sample(matrix[part], schema, cells[part]) for part in parts)
 
         loss = Loss.suited_to(train.targets, is_log)
         self.trees_, self._gains, self.history_ = booster.run(train, held, loss, seed)
@@ -211,11 +233,11 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         matrix = self._read(X)
         is_narrow = getattr(X, "dtype", None) == np.float32
         dtype = np.float32 if is_narrow else np.float64
-        codes = node_bits(self.trees_, self._leaves(matrix), dtype, self.n_jobs)
+        codes = _node_bits(self.trees_, self._leaves(matrix), dtype, self.n_jobs)
         return codes if check_flag("sparse_output", self.sparse_output) else densify(codes)
 
     def inverse_transform(self, X: Any) -> np.ndarray:
-        """The reconstruction from codes, dense or sparse, of shape (n_samples, n_outputs)."""
+        """The reconstruction from codes, dense or sparse, as `reconstruct` gives it."""
         loss, values = self._loss(), self.components_
         names = self.get_feature_names_out() if hasattr(X, "columns") else None
         codes = read_table(X, Schema(values.shape[0], names), f"{type(self).__name__}'s inverse")
@@ -227,17 +249,24 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         for first in range(0, n_rows, step):
             block = sparse.csr_matrix(codes[first : first + step])
             scores[first : first + step] = (block @ values).toarray()
-        return loss.predictions(scores)
+        return self._decode(loss.predictions(scores))
 
     def reconstruct(self, X: Any) -> np.ndarray:
-        """``inverse_transform(transform(X))``, without the codes. It fills in missing cells too."""
-        return self._loss().predictions(self._scores(self._read(X)))
+        """``inverse_transform(transform(X))``, without the codes. It fills in missing cells too.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_reconstructed_columns)
+            float64, with dates as microseconds since 1970. With a category column it holds objects:
+            the likeliest levels, floats in their columns' own units, and datetimes in UTC.
+        """
+        return self._decode(self._loss().predictions(self._scores(self._read(X))))
 
     def score(self, X: Any, y: Any = None, *, targets: Any = None) -> float:
         """Minus the loss of reconstruction per row. ``y`` is ignored."""
         matrix, loss = self._read(X), self._loss()
-        wanted = self._read_targets(matrix, targets, "targets", is_log=loss.is_log)
-        _check_width("targets", wanted, len(loss.intercept))
+        names, n_outputs = ("X", "targets"), len(loss.intercept)
+        wanted = self._read_targets(X, matrix, targets, names, n_outputs, loss.is_log)
         step = max(1, _CELLS_AT_ONCE // wanted.shape[1])
         blocks = (slice(first, first + step) for first in range(0, len(wanted), step))
         total = sum(loss.total(self._scores(matrix[rows]), wanted[rows]) for rows in blocks)
@@ -245,7 +274,17 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
 
     @property
     def components_(self) -> Any:
-        return node_values(self._trees())
+        return _node_values(self._trees())
+
+    @property
+    def output_names_(self) -> list[str] | None:
+        check_is_fitted(self)
+        return None if self._encoder is None else self._encoder.feature_names()
+
+    @property
+    def categories_(self) -> dict[int, tuple[Any, ...]]:
+        check_is_fitted(self)
+        return dict(self._schema.levels)
 
     @property
     def split_features_(self) -> np.ndarray:
@@ -261,27 +300,40 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         check_is_fitted(self)
         return read_table(X, self._schema, type(self).__name__)
 
-    def _read_targets(self, matrix: Any, targets: Any, name: str, *, is_log: bool) -> np.ndarray:
-        schema, n_rows = self._schema, matrix.shape[0]
-        if targets is None:
-            name = "X"
+    def _read_targets(
+        self,
+        X: Any,
+        matrix: Matrix,
+        targets: Any,
+        names: tuple[str, str],
+        n_outputs: int,
+        is_log: bool,
+    ) -> np.ndarray:
+        """The outputs due for new rows: of ``targets``, or else of X. ``names`` are theirs."""
+        name, encoder = names[targets is not None], self._encoder
+        if targets is None and (encoder is None or encoder.schema is self._schema):
+            cells, schema = matrix, self._schema
+        elif encoder is None:
+            cells, schema = learn_table(_as_columns(targets))
         else:
-            is_column = np.ndim(targets) == 1
-            matrix, schema = learn_table(np.asarray(targets)[:, None] if is_column else targets)
-            _refuse_categories(schema, name)
-            if matrix.shape[0] != n_rows:
-                raise ValueError(f"{name} must have {n_rows} rows, got {matrix.shape[0]}.")
-        dense = densify(matrix)
-        low, high = (0, 1) if is_log else (-_LARGEST_TARGET, _LARGEST_TARGET)
-        if (is_outside := _outside(dense, low, high)).any():
-            row, column = divmod(int(is_outside.argmax()), dense.shape[1])
-            remedy = "use loss='squared_error'" if is_log else "leave it out of the targets"
+            table, schema = X if targets is None else _as_columns(targets), encoder.schema
+            cells = read_table(table, schema, f"{type(self).__name__}'s reconstruction")
+        cells = _check_targets(name, cells, schema, matrix.shape[0], is_log=is_log)
+        if encoder is not None:
+            return encoder.transform_known(cells)
+        if schema.levels:
             raise ValueError(
-                f"{name} must hold values in [{low:g}, {high:g}] to be reconstructed, got "
-                f"{dense[row, column]} in {describe_column(schema.names, column)} (row {row}). "
-                f"Scale it, or {remedy}."
+                f"{name} has categories in {schema.describe(min(schema.levels))}, and the model "
+                f"reconstructs numbers. Pass {names[1]} like those of fit."
             )
-        return dense
+        if cells.shape[1] != n_outputs:
+            raise ValueError(
+                f"{names[1]} must have the {n_outputs} columns of fit, got {cells.shape[1]}."
+            )
+        return cells
+
+    def _decode(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs if self._encoder is None else self._encoder.inverse_transform(outputs)
 
     def _loss(self) -> Loss:
         check_is_fitted(self)
@@ -299,7 +351,7 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
             isinstance(trees, list)
             and trees
             and all(isinstance(tree, Tree) for tree in trees)
-            and {(t.n_features, t.n_outputs, t._packed.n_values) for t in trees} == {shape}
+            and {(t.n_features, t.n_outputs, arrays_of(t).n_values) for t in trees} == {shape}
             and sum(tree.node_count for tree in trees) < 2**31
         ):
             raise ValueError(
@@ -309,17 +361,20 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         return trees
 
     def _leaves(self, matrix: Any) -> np.ndarray:
-        return find_leaves([tree._checked for tree in self._trees()], matrix, self.n_jobs)
+        return find_leaves(self._trees(), matrix, self.n_jobs)
 
     def _scores(self, matrix: Any) -> np.ndarray:
-        trees = [tree._checked for tree in self._trees()]
-        return sum_values(trees, matrix, len(self.intercept_), self.n_jobs)
+        return sum_values(self._trees(), matrix, len(self.intercept_), self.n_jobs)
 
     def _check_state(self) -> None:
         n_features, state = check_columns(self), vars(self)
         if not (isinstance(state.get("_schema"), Schema) and self._schema.n_columns == n_features):
             raise ValueError("_schema does not agree with n_features_in_.")
         self._trees()
+        if (encoder := state.get("_encoder", ())) is not None and not (
+            isinstance(encoder, Encoder) and encoder.n_features == len(self.intercept_)
+        ):
+            raise ValueError("_encoder must have a feature for each entry of intercept_.")
         expect_array("_gains", state.get("_gains"), np.float64, (n_features,))
         check_history(state.get("history_"), HISTORY, HISTORY[:-1])
 
@@ -335,26 +390,43 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         return tags
 
 
-def _outside(matrix: np.ndarray, low: float, high: float) -> np.ndarray:
-    return (matrix < np.float64(low)) | (matrix > np.float64(high))
+@migration("ReconstructionTrees", to=2)
+def _add_encoder(record: Record) -> Record:
+    if "trees_" in record["attributes"]:
+        record["attributes"]["_encoder"] = None
+    return record
 
 
-def _check_width(name: str, targets: np.ndarray, n_outputs: int) -> None:
-    if targets.shape[1] != n_outputs:
+def _as_columns(targets: Any) -> Any:
+    shape = targets.shape if hasattr(targets, "shape") else np.shape(targets)
+    return np.asarray(targets)[:, None] if len(shape) == 1 else targets
+
+
+def _outside(cells: np.ndarray, schema: Schema, low: float, high: float) -> np.ndarray:
+    """Never true of a category's code."""
+    is_outside = (cells < np.float64(low)) | (cells > np.float64(high))
+    is_outside[:, list(schema.levels)] = False
+    return is_outside
+
+
+def _check_targets(
+    name: str, matrix: Matrix, schema: Schema, n_rows: int, *, is_log: bool
+) -> np.ndarray:
+    if matrix.shape[0] != n_rows:
+        raise ValueError(f"{name} must have {n_rows} rows, got {matrix.shape[0]}.")
+    cells = densify(matrix)
+    low, high = (0, 1) if is_log else (-_LARGEST_TARGET, _LARGEST_TARGET)
+    if (is_outside := _outside(cells, schema, low, high)).any():
+        row, column = divmod(int(is_outside.argmax()), cells.shape[1])
+        remedy = "use loss='squared_error'" if is_log else "leave it out of the targets"
         raise ValueError(
-            f"{name} must have the {n_outputs} columns of fit, got {targets.shape[1]}."
+            f"{name} must hold values in [{low:g}, {high:g}] to be reconstructed, got "
+            f"{cells[row, column]} in {schema.describe(column)} (row {row}). Scale it, or {remedy}."
         )
+    return cells
 
 
-def _refuse_categories(schema: Schema, name: str) -> None:
-    for column in schema.levels:
-        raise ValueError(
-            f"{name} has categories in {schema.describe(column)}, and this model needs numbers. "
-            "Encode that column first, for instance one-hot."
-        )
-
-
-def node_bits(trees: list[Tree], leaves: np.ndarray, dtype: Any, n_jobs: Any) -> Any:
+def _node_bits(trees: list[Tree], leaves: np.ndarray, dtype: Any, n_jobs: Any) -> Any:
     """A CSR matrix with a 1 for every node on the way to each row's leaves."""
     first_nodes = np.cumsum([0] + [tree.node_count for tree in trees]).astype(np.int32)
     parent = np.full(first_nodes[-1], -1, np.int32)
@@ -362,7 +434,7 @@ def node_bits(trees: list[Tree], leaves: np.ndarray, dtype: Any, n_jobs: Any) ->
     for tree, first, column in zip(trees, first_nodes, leaves.T, strict=False):
         inner = np.flatnonzero(tree.children_right >= 0)
         parent[first + inner + 1] = parent[first + tree.children_right[inner]] = first + inner
-        indptr[1:] += (tree._checked.depths() + 1).take(column)
+        indptr[1:] += (arrays_of(tree).depths() + 1).take(column)
     n_bits = int(np.cumsum(indptr, out=indptr)[-1])
     check_memory(16 * n_bits, "The node bits", "Pass fewer rows at a time.")
     indices = np.empty(n_bits, np.int32)
@@ -371,11 +443,11 @@ def node_bits(trees: list[Tree], leaves: np.ndarray, dtype: Any, n_jobs: Any) ->
     return sparse.csr_matrix((np.ones(n_bits, dtype), indices, indptr), shape=shape)
 
 
-def node_values(trees: list[Tree]) -> Any:
+def _node_values(trees: list[Tree]) -> Any:
     """A CSR matrix of nodes by outputs, which is 0 but at the leaves."""
     parts = []
     for tree in trees:
-        packed, shape = tree._packed, (tree.node_count, tree.n_outputs)
+        packed, shape = arrays_of(tree), (tree.node_count, tree.n_outputs)
         if packed.value_starts is None:
             parts.append(sparse.csr_matrix(tree.value[:, :, 0] * (tree.children_left < 0)[:, None]))
         else:

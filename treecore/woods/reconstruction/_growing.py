@@ -6,12 +6,11 @@ rows x D for each. Leaf values always come from the full gradients.
 """
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit, logit
 
+from treecore._core.tables import Bins
 from treecore._ext._runtime import Monitor, aligned_zeros
 from treecore._ext.woods._reconstruction import (
     BLOCK,
@@ -22,62 +21,12 @@ from treecore._ext.woods._reconstruction import (
     take_step,
 )
 
-MOST_BINS = 255
 # The histograms that one pass over a feature fills should stay in cache.
 _BINS_AT_ONCE = 2048
-_COLUMNS_AT_ONCE = 16
 _SKETCHED_ROWS, _POWER_ITERATIONS = 512, 2
 # Two sums of the same terms can differ by this share, which is then no gain.
 _ROUNDING = 1e-12
 _SUMS_AT_ONCE = 2**21
-
-
-@dataclass(frozen=True)
-class Binned:
-    """``edges[feature][bin]`` is the threshold above that bin; the last one is infinite."""
-
-    table: BinnedTable
-    edges: list[np.ndarray]
-    nodes_at_once: int
-    most_cuts: int
-
-
-def bin_features(X: Any, max_bins: int, n_threads: int, monitor: Monitor) -> Binned:
-    """X is dense or CSC."""
-    n_rows, n_features = X.shape
-    bins, usual = np.empty((n_features, n_rows), np.uint8), np.empty(n_features, np.int32)
-    edges, unusual = [], []
-    for first in range(0, n_features, _COLUMNS_AT_ONCE):
-        block = X[:, first : first + _COLUMNS_AT_ONCE]
-        columns = np.ascontiguousarray((block.toarray() if sparse.issparse(X) else block).T)
-        for feature, column in enumerate(columns, first):
-            monitor.check()
-            edges.append(_find_edges(column, max_bins))
-            # NaN sorts after the infinite edge, into a bin of its own.
-            bins[feature] = codes = edges[-1].searchsorted(column)
-            usual[feature] = np.bincount(codes).argmax()
-            unusual.append(np.flatnonzero(codes != usual[feature]).astype(np.int32))
-    n_bins = np.array([len(one) for one in edges], np.int32)
-    starts = np.cumsum([0, *map(len, unusual)], dtype=np.int64)
-    at_once = _BINS_AT_ONCE // (int(n_bins.max()) + 1)
-    table = BinnedTable(bins, n_bins, usual, np.concatenate(unusual), starts, at_once, n_threads)
-    return Binned(table, edges, at_once, 2 * int(n_bins.max()))
-
-
-def _find_edges(column: np.ndarray, max_bins: int) -> np.ndarray:
-    ordered = np.sort(column)
-    ordered = ordered[: ordered.searchsorted(ordered.dtype.type(np.nan))]
-    last = np.flatnonzero(ordered[1:] != ordered[:-1])
-    if len(last) >= max_bins:
-        # A frequent value can fill only one bin, so it must not use up the quantiles of several.
-        counts = np.diff(last, prepend=-1, append=len(ordered) - 1)
-        mass = np.cumsum(np.minimum(counts, len(ordered) / max_bins))
-        picked = mass.searchsorted(mass[-1] * np.arange(1, max_bins) / max_bins)
-        last = last[np.unique(picked.clip(max=len(last) - 1))]
-    low, high = ordered[last].astype(np.float64), ordered[last + 1].astype(np.float64)
-    with np.errstate(invalid="ignore", under="ignore"):
-        middle = low / 2 + high / 2
-    return np.append(np.where((low <= middle) & (middle < high), middle, low), np.inf)
 
 
 @dataclass(frozen=True)
@@ -212,7 +161,10 @@ class Rules:
 
 @dataclass
 class Node:
-    """Its rows are ``order[start : start + size]``, and ``sums`` are their G and H."""
+    """Its rows are ``order[start : start + size]``, and ``sums`` are their G and H.
+
+    ``feature`` is one of the `Bins`, not a column of the table.
+    """
 
     start: int
     size: int
@@ -226,7 +178,7 @@ class Node:
 
 @dataclass
 class Grower:
-    binned: Binned
+    bins: Bins
     residuals: Residuals
     rules: Rules
     generator: np.random.Generator
@@ -235,6 +187,21 @@ class Grower:
     order: np.ndarray = field(init=False)
     _root_sums: np.ndarray = field(init=False)
     _sketch: np.ndarray | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        usual, unusual = np.empty(len(self.bins.codes), np.int32), []
+        for feature, codes in enumerate(self.bins.codes):
+            self.monitor.check()
+            usual[feature] = commonest = int(np.bincount(codes).argmax())
+            unusual.append(np.flatnonzero(codes != commonest).astype(np.int32))
+        n_bins = np.array([len(edges) for edges in self.bins.edges], np.int32)
+        starts = np.cumsum([0, *map(len, unusual)], dtype=np.int64)
+        self._most_cuts = 2 * int(n_bins.max())
+        self._nodes_at_once = _BINS_AT_ONCE // (int(n_bins.max()) + 1)
+        index = usual, np.concatenate(unusual), starts
+        self._table = BinnedTable(
+            self.bins.codes, n_bins, *index, self._nodes_at_once, self.n_threads
+        )
 
     def prepare(self) -> None:
         """Take in the residuals as they are now."""
@@ -252,7 +219,7 @@ class Grower:
         rules, n_rows = self.rules, self.residuals.n_rows
         nodes, first = [Node(0, n_rows, self._root_sums)], 0
         per_node = self._root_sums.size * (1 if self._sketch is None else rules.n_candidates)
-        at_once = max(1, min(self.binned.nodes_at_once, _SUMS_AT_ONCE // per_node))
+        at_once = max(1, min(self._nodes_at_once, _SUMS_AT_ONCE // per_node))
         for _ in range(rules.max_depth):
             level = [node for node in nodes[first:] if node.size >= 2 * rules.min_samples_leaf]
             first = len(nodes)
@@ -299,7 +266,7 @@ class Grower:
 
         A feature's neighbouring cuts are nearly the same split, so it gets no more than its share.
         """
-        rules, sketch, n_features = self.rules, self._sketch, len(self.binned.edges)
+        rules, sketch, n_features = self.rules, self._sketch, len(self.bins.edges)
         slots = np.full(self.residuals.n_rows, -1, np.int32)
         for slot, node in enumerate(batch):
             slots[self.rows_of(node)] = slot
@@ -311,8 +278,8 @@ class Grower:
             gradients, curvatures, n_wanted = sketch, None, rules.n_candidates
             totals = np.zeros((len(batch), 2, len(sketch), BLOCK))
             totals[:, 0] = [np.einsum("pij->pj", sketch.take(self.rows_of(n), 1)) for n in batch]
-        n_kept = min(-(-n_wanted // n_features), self.binned.most_cuts)
-        scores, cuts = self.binned.table.best_cuts(
+        n_kept = min(-(-n_wanted // n_features), self._most_cuts)
+        scores, cuts = self._table.best_cuts(
             slots,
             sizes,
             gradients,
@@ -331,7 +298,7 @@ class Grower:
         return (picked // n_kept).astype(np.int32), np.take_along_axis(cuts, picked, 1), is_allowed
 
     def _split(self, batch: list[Node], nodes: list[Node], l1_penalty: float) -> None:
-        table, rules = self.binned.table, self.rules
+        table, rules = self._table, self.rules
         starts, sizes = np.array([(node.start, node.size) for node in batch], np.int64).T.copy()
         features, cuts, is_allowed = self._shortlist(batch, sizes, l1_penalty)
         word_starts = np.append(0, np.cumsum(-(-sizes // 64)))
@@ -351,7 +318,7 @@ class Grower:
             n_left, n_missing = table.partition(self.rows_of(node), feature, cut)
             left, right = (smaller, larger) if is_left[slot, best] else (larger, smaller)
             node.children, node.gain = (len(nodes), len(nodes) + 1), gain
-            node.feature, node.threshold = feature, self.binned.edges[feature][cut // 2]
+            node.feature, node.threshold = feature, self.bins.edges[feature][cut // 2]
             node.missing_go_to_left = bool(cut % 2) if n_missing else 2 * n_left >= node.size
             nodes.append(Node(node.start, n_left, left[best].copy()))
             nodes.append(Node(node.start + n_left, node.size - n_left, right[best].copy()))
