@@ -1,5 +1,9 @@
+import os
 import sys
 from pathlib import Path
+
+# Tests run side by side, so idle threads must sleep and not spin. OpenMP reads this as it loads.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 # "python -m pytest" puts the checkout on the path, where the unbuilt source hides the package.
 ROOT = Path(__file__).resolve().parent.parent

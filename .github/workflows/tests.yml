@@ -14,13 +14,15 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { os: ubuntu-24.04, python: "3.13", script: .ci/run }
-          - { os: ubuntu-24.04-arm, python: "3.11", script: .ci/run }
-          - { os: ubuntu-24.04, python: "3.11", script: .ci/lower-bounds }
+          - { os: ubuntu-24.04, script: .ci/run }
+          - { os: ubuntu-24.04-arm, script: .ci/run }
+          - { os: ubuntu-24.04, script: .ci/lower-bounds }
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version: |
+            3.11
+            3.x
       - run: ${{ matrix.script }}

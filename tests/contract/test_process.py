@@ -108,9 +108,17 @@ def bytes_in_use():
     return counts[4] + counts[7] + 64 * sys.getallocatedblocks()  # mapped, in the heap, Python's
 
 
+@pytest.fixture
+def quick_collections():
+    """Spare the collector the million objects of the libraries and the other tests."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @needs_glibc
 @every_estimator
-def test_fits_leak_nothing(kind):
+def test_fits_leak_nothing(kind, quick_collections):
     if not hasattr(ctypes.CDLL(None), "mallinfo2"):
         pytest.skip("needs glibc 2.33")
     n_fits = int(os.environ.get("TREECORE_LEAK_FITS", "20"))
@@ -126,6 +134,7 @@ def test_fits_leak_nothing(kind):
 
 
 @needs_glibc
+@pytest.mark.slow
 def test_running_out_of_memory_is_a_memory_error():
     printed = run_python(
         """
