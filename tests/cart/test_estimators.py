@@ -19,6 +19,7 @@ from treecore import (
     load,
     save,
 )
+from treecore.cart._training import Training
 
 X = np.random.default_rng(0).random((30, 3))
 Y = np.arange(30) % 3
@@ -118,6 +119,20 @@ def test_ctrl_c_leaves_no_half_fitted_model(model):
     assert_interruptible(lambda: model.fit(rows, rows[::-1, 0]))
     with pytest.raises(NotFittedError):
         model.predict(rows)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csc_matrix])
+def test_a_table_whose_ranking_was_stopped_is_not_grown_on(form, monkeypatch):
+    rank = Training.rank
+
+    def stop_and_rank(training, n_threads, monitor):
+        monitor.stop()
+        return rank(training, n_threads, monitor)
+
+    monkeypatch.setattr(Training, "rank", stop_and_rank)
+    monkeypatch.setattr(Training, "grower", lambda *_: pytest.fail("The table is unfinished."))
+    with pytest.raises(InterruptedError):
+        CARTRegressor().fit(form(X), Y)
 
 
 @pytest.mark.parametrize("kind", [CARTClassifier, RandomForestClassifier])

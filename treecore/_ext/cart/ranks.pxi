@@ -100,6 +100,7 @@ def rank_dense(
             feature, mine, n, row_weights, max_bins, lowest + f * n, highest + f * min(max_bins, n)
         )
         store_codes(feature, words, n, codes + f * n, order + f * n if keep_order else NULL)
+    monitor.check()
     return ranked
 
 
@@ -162,9 +163,9 @@ def rank_sparse(
         store_entries(
             feature, words, length + (length < n), all_rows + starts[f], entries + starts[f]
         )
+    monitor.check()
     ranked.table.entries = entries
-    if not stopped(&monitor.pulse):
-        index_by_row(&ranked.table, ranked.pool, n_stored)
+    index_by_row(&ranked.table, ranked.pool, n_stored)
     return ranked
 
 
