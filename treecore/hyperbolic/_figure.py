@@ -80,25 +80,20 @@ class Request:
 
 
 class DiskDrawing:
-    """``marked`` nodes get numbers and darker paths. Past ``max_nodes``, light nodes are left out.
+    """``marked`` nodes get numbers and darker paths. Disks share ``max_nodes`` equally.
 
-    ``nodes`` are the tree's nodes that are drawn, and other arrays follow them.
+    ``nodes`` are the tree's nodes that are drawn, the heaviest, and other arrays follow them.
     """
 
     def __init__(
-        self,
-        disk: Disk,
-        t: float,
-        layout: str,
-        center: complex,
-        radius: float,
-        max_nodes: int,
-        marked: list[int],
+        self, request: Request, index: int, center: complex, radius: float, marked: list[int]
     ) -> None:
+        disk, t, layout = request.disks[index], request.t, request.layout
         self._tree = tree = disk.tree
         self._t, self._center, self._radius = t, center, radius
+        self._leverage = _captions.leverage_rings(request.model, index)
         on_paths = [step for node in marked for step in tree._path(node)]
-        self.nodes, self._parent = heaviest(tree, max_nodes, on_paths)
+        self.nodes, self._parent = heaviest(tree, request.max_nodes // len(request.disks), on_paths)
         points = disk.points
         if len(self.nodes) < tree.node_count:
             points = to_points(*lay_out(self._parent, tree.confidence[self.nodes], t, layout))
@@ -112,13 +107,11 @@ class DiskDrawing:
         least = np.clip(0.1 * self._radius / np.sqrt(len(self.nodes)), 0.6, 1.8)
         return least + (1.2 + 0.033 * self._radius) * np.sqrt(share)
 
-    def shapes(
-        self, palette: Palette, leverage: list[float], *, labelled: bool, numbered: bool
-    ) -> Iterator[Shape]:
+    def shapes(self, palette: Palette, *, labelled: bool, numbered: bool) -> Iterator[Shape]:
         labels = list(self._ring_labels())
         yield Ring(self._center, self._radius, INK, 0.8)
         yield from (Ring(self._center, radius, FAINT, 0.4) for radius, _ in labels)
-        for distance, dashed in zip(leverage, (False, True), strict=False):
+        for distance, dashed in zip(self._leverage, (False, True), strict=False):
             radius = self._radius * float(tempered.radius(distance, self._t))
             yield Ring(self._center, radius, _LEVERAGE_COLOR, 0.8, dashed)
         yield from (line(self._center - arm, self._center + arm, MUTED, 0.4) for arm in (2, 2j))
@@ -265,12 +258,9 @@ def _single(request: Request, palette: Palette, width: float, height: float) -> 
         rules = [_rule_lines(tree, paths, node) for node in marked]
         if request.n_rules is not None or n_tried <= 1 or _panel_height(rules) <= side:
             break
-    drawing = DiskDrawing(
-        disk, request.t, request.layout, center, radius, request.max_nodes, marked
-    )
+    drawing = DiskDrawing(request, index, center, radius, marked)
     scene = Scene(width, top + side, center, radius, _description(request))
-    leverage = _captions.leverage_rings(request.model, index)
-    scene.shapes += drawing.shapes(palette, leverage, labelled=True, numbered=True)
+    scene.shapes += drawing.shapes(palette, labelled=True, numbered=True)
     if title:
         title = clip(title, side, _FONT + 1, bold=True)
         scene.shapes.append(
@@ -301,16 +291,13 @@ def _grid(request: Request, palette: Palette, width: float, height: float) -> tu
     n_rows = math.ceil(n_disks / n_columns)
     scene = Scene(width, n_rows * pitch.imag + _PAD, first, radius, _description(request))
     drawings = []
-    for cell, (index, disk) in enumerate(request.disks.items()):
+    for cell, index in enumerate(request.disks):
         row, column = divmod(cell, n_columns)
         center = first + complex(column * pitch.real, row * pitch.imag)
         marked = [request.answering[index]] if request.answering else []
-        drawing = DiskDrawing(
-            disk, request.t, request.layout, center, radius, request.max_nodes // n_disks, marked
-        )
+        drawing = DiskDrawing(request, index, center, radius, marked)
         drawings.append(drawing)
-        leverage = _captions.leverage_rings(request.model, index)
-        scene.shapes += drawing.shapes(palette, leverage, labelled=column == 0, numbered=False)
+        scene.shapes += drawing.shapes(palette, labelled=column == 0, numbered=False)
         title, weight = _captions.tree_title(request.model, index)
         base = center - 1j * (side / 2 + 1)
         title = clip(title, side, _FONT, bold=True)
