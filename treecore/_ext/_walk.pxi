@@ -3,10 +3,9 @@
 # Threads share out blocks of rows, and a block meets the trees one at a time, so a tree stays in
 # cache and each row sums its trees in order.
 
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cython.parallel cimport prange, threadid
 
-from treecore._ext._runtime cimport Monitor, Pulse, simd_level, stopped
+from treecore._ext._runtime cimport Monitor, Pool, Pulse, simd_level, stopped
 from treecore._ext._simd cimport bit_length
 
 
@@ -163,9 +162,8 @@ cdef class Walk:
         cdef Py_ssize_t t
         if not trees or not out.size:
             raise ValueError("There must be a tree and a row.")
-        cdef Flat* flats = <Flat*>PyMem_Malloc(len(trees) * sizeof(Flat))
-        if flats == NULL:
-            raise MemoryError
+        cdef Pool pool = Pool()
+        cdef Flat* flats = <Flat*>pool.take(len(trees), sizeof(Flat))
         self.job.trees = flats
         for t in range(len(trees)):
             if not isinstance(trees[t], CheckedTree):
@@ -189,10 +187,7 @@ cdef class Walk:
         self.job.walk = tc_walk_for(simd_level())
         self.job.n_trees = len(trees)
         self.n_rows = out.shape[0]
-        self.owned = (tuple(trees), offsets, out)
-
-    def __dealloc__(self):
-        PyMem_Free(<void*>self.job.trees)
+        self.owned = (tuple(trees), pool, offsets, out)
 
     cdef int run(
         self, Block rows, Py_ssize_t n_columns, const Sparse* sparse, Py_ssize_t size,

@@ -41,7 +41,7 @@ class Bagging:
         self._balance_each, self._keeps_bags = balance_each, keeps_bags
         self._bootstrap: Bootstrap | None = None
         if check_flag("bootstrap", forest.bootstrap):
-            self._bootstrap = _new_bootstrap(training)
+            self._bootstrap = Bootstrap(training.n_rows, scale_weights(training.weights)[0])
             self._n_draws = _count_draws(forest.max_samples, training)
         elif forest.max_samples is not None or forest.oob_score:
             option = "oob_score" if forest.oob_score else "max_samples"
@@ -89,9 +89,8 @@ class Bagging:
                 importances += rises / (len(rows) * training.n_outputs)
                 n_tried += 1
         sums /= np.where(votes > 0, votes, np.nan)[:, None]
-        return sums.reshape(training.n_rows, training.n_outputs, -1), importances / (
-            n_tried or np.nan
-        )
+        importances /= n_tried or np.nan
+        return sums.reshape(training.n_rows, training.n_outputs, -1), importances
 
     def _weights(self, tree_seed: int, monitor: Monitor) -> np.ndarray | None:
         """Each row's weight in the tree with this seed: 0 if it is out of the bag."""
@@ -112,18 +111,6 @@ class Bagging:
             weights = scale_weights(weights)[0]
         weights = np.ones(len(rows)) if weights is None else weights[rows]
         return BaggedTree(tree, (narrow(rows), narrow(weights)))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The compiled sampler does not pickle, so another process builds it again."""
-        return vars(self) | {"_bootstrap": self._bootstrap is not None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._bootstrap = _new_bootstrap(self.training) if state["_bootstrap"] else None
-
-
-def _new_bootstrap(training: Training) -> Bootstrap:
-    return Bootstrap(training.n_rows, scale_weights(training.weights)[0])
 
 
 def _count_draws(max_samples: Any, training: Training) -> int:

@@ -352,7 +352,7 @@ def _walk(
 def _rising_codes(given: ArrayLike) -> np.ndarray:
     codes = np.unique(np.asarray(given))
     if not all(isinstance(code, int) and 0 <= code < 2**31 - 1 for code in codes.tolist()):
-        raise ValueError(f"Category codes must be integers from 0 to 2^31 - 2, got {given}.")
+        raise ValueError(f"Category codes must be integers from 0 to 2^31 - 2, got {given!s}.")
     return codes.astype(np.int32)
 
 

@@ -12,7 +12,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from treecore._ext._nodes cimport FEATURE_BITS, CheckedTree, Flat, Node, add_values, goes_right
 from treecore._ext._random cimport next_below, next_uniform, substream
 from treecore._ext._runtime cimport Monitor, Pool, stopped
-from treecore._ext.cart._cart cimport index_of, order_key, rank_keys
+from treecore._ext.cart._cart cimport Scratch, index_of, make_scratch, order_key, rank_keys
 
 include "out_of_bag.pxi"
 include "quantiles.pxi"
@@ -26,11 +26,12 @@ cdef class Bootstrap:
     """Draws rows with replacement, in proportion to their weights, by Walker's alias method."""
 
     cdef Py_ssize_t n
+    cdef object weights
     cdef double[::1] kept
     cdef Py_ssize_t[::1] alias
 
     def __cinit__(self, Py_ssize_t n_rows, weights):
-        self.n = n_rows
+        self.n, self.weights = n_rows, weights
         self.kept = None
         if weights is None:
             return
@@ -48,6 +49,9 @@ cdef class Bootstrap:
             self.alias[rows[i]] = rows[giver]
             self.kept[rows[giver]] -= 1 - self.kept[rows[i]]
             giver += self.kept[rows[giver]] < 1
+
+    def __reduce__(self):
+        return Bootstrap, (self.n, self.weights)
 
     def counts(self, Py_ssize_t n_draws, uint64_t seed, Monitor monitor not None):
         """How often each row is drawn, as float64."""

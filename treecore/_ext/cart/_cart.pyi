@@ -6,8 +6,6 @@ from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
 
-CRITERIA: dict[str, int]
-
 @disjoint_base
 class Grower:
     def __new__(

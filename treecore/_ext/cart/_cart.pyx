@@ -40,7 +40,7 @@ include "growth.pxi"
 include "export.pxi"
 include "prune.pxi"
 
-CRITERIA = {
+cdef dict CRITERIA = {
     "squared_error": SQUARED,
     "poisson": POISSON,
     "absolute_error": ABSOLUTE,

@@ -3,13 +3,6 @@
 # A share that is a level exactly, such as 1 of 20 rows at 0.05, must not miss it by rounding.
 cdef double SLACK = 1e-12
 
-ctypedef struct Scratch:
-    double* shares  # for each training row; zero between uses
-    uint32_t* neighbours
-    uint64_t* keys
-    uint64_t* words
-    uint64_t* spare
-
 
 def leaf_quantiles(
     const int32_t[:, ::1] leaves not None,
@@ -30,22 +23,20 @@ def leaf_quantiles(
     """
     cdef Py_ssize_t i, tree, entry, node, output, level, n, place, n_targets = targets.shape[1]
     cdef Pool pool = Pool()
-    cdef Scratch* scratch = <Scratch*>pool.take(n_threads, sizeof(Scratch))
+    cdef Scratch* scratch = make_scratch(pool, n_targets, n_threads)
+    cdef void** lists = pool.per_thread(n_threads, (n_targets + 1) * sizeof(uint32_t))
     cdef Scratch* mine
+    cdef double* shares  # for each training row; zero between uses
+    cdef uint32_t* neighbours
     cdef const uint64_t* words
     cdef double total, below
     cdef uint32_t row
-    for i in range(n_threads):
-        scratch[i].shares = <double*>pool.take(n_targets, 8, True)
-        scratch[i].neighbours = <uint32_t*>pool.take(n_targets, 4)
-        scratch[i].keys = <uint64_t*>pool.take(n_targets, 8)
-        scratch[i].words = <uint64_t*>pool.take(n_targets, 8)
-        scratch[i].spare = <uint64_t*>pool.take(n_targets, 8)
 
     for i in prange(leaves.shape[0], nogil=True, schedule="guided", num_threads=n_threads):
         if stopped(&monitor.pulse):
             continue
         mine = scratch + threadid()
+        shares, neighbours = mine.weights, <uint32_t*>lists[threadid()]
         n = 0
         for tree in range(leaves.shape[1]):
             node = first_node[tree] + leaves[i, tree]
@@ -53,24 +44,24 @@ def leaf_quantiles(
             for entry in range(starts[node], starts[node + 1]):
                 total = total + weights[entry]
             for entry in range(starts[node], starts[node + 1]):
-                mine.neighbours[n] = row = rows[entry]
-                below = mine.shares[row]
-                mine.shares[row] = below + weights[entry] / total
-                n = n + (below == 0 < mine.shares[row])
+                neighbours[n] = row = rows[entry]
+                below = shares[row]
+                shares[row] = below + weights[entry] / total
+                n = n + (below == 0 < shares[row])
         for output in range(targets.shape[0]):
             for place in range(n):
-                mine.keys[place] = order_key(targets[output, mine.neighbours[place]])
+                mine.keys[place] = order_key(targets[output, neighbours[place]])
             words = rank_keys(mine.keys, n, mine.words, mine.spare)
             place = 0
-            row = mine.neighbours[index_of(words[0])]
-            below = mine.shares[row]
+            row = neighbours[index_of(words[0])]
+            below = shares[row]
             for level in range(levels.shape[0]):
                 while place + 1 < n and (
                     below < (levels[level] - SLACK) * leaves.shape[1] or levels[level] == 1
                 ):
                     place = place + 1
-                    row = mine.neighbours[index_of(words[place])]
-                    below = below + mine.shares[row]
+                    row = neighbours[index_of(words[place])]
+                    below = below + shares[row]
                 out[i, output, level] = targets[output, row]
         for place in range(n):
-            mine.shares[mine.neighbours[place]] = 0
+            shares[neighbours[place]] = 0

@@ -7,12 +7,6 @@ cdef enum:
     TRANSPOSED_ROWS = 512
     NARROW_CODES = 256
 
-ctypedef struct Scratch:
-    uint64_t* keys
-    uint64_t* words
-    uint64_t* spare
-    double* weights
-
 
 cdef inline double value_at(const Feature* feature, uint32_t place) noexcept nogil:
     if place >= feature.length:
@@ -176,7 +170,7 @@ cdef Scratch* make_scratch(Pool pool, Py_ssize_t n, int n_threads) except NULL:
         scratch[thread].keys = <uint64_t*>pool.take(n, 8)
         scratch[thread].words = <uint64_t*>pool.take(n, 8)
         scratch[thread].spare = <uint64_t*>pool.take(n, 8)
-        scratch[thread].weights = <double*>pool.take(n, 8)
+        scratch[thread].weights = <double*>pool.take(n, 8, True)
     return scratch
 
 
