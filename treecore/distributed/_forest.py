@@ -46,7 +46,7 @@ def _grow_in_batches(
 
     shared = cluster.hold(_SharedTable(bagging))
     places = {
-        cluster.submit(_grow_trees, shared, seeds[start:stop], slot=slot): slot
+        cluster.submit(_SharedTable.grow_trees, shared, seeds[start:stop], slot=slot): slot
         for slot, (start, stop) in enumerate(itertools.pairwise(ends))
     }
     batches: list[list[BaggedTree]] = [[] for _ in places]
@@ -72,12 +72,8 @@ class _SharedTable:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.bagging,)
 
-    def ranked(self) -> Any:
+    def grow_trees(self, seeds: list[int]) -> list[BaggedTree]:
         with self._lock:
             if self._ranked is None:
                 self._ranked = self.bagging.training.rank(1, Monitor())
-            return self._ranked
-
-
-def _grow_trees(table: _SharedTable, seeds: list[int]) -> list[BaggedTree]:
-    return list(table.bagging.grow(table.ranked(), seeds, 1, Monitor()))
+        return list(self.bagging.grow(self._ranked, seeds, 1, Monitor()))

@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import operator
 import pickle
 import sys
 import uuid
@@ -75,7 +76,7 @@ def predict(estimator: Any, X: Any, *, method: str | None = None, **options: Any
 
     shipped = _ship(functools.partial(_apply, model, method, options, metas))
     name = f"{method}-{uuid.uuid4().hex}"
-    layer: Any = {(name, i): (_run, shipped.key, table.key) for i, table in enumerate(tables)}
+    layer: Any = {(name, i): (operator.call, shipped.key, one.key) for i, one in enumerate(tables)}
     dependencies: list[Any] = [shipped, *tables]
     graph = HighLevelGraph.from_collections(name, layer, dependencies)
     outputs = []
@@ -116,8 +117,9 @@ def tree_ntk(X: Any, Y: Any = None, *, chunks: int = 4096, **options: Any) -> da
     example = ntk.tree_ntk(
         *(np.zeros((1, rows.shape[1]), rows.dtype) for rows in (left, right)), **options
     )
+    options["n_jobs"] = 1
     return da.blockwise(
-        functools.partial(_kernel_block, options | {"n_jobs": 1}),
+        functools.partial(ntk.tree_ntk, **options),
         "dij"[-example.ndim :],
         *(left, "if", right, "jg"),
         new_axes={"d": len(example)} if example.ndim == 3 else None,
@@ -175,10 +177,6 @@ def _ship(function: Any) -> Any:
         return call(_pick, [client.submit(pickle.loads, pickled, pure=False)], 0)
 
 
-def _run(function: Any, table: Any) -> Any:
-    return function(table)
-
-
 def _pick(items: Any, place: int) -> Any:
     return items[place]
 
@@ -219,7 +217,3 @@ def _as_rows(X: Any, name: str, most_rows: int) -> da.Array:
         for start in range(0, length, most_rows)
     ]
     return X.rechunk((tuple(lengths), -1))
-
-
-def _kernel_block(options: dict[str, Any], X: Any, Y: Any) -> np.ndarray:
-    return ntk.tree_ntk(X, Y, **options)

@@ -1,6 +1,5 @@
 """Kernel ridge: the client steers, with a few numbers for each row, and workers meet the kernel."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -166,9 +165,5 @@ def _merge_column(parts: tuple[Column, ...]) -> Column:
         points = np.array([[one.mean - one.deviation, one.mean + one.deviation] for one in filled])
         weights = np.repeat([one.present for one in filled], 2)
         (mean,), (deviation,) = weighted_moments(points.reshape(-1, 1), weights)
-    total = functools.partial(_total, parts)
-    return Column(mean, deviation, *map(total, Column._fields[2:]))
-
-
-def _total(parts: tuple[Column, ...], field: str) -> Any:
-    return sum(getattr(part, field) for part in parts)
+    totals: list[Any] = [sum(getattr(one, name) for one in parts) for name in Column._fields[2:]]
+    return Column(mean, deviation, *totals)
