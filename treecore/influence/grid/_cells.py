@@ -13,7 +13,6 @@ from treecore._core.memory import check_memory
 from treecore._core.tables import Matrix, Schema
 from treecore._ext._runtime import Monitor
 from treecore._ext.influence import _grids
-from treecore.influence._bounds import MOST_BINS
 from treecore.influence._tallies import Tally, Targets
 
 _LARGEST = np.finfo(np.float64).max
@@ -53,15 +52,6 @@ class Grid:
         features = self.feature_of_bin[distinct]
         edges = _grids.upper_edges(self.axes, features, distinct - self.offsets[features])
         return edges[inverse]
-
-
-def default_bins(n: float, d: int) -> int:
-    """The least N >= 2 with N^(d + 2) >= n, up to `MOST_BINS`."""
-    N = max(2, math.floor(min(n ** (1 / (d + 2)) - 1, MOST_BINS)))
-    # The root is only a start: integers decide. 2^1024 already exceeds every finite n.
-    while N < MOST_BINS and N ** min(d + 2, 1024) < n:
-        N += 1
-    return N
 
 
 def measure_spans(X: Matrix, n_jobs: Any) -> np.ndarray:

@@ -10,15 +10,9 @@ from scipy import sparse
 
 from treecore._core.tables import Matrix, Schema, learn_table
 from treecore._core.targets import encode_labels, read_numbers, read_weights, read_y, scale_weights
+from treecore.influence._bounds import MOST_BINS
 from treecore.influence._tallies import Targets, largest_size
-from treecore.influence.grid._cells import (
-    Cells,
-    Grid,
-    default_bins,
-    find_cells,
-    lay_grid,
-    measure_spans,
-)
+from treecore.influence.grid._cells import Cells, Grid, find_cells, lay_grid, measure_spans
 from treecore.tree import Tree, find_leaves
 
 
@@ -38,7 +32,13 @@ class Survey:
 
     @property
     def default_bins(self) -> int:
-        return default_bins(max(self.weight, self.n_rows), self.schema.n_columns)
+        """The least N >= 2 with N^(d + 2) >= n, up to `MOST_BINS`."""
+        n, d = max(self.weight, self.n_rows), self.schema.n_columns
+        N = max(2, math.floor(min(n ** (1 / (d + 2)) - 1, MOST_BINS)))
+        # The root is only a start: integers decide. 2^1024 already exceeds every finite n.
+        while N < MOST_BINS and N ** min(d + 2, 1024) < n:
+            N += 1
+        return N
 
 
 class GridRows(ABC):
