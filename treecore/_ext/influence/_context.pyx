@@ -32,7 +32,7 @@ cdef extern from "simd/influence/context.h" nogil:
 
     ctypedef struct tc_screen:
         Py_ssize_t n_channels, n_weights, first_scored, n_codes
-        double v "unit", L "level"
+        double v, L
 
     ctypedef struct tc_residuals:
         const double* amounts

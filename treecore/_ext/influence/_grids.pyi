@@ -6,7 +6,6 @@ from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
 
-EMPTY_SPAN: tuple[float, ...]
 MEMBER: np.dtype[np.void]
 
 def merge_rows(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cython.parallel cimport prange, threadid
-from libc.math cimport INFINITY, frexp, ldexp
+from libc.math cimport frexp, ldexp
 from libc.stdint cimport INT32_MIN, INT64_MAX, int64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcmp, memcpy, memmove, memset

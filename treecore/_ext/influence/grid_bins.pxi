@@ -28,7 +28,7 @@ cdef enum:
     # So few rows stay in cache while their columns are read one after another.
     BLOCK = 256
 
-EMPTY_SPAN = (np.inf, -np.inf, np.inf, -np.inf, 0.0)
+cdef tuple EMPTY_SPAN = (np.inf, -np.inf, np.inf, -np.inf, 0.0)
 
 # An array of float32 or float64. A vector is one column.
 ctypedef struct Floats:
@@ -190,19 +190,9 @@ def sparse_bins(
     return result
 
 
-cdef inline int64_t in_order(int64_t bits) noexcept nogil:
-    """Turn a float's bits into an integer that sorts as the float does, or back."""
-    return bits ^ INT64_MAX if bits < 0 else bits
-
-
-cdef inline int64_t rank_of(double x) noexcept nogil:
-    cdef int64_t bits
-    memcpy(&bits, &x, sizeof(x))
-    return in_order(bits)
-
-
 cdef inline double float_at(int64_t rank) noexcept nogil:
-    cdef int64_t bits = in_order(rank)
+    """Floats in rising order: a rank is their bits, with all but the sign flipped below zero."""
+    cdef int64_t bits = rank ^ INT64_MAX if rank < 0 else rank
     cdef double x
     memcpy(&x, &bits, sizeof(x))
     return x
@@ -217,12 +207,12 @@ def upper_edges(
     result = np.empty(bins.shape[0])
     cdef double[::1] edges = result
     cdef Py_ssize_t i
-    cdef int64_t inside, outside, middle
+    cdef int64_t inside, outside, middle, infinity = 0x7FF0000000000000LL
     cdef tc_axis axis
     with nogil:
         for i in range(bins.shape[0]):
             axis = (<const tc_axis*>&axes[features[i], 0])[0]
-            inside, outside = rank_of(-INFINITY), rank_of(INFINITY) + 1
+            inside, outside = ~infinity, infinity + 1  # the ranks of -inf, and just past inf
             while inside + 1 < outside:
                 middle = inside + <int64_t>((<uint64_t>outside - <uint64_t>inside) >> 1)
                 if tc_bin(axis, float_at(middle)) <= bins[i]:

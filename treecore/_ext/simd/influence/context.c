@@ -86,13 +86,13 @@ TC_INLINE void score_lines_of(const double *tables, const tc_screen *screen, int
             store(&df_of[cut][p], n_crossed[cut]);
         }
     }
-    const double unit = screen->unit, level = screen->level;
+    const double v = screen->v, L = screen->L;
     VECTORISED
     for (int p = 0; p < TC_PARTNERS; p++) {
         double best = -INFINITY;
         EACH(cut, n_codes - 1) {
             double df = df_of[cut][p];
-            double score = gain_of[cut][p] - unit * (df + 2 * sqrt(df * level) + 2 * level);
+            double score = gain_of[cut][p] - v * (df + 2 * sqrt(df * L) + 2 * L);
             best = ((df > 0) & (score > best)) ? score : best;
         }
         scores[p] = best;

@@ -19,7 +19,7 @@ typedef struct {
     ptrdiff_t n_weights;    /* the first channels, which add up to a cell's weight */
     ptrdiff_t first_scored; /* the channels from here on are the target's sums */
     ptrdiff_t n_codes;      /* TC_OCTILES, and one more if anything is missing */
-    double unit, level;     /* of the penalty */
+    double v, L;            /* of the penalty: see influence/sweep.pxi */
 } tc_screen;
 
 /* Row i has the amount amounts[i] * ((channels[i] == channel) - share), or amounts[i] if there
