@@ -11,8 +11,8 @@ from sklearn.datasets import load_digits, make_friedman1
 from support import assert_interruptible
 from woods.reference import MIXED, random_rows, shaped_model
 
-from treecore._ext._runtime import Monitor, aligned_zeros
-from treecore._ext.woods._boltzmann import LANES, Rows, Stepper, Tuner
+from treecore._ext._runtime import Monitor
+from treecore._ext.woods._boltzmann import Rows, Stepper, Tuner
 from treecore.woods import (
     DeepWoods,
     DeepWoodsClassifier,
@@ -34,10 +34,7 @@ def forest(**options):
 def compiled_gradients(stack, outputs, X, Y, is_softmax, dropout=0.0, weights=None):
     """The loss and its gradients, from one plain step of rate 1 with the means held at 0."""
     forests = [parameters.pack(np.float64) for parameters in stack]
-    steppers = [
-        Stepper(packed, aligned_zeros(one.n_features + LANES, float), None, n_rows_seen=2**62)
-        for packed, one in zip(forests, stack, strict=True)
-    ]
+    steppers = [Stepper(packed, adam=False, n_rows_seen=2**62) for packed in forests]
     outcomes = [one.topology.outcomes(output) for one, output in zip(stack, outputs, strict=False)]
     options = {"is_softmax": is_softmax, "dropout": dropout, "batch_size": len(X)}
     tuner = Tuner(steppers, outcomes, seed=0, n_threads=1, **options)
@@ -96,6 +93,15 @@ def test_weighted_gradients_are_those_of_repeated_rows(simd, is_softmax):
     assert_allclose(loss, due, rtol=1e-13)
     for ours, theirs in zip(chain(*gradients), chain(*repeated), strict=True):
         assert_allclose(ours, theirs, atol=1e-13)
+
+
+@pytest.mark.parametrize(("dtype", "gap"), [(np.float32, 50.0), (np.float64, 400.0)])
+def test_the_weighted_loss_is_right_where_a_probability_is_flushed_to_zero(simd, dtype, gap):
+    head = linear_head(np.zeros((2, 1), dtype), np.array([0, gap], dtype)).pack(dtype)
+    options = {"is_softmax": True, "dropout": 0, "batch_size": 1, "seed": 0, "n_threads": 1}
+    tuner = Tuner([Stepper(head, adam=False)], [], **options)
+    X, Y = Rows(np.zeros((1, 1))), Rows(np.array([[1.0, 0.0]]))
+    assert tuner.run(X, Y, np.array([3.0]), np.arange(1), None, Monitor()) == 3 * gap
 
 
 @pytest.mark.parametrize("units", ["binary", "signed"])

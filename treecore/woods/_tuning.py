@@ -11,7 +11,7 @@ from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._core.threads import one_blas_thread
 from treecore._core.training import History, Report, train
-from treecore._ext._runtime import Monitor, aligned_zeros
+from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import LANES, Rows, Stepper, Tuner
 from treecore.woods.boltzmann import (
     Parameters,
@@ -107,19 +107,11 @@ class Tuning:
             n_cells * head.dtype.itemsize, "Fine-tuning", "Lower batch_size or the layers' sizes."
         )
         forests = [parameters.pack(head.dtype) for parameters in stack]
-        steppers = [
-            Stepper(
-                forest,
-                aligned_zeros(n_features + LANES, head.dtype),
-                [aligned_zeros(len(forest.parameters), head.dtype) for _ in range(2)],
-            )
-            for forest, (_, n_features) in zip(forests, shapes, strict=True)
-        ]
         batch_work = max(self.batch_size, LANES) * sum(4 * pass_work(*shape) for shape in shapes)
         work = schedule.end * self.n_batches * batch_work
         job = Job(work, self.n_jobs, step=batch_work / (1 + len(stack)))
         tuner = Tuner(
-            steppers,
+            [Stepper(forest, adam=True) for forest in forests],
             [layer.parameters.topology.outcomes(layer.output) for layer in layers],
             is_softmax=self.is_softmax,
             dropout=self.dropout,

@@ -17,16 +17,13 @@ from treecore._ext._runtime import aligned_zeros
 
 
 cdef extern from "simd/ntk/soft.h" nogil:
-    ctypedef struct Node "tc_soft_node":
-        int32_t split
-
     ctypedef struct Model "tc_soft_model":
         Py_ssize_t n_nodes
         Py_ssize_t n_splits
         Py_ssize_t n_leaves
         Py_ssize_t n_outputs
         Py_ssize_t width
-        const Node* nodes
+        const void* nodes
         double hardness
 
     ctypedef struct Pass "tc_soft_pass":
@@ -105,7 +102,7 @@ cdef class Bundles:
         self.nodes = nodes
         self.model = Model(
             len(nodes), nodes[:, 0].max() + 1, n_leaves, n_outputs, n_features + 1,
-            <const Node*>&self.nodes[0, 0], hardness,
+            &self.nodes[0, 0], hardness,
         )
         single = dtype == np.float32
         self.functions = tc_soft32_for(simd_level()) if single else tc_soft64_for(simd_level())

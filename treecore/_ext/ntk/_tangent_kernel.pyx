@@ -25,18 +25,6 @@ cdef extern from "simd/ntk/kernel.h" nogil:
         TC_NTK_RELU
         TC_NTK_SUBSETS
 
-    ctypedef struct Shape "tc_ntk_shape":
-        pass
-
-    ctypedef struct Term "tc_ntk_term":
-        pass
-
-    ctypedef struct Node "tc_ntk_node":
-        pass
-
-    ctypedef struct Axis "tc_ntk_axis":
-        pass
-
     ctypedef struct Spec "tc_ntk_spec":
         int unit
         int combine
@@ -51,10 +39,10 @@ cdef extern from "simd/ntk/kernel.h" nogil:
         Py_ssize_t n_shapes
         Py_ssize_t n_nodes
         Py_ssize_t n_axes
-        const Shape* shapes
-        const Term* terms
-        const Node* nodes
-        const Axis* axes
+        const void* shapes
+        const void* terms
+        const void* nodes
+        const void* axes
 
     ctypedef struct Rows "tc_ntk_rows":
         Py_ssize_t count
@@ -138,8 +126,8 @@ cdef class Plan:
         spec.leaf_weight, spec.node_weight, spec.diagonal_node_weight = numbers[2]
         shapes, terms, nodes, axes = self.tables = tables
         spec.n_shapes, spec.n_nodes, spec.n_axes = len(shapes), len(nodes), len(axes)
-        spec.shapes, spec.terms = <const Shape*>start_of(shapes), <const Term*>start_of(terms)
-        spec.nodes, spec.axes = <const Node*>start_of(nodes), <const Axis*>start_of(axes)
+        spec.shapes, spec.terms = start_of(shapes), start_of(terms)
+        spec.nodes, spec.axes = start_of(nodes), start_of(axes)
 
         cdef Py_ssize_t layers = spec.depth if spec.unit in (TC_NTK_ERF, TC_NTK_RELU) else 0
         cdef Py_ssize_t subsets = spec.depth if spec.combine == TC_NTK_SUBSETS else 0

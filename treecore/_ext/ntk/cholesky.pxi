@@ -60,11 +60,16 @@ cdef class Triangle:
         self.check_rows(rows)
         cdef Pool pool = Pool()
         cdef void** scratch = rows.new_scratch(pool, n_threads)
+        cdef Blocks* L = &self.L
         cdef Py_ssize_t i, j, task
-        for task in prange(self.L.n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
-            i = self.L.n_blocks - 1 - task
+        for task in prange(L.n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
+            i = L.n_blocks - 1 - task
             for j in range(i + 1):
-                fill_block(&self.L, i, j, rows, scratch[threadid()], &monitor.pulse)
+                # Blocks are column-major, so this one gets the rows of block (j, i).
+                fill_rectangle(
+                    rows, j * L.side, extent(L, j), rows, i * L.side, extent(L, i), block(L, i, j),
+                    L.side, scratch[threadid()], &monitor.pulse,
+                )
 
     def write(self, Py_ssize_t i, Py_ssize_t j, const double[:, ::1] values not None):
         """Set block (i, j) of K, and so block (j, i), which is what ``values`` holds."""
@@ -160,49 +165,30 @@ cdef class Triangle:
         for band in prange(n_bands, nogil=True, num_threads=n_threads, schedule="dynamic"):
             width = min(<Py_ssize_t>TILE, queries.rows.count - band * TILE)
             columns = <double*>scratch[threadid()]
-            fill_columns(
-                rows, queries, band * TILE, width, columns, tiles[threadid()], &monitor.pulse
+            fill_rectangle(
+                rows, 0, L.order, queries, band * TILE, width, columns, width, tiles[threadid()],
+                &monitor.pulse,
             )
             add_solved_squares(L, 0, columns, width, &out[band * TILE], &monitor.pulse)
         return result
 
 
-cdef void fill_block(
-    const Blocks* L, Py_ssize_t i, Py_ssize_t j, MappedRows rows, void* scratch, Pulse* pulse
+cdef void fill_rectangle(
+    MappedRows left, Py_ssize_t top, Py_ssize_t height, MappedRows right, Py_ssize_t start,
+    Py_ssize_t width, double* out, Py_ssize_t stride, void* scratch, Pulse* pulse,
 ) noexcept nogil:
-    """Tiles are row-major, so this writes block (j, i) of the kernel, which is the transpose."""
-    cdef Target target = Target(NULL, NULL, L.side, 0)
+    """Write the part of ``K(left, right)`` whose corner is (top, start), row-major."""
+    cdef Target target = Target(NULL, NULL, stride, 0)
     cdef Py_ssize_t down, across
-    for across in range(count_blocks(extent(L, j), TILE)):
-        for down in range(count_blocks(extent(L, i), TILE)):
+    for down in range(count_blocks(height, TILE)):
+        for across in range(count_blocks(width, TILE)):
             if stopped(pulse):
                 return
-            target.out = block(L, i, j) + (across * L.side + down) * TILE
-            rows.functions.tile(
-                &rows.plan.spec,
-                &rows.rows, j * L.side + across * TILE,
-                &rows.rows, i * L.side + down * TILE,
+            target.out = out + (down * stride + across) * TILE
+            left.functions.tile(
+                &left.plan.spec, &left.rows, top + down * TILE, &right.rows, start + across * TILE,
                 scratch, &target,
             )
-
-
-cdef void fill_columns(
-    MappedRows rows,
-    MappedRows queries,
-    Py_ssize_t first,
-    int width,
-    double* out,
-    void* scratch,
-    Pulse* pulse,
-) noexcept nogil:
-    cdef Target target = Target(NULL, NULL, width, 0)
-    cdef Py_ssize_t row = 0
-    while row < rows.rows.count and not stopped(pulse):
-        target.out = out + row * width
-        rows.functions.tile(
-            &rows.plan.spec, &rows.rows, row, &queries.rows, first, scratch, &target
-        )
-        row += TILE
 
 
 cdef bint eliminate(

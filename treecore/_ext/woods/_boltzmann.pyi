@@ -102,9 +102,8 @@ class Stepper:
     def __new__(
         cls,
         forest: Forest,
-        feature_means: np.ndarray,
-        moments: list[np.ndarray] | None,
         *,
+        adam: bool,
         n_updates: int = 0,
         n_rows_seen: int = 0,
         l1_penalty: float = 0,
@@ -114,10 +113,10 @@ class Stepper:
     def n_updates(self) -> int: ...
     @property
     def n_rows_seen(self) -> int: ...
-
-@final
-class Shards:
-    def __new__(cls, stepper: Stepper, n_shards: int) -> Self: ...
+    @property
+    def feature_means(self) -> np.ndarray: ...
+    @property
+    def moments(self) -> list[np.ndarray]: ...
 
 @final
 class Trainer:

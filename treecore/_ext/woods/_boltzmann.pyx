@@ -8,7 +8,7 @@ import numpy as np
 
 cimport cython
 from cython.parallel cimport prange, threadid
-from libc.math cimport INFINITY, NAN, exp, log, pow, sqrt
+from libc.math cimport INFINITY, NAN, exp, pow, sqrt
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -115,7 +115,9 @@ cdef extern from "simd/woods/boltzmann.h" nogil:
         ) noexcept nogil
         void (*pull_back)(const tc_forest*, tc_tile, void*, tc_scratch) noexcept nogil
         void (*drop)(tc_tile, Py_ssize_t, double, tc_noise*) noexcept nogil
-        double (*compare)(void*, Py_ssize_t, int, int, tc_tile) noexcept nogil
+        double (*compare)(
+            void*, Py_ssize_t, int, const double*, const void*, int, tc_tile
+        ) noexcept nogil
         void (*sum_marginals)(const tc_forest*, const tc_batch*) noexcept nogil
         void (*update_features)(
             const tc_forest*, const tc_batch*, const tc_optimizer*, Py_ssize_t, tc_scratch

@@ -164,83 +164,43 @@ cdef class Forest:
         self, Rows X, const int32_t[::1] outcomes, out, int n_threads, Monitor monitor
     ):
         """The posterior probabilities of the listed outcomes, or if None the units' means."""
-        cdef Pool pool = Pool()
-        cdef tc_workspace* spaces = self.new_workspaces(pool, n_threads)
-        cdef tc_workspace* space
-        cdef char* cells = <char*>address(out)
-        cdef Py_ssize_t tile, n_columns = out.shape[1]
-        cdef const int32_t* columns = NULL
-        if outcomes is not None:
-            columns = &outcomes[0]
-        cdef int n
-        for tile in prange(
-            count_tiles(X.n_rows), nogil=True, num_threads=n_threads, schedule="guided"
-        ):
-            if stopped(&monitor.pulse):
-                continue
-            space = &spaces[threadid()]
-            n = load_tile(self.kernels, &X.source, X.n_rows, tile, space.visible)
-            self.kernels.up(&self.model, space.visible, TC_CHOICES, space.outcomes, space.scratch)
-            self.kernels.down(&self.model, space.outcomes, n, 1)
-            if not columns:
-                keep_unit_means(self.kernels, &self.model, space)
-            self.kernels.store(
-                space.outcomes, columns, n_columns, n,
-                cells + tile * TC_LANES * n_columns * self.itemsize, n_columns,
-            )
-            advance(&monitor.pulse, n)
+        cdef const int32_t* columns = NULL if outcomes is None else &outcomes[0]
+        self.infer(X, TC_CHOICES, columns, None, out, n_threads, monitor)
 
-    def best_states(
-        self, Rows X, Numbering numbering, int64_t[:, ::1] out, int n_threads, Monitor monitor
-    ):
-        """The number of the likeliest state of each group of trees, for a float64 forest."""
-        cdef Pool pool = Pool()
-        cdef tc_workspace* spaces = self.new_workspaces(pool, n_threads)
-        cdef tc_workspace* space
-        cdef Py_ssize_t tile, group, unit
-        cdef int64_t state
-        cdef int n, lane
-        cdef bint is_off
-        for tile in prange(
-            count_tiles(X.n_rows), nogil=True, num_threads=n_threads, schedule="guided"
-        ):
-            if stopped(&monitor.pulse):
-                continue
-            space = &spaces[threadid()]
-            n = load_tile(self.kernels, &X.source, X.n_rows, tile, space.visible)
-            self.kernels.up(
-                &self.model, space.visible, TC_BEST_CHOICES, space.outcomes, space.scratch
-            )
-            for group in range(out.shape[1]):
-                for lane in range(n):
-                    unit = numbering.first[group]
-                    state = 0
-                    while unit >= 0:
-                        is_off = (<double*>space.outcomes)[unit * TC_LANES + lane] == 0
-                        state = state + is_off * numbering.skip[unit]
-                        unit = numbering.following[unit + is_off * self.model.n_units]
-                    out[tile * TC_LANES + lane, group] = state
-            advance(&monitor.pulse, n)
+    def best_states(self, Rows X, Numbering numbering, out, int n_threads, Monitor monitor):
+        """The int64 number of the likeliest state of each group of trees, for a float64 forest."""
+        self.infer(X, TC_BEST_CHOICES, NULL, numbering, out, n_threads, monitor)
 
     def free_energy(self, Rows X, out, int n_threads, Monitor monitor):
+        self.infer(X, TC_CHOICES_AND_TOTAL, NULL, None, out[:, None], n_threads, monitor)
+
+    cdef void infer(
+        self, Rows X, tc_pass kind, const int32_t* columns, Numbering numbering, out, int n_threads,
+        Monitor monitor,
+    ) except *:
+        """Take each tile through an upward pass, and write what that kind of pass is for."""
         cdef Pool pool = Pool()
         cdef tc_workspace* spaces = self.new_workspaces(pool, n_threads)
         cdef tc_workspace* space
         cdef char* cells = <char*>address(out)
-        cdef Py_ssize_t tile
+        cdef char* rows
+        cdef Py_ssize_t tile, n_columns = out.shape[1]
         cdef int n
         for tile in prange(
             count_tiles(X.n_rows), nogil=True, num_threads=n_threads, schedule="guided"
         ):
             if stopped(&monitor.pulse):
                 continue
-            space = &spaces[threadid()]
+            space, rows = &spaces[threadid()], cells + tile * TC_LANES * n_columns * self.itemsize
             n = load_tile(self.kernels, &X.source, X.n_rows, tile, space.visible)
-            self.kernels.up(
-                &self.model, space.visible, TC_CHOICES_AND_TOTAL, space.outcomes, space.scratch
-            )
-            self.kernels.free_energy(
-                &self.model, space.visible, space.outcomes, n,
-                cells + tile * TC_LANES * self.itemsize,
-            )
+            self.kernels.up(&self.model, space.visible, kind, space.outcomes, space.scratch)
+            if kind == TC_BEST_CHOICES:
+                numbering.number(<double*>space.outcomes, n, <int64_t*>rows)
+            elif kind == TC_CHOICES_AND_TOTAL:
+                self.kernels.free_energy(&self.model, space.visible, space.outcomes, n, rows)
+            else:
+                self.kernels.down(&self.model, space.outcomes, n, 1)
+                if not columns:
+                    keep_unit_means(self.kernels, &self.model, space)
+                self.kernels.store(space.outcomes, columns, n_columns, n, rows, n_columns)
             advance(&monitor.pulse, n)

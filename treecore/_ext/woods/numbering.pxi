@@ -69,3 +69,16 @@ cdef class Numbering:
             self.skip[unit] = weight[unit] * below[unit]
         self.first = np.array(child[top:])
         self.counts = np.array(below[top:])
+
+    cdef void number(self, const double* choices, int n_rows, int64_t* out) noexcept nogil:
+        """Write [row][group] from a tile's choices, which are 1 where a unit is on and else 0."""
+        cdef Py_ssize_t row, group, unit, is_off, n_groups = self.first.shape[0]
+        cdef int64_t state
+        for group in range(n_groups):
+            for row in range(n_rows):
+                unit, state = self.first[group], 0
+                while unit >= 0:
+                    is_off = choices[unit * TC_LANES + row] == 0
+                    state += is_off * self.skip[unit]
+                    unit = self.following[unit + is_off * self.skip.shape[0]]
+                out[row * n_groups + group] = state

@@ -11,18 +11,18 @@ cdef double EPSILON = 1e-8
 
 @cython.final
 cdef class Stepper:
-    """Updates a forest in place, and with it these arrays of the forest's dtype:
+    """Updates a forest in place, and with it these arrays, which start as zeros:
 
-    - ``feature_means``, padded to whole tiles;
-    - ``moments``, Adam's pair of arrays like ``forest.parameters``; None means SGD.
+    - ``feature_means``;
+    - ``moments``, Adam's pair of arrays like ``forest.parameters``, or none for SGD.
 
     The caller leaves each row's features and hidden marginals in the batch. Threads then share out
     blocks of features, and each sums its gradient over the batch in row order.
     """
 
     cdef readonly int64_t n_updates, n_rows_seen
+    cdef readonly object feature_means, moments
     cdef Forest forest
-    cdef object feature_means, moments
     cdef Pool pool
     cdef tc_workspace* spaces
     cdef tc_batch batch
@@ -30,17 +30,20 @@ cdef class Stepper:
     cdef int n_threads
 
     def __cinit__(
-        self, Forest forest not None, feature_means, moments, *, int64_t n_updates=0,
-        int64_t n_rows_seen=0, double l1_penalty=0, double l2_penalty=0,
+        self, Forest forest not None, *, bint adam, int64_t n_updates=0, int64_t n_rows_seen=0,
+        double l1_penalty=0, double l2_penalty=0,
     ):
-        self.forest, self.feature_means, self.moments = forest, feature_means, moments
-        self.n_updates, self.n_rows_seen = n_updates, n_rows_seen
-        self.batch.feature_means = address(feature_means)
+        n_features, flat = forest.model.n_features, forest.parameters
+        self.forest, self.n_updates, self.n_rows_seen = forest, n_updates, n_rows_seen
+        self.feature_means = aligned_zeros(n_features + TC_LANES, flat.dtype)[:n_features]
+        self.moments = [aligned_zeros(flat.shape, flat.dtype) for _ in range(2 if adam else 0)]
+        self.batch.feature_means = address(self.feature_means)
         self.optimizer = tc_optimizer(
             0, MEAN_DECAY, SQUARE_DECAY, EPSILON, l1_penalty, l2_penalty, NULL, NULL
         )
-        if moments is not None:
-            self.optimizer.mean, self.optimizer.square = address(moments[0]), address(moments[1])
+        if adam:
+            self.optimizer.mean = address(self.moments[0])
+            self.optimizer.square = address(self.moments[1])
 
     cdef void reserve(self, Py_ssize_t n_tiles, int n_threads) except *:
         cdef Py_ssize_t tile, n_features = self.forest.model.n_features
@@ -87,6 +90,7 @@ cdef class Stepper:
 
 
 @cython.final
+@cython.internal
 cdef class Shards:
     """The products of a single tile with the weights, shared among threads by shards of features.
 
@@ -195,7 +199,7 @@ cdef class Trainer:
     cdef int32_t* outer
     cdef Py_ssize_t batch_size, gibbs_steps
     cdef uint64_t seed
-    cdef bint has_chains, is_exact, has_shards
+    cdef bint has_chains, is_exact
 
     def __cinit__(
         self, Stepper stepper not None, *, chains, States states, Py_ssize_t batch_size,
@@ -208,8 +212,7 @@ cdef class Trainer:
         self.has_chains, self.is_exact = chains is not None, states is not None
         if self.has_chains:
             self.chains = Rows(chains)
-        self.has_shards = n_shards > 1
-        if self.has_shards:
+        if n_shards > 1:
             self.shards = Shards(stepper, n_shards)
         self.points = <double*>stepper.pool.zeros(batch_size * sizeof(double))
         self.outer = <int32_t*>stepper.pool.zeros(batch_size * sizeof(int32_t))
@@ -225,7 +228,7 @@ cdef class Trainer:
                 self.batch.n_tiles = 2 * self.batch.n_data_tiles
                 if self.is_exact:
                     self.draw_states(&monitor.pulse)
-                if self.has_shards and self.batch.n_data_tiles == 1:
+                if self.shards is not None and self.batch.n_data_tiles == 1:
                     self.collect_by_shards(&X.source, &order[first], &monitor.pulse)
                 else:
                     self.collect(&X.source, &order[first], &monitor.pulse)

@@ -114,31 +114,13 @@ cdef class Tuner:
         self.kernels.activate(head.model, head.batch.tiles[tile], space.outcomes, space.scratch)
         self.kernels.load(targets, rows, n, space.hidden)
         loss = self.kernels.compare(
-            space.outcomes, head.model.n_units, self.is_softmax, n, space.hidden
+            space.outcomes, head.model.n_units, self.is_softmax, self.weights, rows, n, space.hidden
         )
-        if self.weights:
-            loss = self.weigh(rows, n, space)
         if not self.learns:
             return loss
         (<Stepper>head.stepper).record(tile, space.hidden.values, n)
         for level in range(top - 1, -1, -1):
             self.backward(level, tile, n, thread)
-        return loss
-
-    cdef double weigh(self, const Py_ssize_t* rows, int n, tc_workspace* space) noexcept nogil:
-        """Weigh the residuals that ``compare`` left, and return the weighted loss."""
-        cdef Py_ssize_t output, lane, cell
-        cdef double residual, weight, chance, loss = 0
-        for output in range(self.layers[self.n_layers - 1].model.n_units):
-            for lane in range(n):
-                cell, weight = output * TC_LANES + lane, self.weights[rows[lane]]
-                residual = read_cell(space.hidden.values, cell, self.itemsize)
-                write_cell(space.hidden.values, cell, self.itemsize, weight * residual)
-                if not self.is_softmax:
-                    loss += weight * residual * residual / 2
-                elif residual > 0:  # the row's class, whose probability may have been flushed to 0
-                    chance = read_cell(space.outcomes, cell, self.itemsize)
-                    loss -= weight * log(max(chance, 1e-150))
         return loss
 
     cdef void forward(self, Py_ssize_t level, Py_ssize_t tile, int n, int thread) noexcept nogil:

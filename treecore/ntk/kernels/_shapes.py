@@ -25,7 +25,7 @@ _NEGLIGIBLE = 1e-18
 _LONGEST_LIST = 70
 _HEAVIEST = 1e30
 
-# The enums and structs of simd/ntk.h.
+# The enums and structs of simd/ntk/kernel.h.
 _UNITS = ("oblique", "axis", "axis-init", "erf", "relu")
 _COMBINATIONS = ("random", "paths", "subsets")
 _DERIVATIVES = (None, "hardness", "bias_scale")

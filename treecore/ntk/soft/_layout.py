@@ -100,10 +100,8 @@ def draw_parameters(
     if kernel.splits == "oblique":
         weights = random.standard_normal((*splits, n_features))
     else:
-        weights, features = (
-            np.zeros((*splits, n_features)),
-            random.integers(n_features, size=splits),
-        )
+        weights = np.zeros((*splits, n_features))
+        features = random.integers(n_features, size=splits)
         if layout.features is not None:
             features[:] = layout.features
         np.put_along_axis(

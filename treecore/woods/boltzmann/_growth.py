@@ -189,10 +189,8 @@ class _Search:
     def _prune(self, samples: np.ndarray) -> None:
         while (idle := self._find_idle(samples)) is not None:
             unit, mean_score = idle
-            weights, hidden_bias = (
-                self.parameters.weights.copy(),
-                self.parameters.hidden_bias.copy(),
-            )
+            weights = self.parameters.weights.copy()
+            hidden_bias = self.parameters.hidden_bias.copy()
             weights[unit], hidden_bias[unit] = 0, mean_score
             self.parameters = replace(self.parameters, weights=weights, hidden_bias=hidden_bias)
             if len(weights) == 1:

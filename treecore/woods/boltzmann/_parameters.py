@@ -11,6 +11,9 @@ from treecore._core.options import check_int
 from treecore._ext.woods._boltzmann import Forest
 from treecore.woods.boltzmann._topology import Topology
 
+# The weights, the hidden biases and the visible biases.
+Arrays = tuple[np.ndarray, ...]
+
 FLOATS = (np.float32, np.float64)
 # Features copied at a time, so that the rows which a transposing copy writes stay in cache.
 _COPIED_FEATURES = 64
@@ -66,10 +69,13 @@ class Parameters:
         return self.weights.dtype
 
     @property
+    def size(self) -> int:
+        return sum(array.size for array in self.arrays)
+
+    @property
     def limit(self) -> float:
         """While no parameter is larger, no difference of two energies overflows."""
-        n_terms = sum(array.size for array in self.arrays)
-        return float(np.finfo(self.dtype).max) / (4 * n_terms)
+        return float(np.finfo(self.dtype).max) / (4 * self.size)
 
     def pack(self, dtype: Any) -> Forest:
         """A copy in the layout of compiled code."""
@@ -93,7 +99,7 @@ def is_within(array: np.ndarray, limit: float) -> bool:
     return not array.size or -limit <= float(array.min()) <= float(array.max()) <= limit
 
 
-def copy_arrays(sources: tuple[np.ndarray, ...], targets: tuple[np.ndarray, ...]) -> None:
+def copy_arrays(sources: Arrays, targets: Arrays) -> None:
     """Copy weights and both biases into or out of the packed layout."""
     for first in range(0, sources[0].shape[1], _COPIED_FEATURES):
         block = np.s_[:, first : first + _COPIED_FEATURES]
@@ -131,8 +137,7 @@ class Progress:
             if not is_within(chains, 1):
                 raise ValueError("_chains must hold only -1, 0 and 1.")
         if moments is not None:
-            size = sum(array.size for array in parameters.arrays)
-            moments = expect_array("_moments", moments, FLOATS, (2, size))
+            moments = expect_array("_moments", moments, FLOATS, (2, parameters.size))
             if not (is_within(moments, parameters.limit) and moments[1].min() >= 0):
                 raise ValueError("_moments must be finite, and its second row not negative.")
         return cls(

@@ -12,8 +12,8 @@ from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, check_real, is_auto
 from treecore._core.threads import count_threads
 from treecore._core.training import Report, Trained, train
-from treecore._ext._runtime import Monitor, aligned_zeros
-from treecore._ext.woods._boltzmann import LANES, Forest, Rows, Stepper, Trainer
+from treecore._ext._runtime import Monitor
+from treecore._ext.woods._boltzmann import LANES, Rows, Stepper, Trainer
 from treecore.woods._seeds import ANNEALING, CHAINS, ORDER, WEIGHTS, derive_seed, generator_for
 from treecore.woods.boltzmann._inference import (
     Inference,
@@ -22,7 +22,7 @@ from treecore.woods.boltzmann._inference import (
     take_rows,
     values_of,
 )
-from treecore.woods.boltzmann._parameters import Parameters, Progress, copy_arrays
+from treecore.woods.boltzmann._parameters import Arrays, Parameters, Progress, copy_arrays
 from treecore.woods.boltzmann._partition import (
     Annealing,
     enumeration_work,
@@ -201,10 +201,7 @@ class Training:
         self.settings, self.rows = settings, rows
         self._start, self._seed = parameters, progress.seed
         self._forest = parameters.pack(parameters.dtype)
-        self._means = aligned_zeros(n_features + LANES, parameters.dtype)
-        self._means[:n_features] = progress.feature_means
         self._chains = _resume_chains(progress.chains, parameters, settings)
-        self._moments = _pack_moments(progress.moments, self._forest, settings)
         self._order, self._shuffler = np.arange(rows.n_rows), generator_for(progress.seed, ORDER)
         self._n_batches = math.ceil(rows.n_rows / settings.batch_size)
 
@@ -224,13 +221,16 @@ class Training:
             )
         self._stepper = Stepper(
             self._forest,
-            self._means,
-            self._moments,
+            adam=settings.optimizer == "adam",
             n_updates=progress.n_updates,
             n_rows_seen=progress.n_rows_seen,
             l1_penalty=settings.l1_penalty,
             l2_penalty=settings.l2_penalty,
         )
+        self._stepper.feature_means[:] = progress.feature_means
+        if progress.moments is not None:
+            for stored, packed in self._pair_moments(progress.moments):
+                copy_arrays(stored, packed)
         self._trainer = Trainer(
             self._stepper,
             chains=self._chains,
@@ -257,16 +257,28 @@ class Training:
 
     def checkpoint(self, epoch: int) -> Checkpoint:
         keeps_chains = self._chains is not None and self.settings.method == "pcd"
+        moments = None
+        if self._stepper.moments:
+            moments = np.empty((2, self._start.size), self._start.dtype)
+            for stored, packed in self._pair_moments(moments):
+                copy_arrays(packed, stored)
         progress = Progress(
             self._seed,
             self._stepper.n_updates,
             self._stepper.n_rows_seen,
-            self._means[: self._start.n_features].copy(),
+            self._stepper.feature_means.copy(),
             np.asarray(self._chains).astype(np.int8) if keeps_chains else None,
-            None if self._moments is None else _unpack_moments(self._moments, self._forest),
+            moments,
         )
         parameters = self._start.unpack(self._forest, self.settings.learning_rate)
         return Checkpoint(parameters, progress, epoch)
+
+    def _pair_moments(self, stored: np.ndarray) -> Iterator[tuple[Arrays, Arrays]]:
+        """Views of each of the stepper's moments, as `Progress` stores it and as it is packed."""
+        shape = self._start.weights.shape
+        for flat, packed in zip(stored, self._stepper.moments, strict=False):
+            weights, hidden, visible = np.split(flat, np.cumsum([math.prod(shape), shape[0]]))
+            yield (weights.reshape(shape), hidden, visible), self._forest.split(packed)
 
 
 def _count_shards(n_features: int, tile_work: float) -> int:
@@ -287,33 +299,6 @@ def _resume_chains(
     if stored is not None:
         chains[:n_stored] = stored
     return chains
-
-
-def _pack_moments(
-    stored: np.ndarray | None, forest: Forest, settings: Settings
-) -> list[np.ndarray] | None:
-    if settings.optimizer != "adam":
-        return None
-    moments = [aligned_zeros(len(forest.parameters), forest.parameters.dtype) for _ in range(2)]
-    if stored is not None:
-        for flat, packed in zip(stored, moments, strict=True):
-            views = forest.split(packed)
-            copy_arrays(_cut_like(flat, views), views)
-    return moments
-
-
-def _unpack_moments(moments: list[np.ndarray], forest: Forest) -> np.ndarray:
-    size = sum(view.size for view in forest.split(forest.parameters))
-    stored = np.empty((2, size), forest.parameters.dtype)
-    for flat, packed in zip(stored, moments, strict=True):
-        views = forest.split(packed)
-        copy_arrays(views, _cut_like(flat, views))
-    return stored
-
-
-def _cut_like(flat: np.ndarray, arrays: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
-    parts = np.split(flat, np.cumsum([array.size for array in arrays[:-1]]))
-    return tuple(part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True))
 
 
 class Judge:

@@ -69,11 +69,8 @@ class Booster:
 
     @classmethod
     def of(cls, model: Any) -> "Booster":
-        l1, least, size = (
-            check_real("l1_penalty", model.l1_penalty, 0),
-            model.min_l1_penalty,
-            model.sketch_size,
-        )
+        l1 = check_real("l1_penalty", model.l1_penalty, 0)
+        least, size = model.min_l1_penalty, model.sketch_size
         if least is not None:
             least = check_real("min_l1_penalty", least, 0, l1, above=True, alternatives="None")
         if size is not None:

@@ -50,9 +50,8 @@ class Loss:
             return cls(True, logit((ones + 1) / (counts + 2)))
         with np.errstate(under="ignore"):
             # Measured from a value of its own, a constant column has no spread at all.
-            origin = np.nan_to_num(targets[known.argmax(axis=0), np.arange(len(counts))]).astype(
-                float
-            )
+            first_known = targets[known.argmax(axis=0), np.arange(len(counts))]
+            origin = np.nan_to_num(first_known).astype(float)
             spread = np.where(known, targets - origin, 0)
             mean = spread.sum(axis=0) / np.maximum(counts, 1)
             np.subtract(spread, mean, out=spread, where=known)
@@ -211,8 +210,7 @@ class Grower:
         words = mask.view("<u8").astype(np.uint64)[:, None]
         self._root_sums = self._sum(np.zeros(1, np.int64), words, np.array([0, len(words)]))[0, 0]
         size = self.rules.sketch_size
-        is_smaller = size is not None and size < self.residuals.n_outputs
-        self._sketch = self._draw_sketch(size) if size and is_smaller else None
+        self._sketch = self._draw_sketch(size) if size and size < self.residuals.n_outputs else None
 
     def grow(self, l1_penalty: float) -> list[Node]:
         """The nodes, breadth first."""

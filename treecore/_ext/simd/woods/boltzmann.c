@@ -78,8 +78,8 @@ static void softmax(line *scores, ptrdiff_t n_outputs, const line *targets, int 
     for (int lane = 0; lane < n_rows; lane++) loss[lane] += (real)log(total[lane]);
 }
 
-static double compare(void *scores, ptrdiff_t n_outputs, int is_softmax, int n_rows,
-                      tc_tile targets)
+static double compare(void *scores, ptrdiff_t n_outputs, int is_softmax, const double *weights,
+                      const ptrdiff_t *rows, int n_rows, tc_tile targets)
 {
     line *predicted = scores, *values = targets.values, live, loss = {0};
     const real square_weight = is_softmax ? 0 : (real)0.5;
@@ -93,7 +93,11 @@ static double compare(void *scores, ptrdiff_t n_outputs, int is_softmax, int n_r
             values[k][lane] = excess;
         }
     mark_nonzero(targets, 0, n_outputs);
-    for (int lane = 0; lane < n_rows; lane++) total += loss[lane];
+    for (int lane = 0; lane < n_rows; lane++) {
+        const double weight = weights ? weights[rows[lane]] : 1;
+        for (ptrdiff_t k = 0; weights && k < n_outputs; k++) values[k][lane] *= weight;
+        total += weight * loss[lane];
+    }
     return total;
 }
 

@@ -140,9 +140,10 @@ typedef struct {
     /* Zero each cell with this probability, and scale the others to keep the mean. */
     void (*drop)(tc_tile, ptrdiff_t n_columns, double rate, tc_noise *);
     /* Replace targets by their excess over the scores, or over the scores' softmax. Returns the
-     * summed loss of which that is the negative gradient. */
-    double (*compare)(void *scores, ptrdiff_t n_outputs, int is_softmax, int n_rows,
-                      tc_tile targets);
+     * summed loss of which that is the negative gradient, each row's times weights[rows[lane]]
+     * unless those are NULL. */
+    double (*compare)(void *scores, ptrdiff_t n_outputs, int is_softmax, const double *weights,
+                      const ptrdiff_t *rows, int n_rows, tc_tile targets);
     /* An update is these three in order, the second once for each TC_LANES features. */
     void (*sum_marginals)(const tc_forest *, const tc_batch *);
     void (*update_features)(const tc_forest *, const tc_batch *, const tc_optimizer *,
