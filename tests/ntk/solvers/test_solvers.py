@@ -40,6 +40,16 @@ def test_ctrl_c_stops_a_kernel_that_is_only_a_formula(solver):
     assert_interruptible(lambda: SOLVERS[solver].solve(RBF(), problem, 1))
 
 
+def test_ctrl_c_stops_a_product_within_a_band_of_rows():
+    class Slow(RBF):
+        def matrix(self, X, Y):
+            np.sin(np.arange(1e6))
+            return super().matrix(X, Y)
+
+    left, right = (Slow().prepare(np.zeros((n_rows, 1)), 2) for n_rows in (1024, 500_000))
+    assert_interruptible(lambda: left.product(right, right.X))
+
+
 def test_a_kernel_of_the_wrong_shape_is_refused_before_it_is_copied():
     class Square(RBF):
         def matrix(self, X, Y):

@@ -82,12 +82,14 @@ class KernelRows:
         """``K(X, other.X) @ vectors``, without the matrix."""
         out = np.zeros((len(self), vectors.shape[1]))
 
-        def add_band(rows: slice) -> None:
-            for columns in blocks(len(other), _TILE):
-                out[rows] += self.kernel.matrix(self.X[rows], other.X[columns]) @ vectors[columns]
+        def add_tile(tile: tuple[slice, slice]) -> None:
+            rows, columns = tile
+            out[rows] += self.kernel.matrix(self.X[rows], other.X[columns]) @ vectors[columns]
 
-        work = len(self) * len(other) * self.entry_work
-        for_each_tile(add_band, blocks(len(self), _TILE), work, self.n_jobs)
+        # A task is one tile, not a whole band of rows, so that Ctrl-C is soon heard.
+        for columns in blocks(len(other), _TILE):
+            tiles = [(rows, columns) for rows in blocks(len(self), _TILE)]
+            for_each_tile(add_tile, tiles, len(self) * _TILE * self.entry_work, self.n_jobs)
         return out
 
     def products(
