@@ -23,7 +23,6 @@ requirements:
     - pip
     - meson-python >=0.18
     - cython >=3.1
-    - scipy >=1.13.1
     - if: linux
       then: libgomp
     - if: osx

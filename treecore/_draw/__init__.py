@@ -9,31 +9,28 @@ from pathlib import Path
 from typing import Any
 
 from treecore._core.extras import import_extra
-from treecore._draw._scene import CIRCLE as CIRCLE
-from treecore._draw._scene import FAINT as FAINT
-from treecore._draw._scene import INK as INK
-from treecore._draw._scene import MUTED as MUTED
-from treecore._draw._scene import PAPER as PAPER
-from treecore._draw._scene import POLYGONS as POLYGONS
-from treecore._draw._scene import SQUARE as SQUARE
-from treecore._draw._scene import Curves as Curves
-from treecore._draw._scene import Markers as Markers
-from treecore._draw._scene import Ring as Ring
-from treecore._draw._scene import Scene as Scene
-from treecore._draw._scene import Shape as Shape
-from treecore._draw._scene import Text as Text
-from treecore._draw._scene import clip as clip
-from treecore._draw._scene import line as line
-from treecore._draw._scene import marker as marker
-from treecore._draw._scene import text_width as text_width
-from treecore._draw._scene import wrap as wrap
-from treecore._draw._svg import to_svg as to_svg
-from treecore._draw._words import class_name as class_name
-from treecore._draw._words import count as count
-from treecore._draw._words import distinct as distinct
-from treecore._draw._words import number as number
-from treecore._draw._words import percent as percent
-from treecore._draw._words import plain as plain
+from treecore._draw._scene import (
+    CIRCLE,
+    FAINT,
+    INK,
+    MUTED,
+    PAPER,
+    POLYGONS,
+    SQUARE,
+    Curves,
+    Markers,
+    Ring,
+    Scene,
+    Shape,
+    Text,
+    clip,
+    line,
+    marker,
+    text_width,
+    wrap,
+)
+from treecore._draw._svg import to_svg
+from treecore._draw._words import class_name, count, distinct, number, percent, plain
 
 FilePath = str | os.PathLike[str]
 

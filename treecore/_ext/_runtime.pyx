@@ -175,9 +175,5 @@ cdef class Monitor:
             raise InterruptedError
 
     @property
-    def stopped(self):
-        return stopped(&self.pulse)
-
-    @property
     def done(self):
         return tc_atomic_load(&self.pulse.done)

@@ -16,29 +16,17 @@ _ext/influence/sweep.pxi computes it. The methods differ in their items and line
 The names outside ``__all__`` let `treecore.distributed` keep GridCART's rows on a cluster.
 """
 
-from treecore.influence.context import (
+from treecore.influence.context._estimators import (
     ContextCARTClassifier,
     ContextCARTRegressor,
     ContextForestClassifier,
     ContextForestRegressor,
 )
-from treecore.influence.grid import (
-    GridCARTClassifier,
-    GridCARTRegressor,
-    feature_influences,
-    plot_split_gains,
-    split_gains,
-)
-from treecore.influence.grid._cells import Cells as Cells
-from treecore.influence.grid._cells import Grid as Grid
-from treecore.influence.grid._cells import measure_spans as measure_spans
-from treecore.influence.grid._cells import merge_spans as merge_spans
-from treecore.influence.grid._estimators import GridCART as GridCART
-from treecore.influence.grid._rows import GridRows as GridRows
-from treecore.influence.grid._rows import LocalRows as LocalRows
-from treecore.influence.grid._rows import RowSource as RowSource
-from treecore.influence.grid._rows import Survey as Survey
-from treecore.influence.oracle import InfCARTClassifier, InfCARTRegressor
+from treecore.influence.grid._cells import Cells, Grid, measure_spans, merge_spans
+from treecore.influence.grid._estimators import GridCART, GridCARTClassifier, GridCARTRegressor
+from treecore.influence.grid._gains import feature_influences, plot_split_gains, split_gains
+from treecore.influence.grid._rows import GridRows, LocalRows, RowSource, Survey
+from treecore.influence.oracle._estimators import InfCARTClassifier, InfCARTRegressor
 
 __all__ = [
     "ContextCARTClassifier",

@@ -8,7 +8,7 @@ machine on a learnt sum of kernels (_mkl.py), or by following gradient descent (
 The names that are outside ``__all__`` are for `treecore.distributed`.
 """
 
-from treecore.ntk._blas import matmul as matmul
+from treecore.ntk._blas import matmul
 from treecore.ntk._descent import KernelGradientDescent
 from treecore.ntk._estimators import (
     TreeNTKClassifier,
@@ -17,23 +17,21 @@ from treecore.ntk._estimators import (
     TreeNTKRegressorCV,
 )
 from treecore.ntk._mkl import TreeMKLClassifier
-from treecore.ntk._model import RemoteTable as RemoteTable
-from treecore.ntk._ridge import TreeNTKRidge as TreeNTKRidge
-from treecore.ntk._ridge import check_ridge_options as check_ridge_options
-from treecore.ntk.kernels._base import Kernel as Kernel
-from treecore.ntk.kernels._base import KernelRows as KernelRows
+from treecore.ntk._model import RemoteTable
+from treecore.ntk._ridge import TreeNTKRidge, check_ridge_options
+from treecore.ntk.kernels._base import Kernel, KernelRows
 from treecore.ntk.kernels._functions import mlp_ntk, tree_nngp, tree_ntk, tree_ntk_diagonal
 from treecore.ntk.kernels._gaussian_process import TreeNTK
 from treecore.ntk.soft._estimators import SoftTreeEnsembleClassifier, SoftTreeEnsembleRegressor
-from treecore.ntk.solvers._low_rank import LEAST_RANK as LEAST_RANK
-from treecore.ntk.solvers._low_rank import Pivots as Pivots
-from treecore.ntk.solvers._low_rank import default_rank as default_rank
-from treecore.ntk.solvers._low_rank import row_squares as row_squares
-from treecore.ntk.solvers._low_rank import scaled_gram as scaled_gram
-from treecore.ntk.solvers._low_rank import split_like as split_like
-from treecore.ntk.solvers._rows import Sums as Sums
-from treecore.ntk.solvers._rows import group_rows as group_rows
-from treecore.ntk.solvers._rows import row_keys as row_keys
+from treecore.ntk.solvers._low_rank import (
+    LEAST_RANK,
+    Pivots,
+    default_rank,
+    row_squares,
+    scaled_gram,
+    split_like,
+)
+from treecore.ntk.solvers._rows import Sums, group_rows, row_keys
 
 __all__ = [
     "KernelGradientDescent",

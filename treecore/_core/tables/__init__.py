@@ -6,7 +6,6 @@ from treecore._core.tables._columns import (
     column_names,
     describe_column,
     listing,
-    match_fitted,
     record_columns,
 )
 from treecore._core.tables._encoder import (
@@ -40,46 +39,4 @@ from treecore._core.tables._reading import (
 )
 from treecore._core.tables._scaling import apply_scaling, weighted_moments
 from treecore._core.tables._schema import Schema
-from treecore._core.tables._text import parse_dates, warn_if_misread
-
-__all__ = [
-    "MAX_COLUMNS",
-    "MOST_BINS",
-    "VALUE",
-    "Bins",
-    "Column",
-    "Encoder",
-    "Level",
-    "Levels",
-    "Matrix",
-    "Schema",
-    "apply_scaling",
-    "as_levels",
-    "as_matrix",
-    "as_table",
-    "check_columns",
-    "check_finite",
-    "column_names",
-    "count_features",
-    "densify",
-    "describe_column",
-    "extend_table",
-    "find_column",
-    "find_text",
-    "is_finite",
-    "learn_table",
-    "listing",
-    "match_fitted",
-    "measure_columns",
-    "microseconds",
-    "parse_dates",
-    "read_array",
-    "read_matrix",
-    "read_numeric",
-    "read_table",
-    "record_columns",
-    "select_rows",
-    "warn_if_misread",
-    "warn_of_rounded_integers",
-    "weighted_moments",
-]
+from treecore._core.tables._text import warn_if_misread

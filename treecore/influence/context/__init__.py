@@ -13,17 +13,3 @@ A node takes the cut of the highest score if that beats the gain of CART's own c
 
 CART's builder grows the tree, and _ext/influence/_context.pyx searches beside it.
 """
-
-from treecore.influence.context._estimators import (
-    ContextCARTClassifier,
-    ContextCARTRegressor,
-    ContextForestClassifier,
-    ContextForestRegressor,
-)
-
-__all__ = [
-    "ContextCARTClassifier",
-    "ContextCARTRegressor",
-    "ContextForestClassifier",
-    "ContextForestRegressor",
-]

@@ -19,14 +19,3 @@ drop out. A and W are then the same for all lines, and three sums over the lines
 
 _rows reads the table, _cells reduces it to the occupied cells, and _growth grows a tree on them.
 """
-
-from treecore.influence.grid._estimators import GridCARTClassifier, GridCARTRegressor
-from treecore.influence.grid._gains import feature_influences, plot_split_gains, split_gains
-
-__all__ = [
-    "GridCARTClassifier",
-    "GridCARTRegressor",
-    "feature_influences",
-    "plot_split_gains",
-    "split_gains",
-]

@@ -12,7 +12,3 @@ M is the option ``n_lines``. Exact mode asks every cell once, and weighs every l
 _marginals finds the values, _oracle asks and checks, _growth chooses the cuts, and _tree finds
 their thresholds and the leaves' values.
 """
-
-from treecore.influence.oracle._estimators import InfCARTClassifier, InfCARTRegressor
-
-__all__ = ["InfCARTClassifier", "InfCARTRegressor"]

@@ -27,24 +27,20 @@ Training ascends the mean of log p(x), whose gradient in the weights is the mean
 over the data less that over samples of the model.
 """
 
-from treecore.woods.boltzmann._density import (
-    EstimatedLikelihoodWarning as EstimatedLikelihoodWarning,
+from treecore.woods.boltzmann._density import EstimatedLikelihoodWarning
+from treecore.woods.boltzmann._estimator import RestrictedBoltzmannForest
+from treecore.woods.boltzmann._inference import (
+    DTYPES,
+    as_rows,
+    is_in_unit_interval,
+    pass_work,
+    read_gaps,
+    read_rows,
+    read_threshold,
+    spread_rows,
+    take_rows,
+    values_of,
 )
-from treecore.woods.boltzmann._estimator import (
-    RestrictedBoltzmannForest as RestrictedBoltzmannForest,
-)
-from treecore.woods.boltzmann._inference import DTYPES as DTYPES
-from treecore.woods.boltzmann._inference import as_rows as as_rows
-from treecore.woods.boltzmann._inference import is_in_unit_interval as is_in_unit_interval
-from treecore.woods.boltzmann._inference import pass_work as pass_work
-from treecore.woods.boltzmann._inference import read_gaps as read_gaps
-from treecore.woods.boltzmann._inference import read_rows as read_rows
-from treecore.woods.boltzmann._inference import read_threshold as read_threshold
-from treecore.woods.boltzmann._inference import spread_rows as spread_rows
-from treecore.woods.boltzmann._inference import take_rows as take_rows
-from treecore.woods.boltzmann._inference import values_of as values_of
-from treecore.woods.boltzmann._parameters import FLOATS as FLOATS
-from treecore.woods.boltzmann._parameters import Parameters as Parameters
-from treecore.woods.boltzmann._topology import Topology as Topology
-from treecore.woods.boltzmann._training import MOST_STEPS as MOST_STEPS
-from treecore.woods.boltzmann._training import Schedule as Schedule
+from treecore.woods.boltzmann._parameters import FLOATS, Parameters
+from treecore.woods.boltzmann._topology import Topology
+from treecore.woods.boltzmann._training import MOST_STEPS, Schedule
