@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -118,3 +119,9 @@ def test_progress_is_shown_only_on_request(kind, capsys):
     assert capsys.readouterr() == ("", "")
     fitted(kind, verbose=True)
     assert "%|" in capsys.readouterr().err
+
+
+@every_estimator
+def test_shared_descriptions_line_up_with_the_docstring(kind):
+    for text in (inspect.getdoc(kind), inspect.getdoc(kind.fit)):
+        assert not re.search(r"(?m)^ *\{\w+\}|^ +(-----+$|\w+ : )", text)

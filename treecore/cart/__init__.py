@@ -10,7 +10,7 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
 from treecore.cart._bagging import BaggedTree, Bagging
 from treecore.cart._boost import LogisticBoostClassifier
 from treecore.cart._cart import CART, CARTClassifier, CARTRegressor
-from treecore.cart._docs import documented
+from treecore.cart._docs import CART_DOCS
 from treecore.cart._forest import (
     Forest,
     ForestClassifier,

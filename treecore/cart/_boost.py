@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse, special
 from sklearn.utils.validation import check_is_fitted
 
+from treecore._core.docs import documented
 from treecore._core.estimator import atomic, expect_array
 from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
@@ -29,7 +30,7 @@ from treecore._core.training import (
 from treecore._ext._runtime import Monitor
 from treecore.cart._boost_rounds import HeldOut, Rounds, Step, as_logits
 from treecore.cart._cart import CARTClassifier
-from treecore.cart._docs import documented
+from treecore.cart._docs import CART_DOCS
 from treecore.cart._training import Training, class_factors
 from treecore.tree import (
     Link,
@@ -63,7 +64,7 @@ _LARGEST_RATE = 100
 
 
 @stored_as("treecore.LogisticBoostClassifier")
-@documented
+@documented(CART_DOCS)
 class LogisticBoostClassifier(TreeClassifier):
     """Trees that output log-odds, boosted under the log-loss.
 
@@ -97,8 +98,7 @@ class LogisticBoostClassifier(TreeClassifier):
         rounds up to the lowest validation loss are kept.
     n_iter_no_change : int or None, default=10
         With validation, boosting ends after this many rounds without a new lowest loss.
-    categorical_features : "auto" or list of names, indices or booleans, default="auto"
-        Columns to treat as categories, beside those of text or of a category type.
+    {categorical}
     max_bins : int, optional
         Cut each numeric column only between this many bins of equal weight. None is exact.
     random_state : int, RandomState or Generator, optional
@@ -171,6 +171,7 @@ class LogisticBoostClassifier(TreeClassifier):
         self._set_options(locals())
 
     @atomic
+    @documented()
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
     ) -> Self:
@@ -178,8 +179,7 @@ class LogisticBoostClassifier(TreeClassifier):
 
         Parameters
         ----------
-        X : array, sparse matrix or data frame of shape (rows, features)
-            Numbers, booleans, text, categories and dates, with missing cells anywhere.
+        {table}
         y : array of shape (rows,)
         sample_weight : array of shape (rows,), optional
             A row of weight 0 is as good as absent. Held-out rows keep their weights.

@@ -5,12 +5,13 @@ from typing import Any, ClassVar, Self
 from sklearn.base import MultiOutputMixin, clone
 from sklearn.utils import Bunch
 
+from treecore._core.docs import documented
 from treecore._core.estimator import atomic
 from treecore._core.jobs import Bar, Job
 from treecore._core.options import draw_seed
 from treecore._core.state import stored_as
 from treecore._ext._runtime import Monitor
-from treecore.cart._docs import documented
+from treecore.cart._docs import CART_DOCS
 from treecore.cart._training import Training, pruning_path
 from treecore.tree import SingleTree, Tree, TreeClassifier, TreeRegressor
 
@@ -22,13 +23,13 @@ class CART(MultiOutputMixin, SingleTree):
     verbose: bool
 
     @atomic
+    @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the tree.
 
         Parameters
         ----------
-        X : array, sparse matrix or data frame of shape (rows, features)
-            Numbers, booleans, text, categories and dates, with missing cells anywhere.
+        {table}
         y : array of shape (rows,) or (rows, outputs)
         sample_weight : array of shape (rows,), optional
             A row of weight 0 is as good as absent.
@@ -64,7 +65,7 @@ class CART(MultiOutputMixin, SingleTree):
 
 
 @stored_as("treecore.CARTClassifier")
-@documented
+@documented(CART_DOCS)
 class CARTClassifier(TreeClassifier, CART):
     """A classification tree with exact splits.
 
@@ -123,7 +124,7 @@ class CARTClassifier(TreeClassifier, CART):
 
 
 @stored_as("treecore.CARTRegressor")
-@documented
+@documented(CART_DOCS)
 class CARTRegressor(TreeRegressor, CART):
     """A regression tree with exact splits.
 

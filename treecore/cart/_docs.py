@@ -1,11 +1,6 @@
 """The descriptions of options that CART and forests share."""
 
-import inspect
-from typing import TypeVar
-
-T = TypeVar("T", bound=type)
-
-_PARTS = {
+CART_DOCS = {
     "class_criterion": """
         criterion : {"gini", "entropy", "log_loss"}, default="gini"
             The last two are the same.
@@ -38,16 +33,9 @@ _PARTS = {
             1 if the prediction must not fall as the feature rises, -1 if it must not rise, else 0.
             A dict is keyed by column name or index. It needs one output; with two classes it
             applies to the probability of the second.
-        categorical_features : "auto" or list of names, indices or booleans, default="auto"
-            Columns to treat as categories, beside those of text or of a category type.
+        {categorical}
         max_bins : int, optional
             Cut each numeric column only between this many bins of equal weight. None is exact.
-    """,
-    "running": """
-        n_jobs : int, optional
-            Threads; None is all that the process may use. The result does not depend on it.
-        verbose : bool, default=False
-            Show a progress bar.
     """,
     "sampling": """
         bootstrap : bool, default=True
@@ -64,14 +52,7 @@ _PARTS = {
         categories_ : dict
             The levels of each categorical column. Trees test a level by its place here.
         feature_importances_ : ndarray of shape (features,)
-        n_features_in_, feature_names_in_, n_outputs_
-            As in scikit-learn.
+        n_outputs_ : int
+        {features_in}
     """,
 }
-
-
-def documented(cls: T) -> T:
-    """Fill in the ``{part}`` marks of a class's docstring."""
-    parts = {name: inspect.cleandoc(text).rstrip() for name, text in _PARTS.items()}
-    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").format_map(parts)
-    return cls

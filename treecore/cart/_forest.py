@@ -12,6 +12,7 @@ from sklearn.base import MultiOutputMixin
 from sklearn.metrics import r2_score
 
 from treecore._core.alerts import warn
+from treecore._core.docs import documented
 from treecore._core.estimator import atomic
 from treecore._core.jobs import Bar, Job
 from treecore._core.options import check_flag, check_int, draw_seed
@@ -21,7 +22,7 @@ from treecore._ext._runtime import Monitor
 from treecore._ext.cart._bagging import derive_seed
 from treecore.cart._bagging import Bag, BaggedTree, Bagging
 from treecore.cart._cart import CART, CARTClassifier, CARTRegressor
-from treecore.cart._docs import documented
+from treecore.cart._docs import CART_DOCS
 from treecore.cart._quantiles import LeafSamples, read_levels
 from treecore.cart._training import Training
 from treecore.tree import Tree, TreeClassifier, TreeModel, TreeRegressor, arrays_of
@@ -56,13 +57,13 @@ class Forest(MultiOutputMixin, TreeModel):
     estimators_: list[CART]
 
     @atomic
+    @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees.
 
         Parameters
         ----------
-        X : array, sparse matrix or data frame of shape (rows, features)
-            Numbers, booleans, text, categories and dates, with missing cells anywhere.
+        {table}
         y : array of shape (rows,) or (rows, outputs)
         sample_weight : array of shape (rows,), optional
             With ``bootstrap``, how likely each row is to be drawn. Weight 0 is as good as absent.
@@ -274,7 +275,7 @@ class ForestRegressor(TreeRegressor, Forest):
 
 
 @stored_as("treecore.RandomForestClassifier")
-@documented
+@documented(CART_DOCS)
 class RandomForestClassifier(ForestClassifier):
     """A random forest of classification trees. It predicts their mean class fractions.
 
@@ -346,7 +347,7 @@ class RandomForestClassifier(ForestClassifier):
 
 
 @stored_as("treecore.RandomForestRegressor")
-@documented
+@documented(CART_DOCS)
 class RandomForestRegressor(ForestRegressor):
     """A random forest of regression trees. It predicts their mean, or quantiles.
 

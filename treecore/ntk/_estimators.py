@@ -10,6 +10,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from treecore._core.docs import documented
 from treecore._core.estimator import atomic, expect_array
 from treecore._core.options import bad_option, check_flag, check_int, check_real
 from treecore._core.state import stored_as
@@ -32,6 +33,7 @@ _SHARPNESS_RANGE = (0.05, 200)
 
 
 @stored_as("treecore.TreeNTKRegressor")
+@documented()
 class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
     """Regression by an infinite ensemble of soft trees: kernel ridge on `tree_ntk`.
 
@@ -60,8 +62,7 @@ class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
     scaling : "auto" or None, default="auto"
         "auto" standardises each column of numbers and ignores constant ones. For oblique splits it
         then gives rows a mean square length of 1. None uses numbers as given.
-    categorical_features : "auto" or a list of names, indices or booleans, default="auto"
-        Columns of numbers to read as categories. Text and category columns always are.
+    {categorical}
     solver : {"auto", "cholesky", "cg", "nystrom"}, default="auto"
         The first two are exact: a Cholesky factor of 4 n² bytes, or conjugate gradients without
         the matrix. "nystrom" fits within the span of some rows, in time linear in n. "auto" takes
@@ -72,10 +73,7 @@ class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
         "cg" stops at this relative residual, or warns after so many steps.
     random_state : int, generator or None, default=0
         Draws the centres and the preconditioner.
-    n_jobs : int, default=None
-        The threads to use. None is all that the process may use. The result does not depend on it.
-    verbose : bool, default=False
-        Show progress bars.
+    {running}
 
     Attributes
     ----------
@@ -95,9 +93,7 @@ class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
         The Gaussian process has the covariance ``amplitude_**2 * K``, by maximum likelihood.
     target_ndim_ : int
         The dimensions of y, and so of predictions.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
-        Only if X had column names.
+    {features_in}
 
     Examples
     --------

@@ -9,6 +9,7 @@ from sklearn import config_context
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
+from treecore._core.docs import documented
 from treecore._core.estimator import Estimator, atomic, expect_array
 from treecore._core.options import bad_option, check_flag, draw_seed, is_auto
 from treecore._core.state import Record, migration, stored_as
@@ -320,6 +321,7 @@ def _are_layers(layers: Any) -> bool:
 
 
 @stored_as("treecore.DeepWoods")
+@documented()
 class DeepWoods(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stack):
     """A stack of layers, each trained without labels on the output of the one before.
 
@@ -338,16 +340,12 @@ class DeepWoods(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stack):
         (from 16 to 100), and one with half as many. It scales each column of X to [0, 1] if X is
         not in that range. So does a given first forest without ``binarize``, if X has categories
         or dates.
-    categorical_features : "auto", or list of names, indices or booleans, default="auto"
-        The columns that hold categories, besides those whose type or text says so.
+    {categorical}
     n_iter_no_change : int or None, default=None
         The patience of every layer that validates. None leaves each layer its own.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the layers. Results do not depend on ``n_jobs``.
-    n_jobs : int or None, default=None
-        The number of threads. None means all that the process may use.
-    verbose : bool, default=False
-        Whether `fit` shows progress bars.
+        Seeds the layers.
+    {running}
 
     Attributes
     ----------
@@ -355,10 +353,7 @@ class DeepWoods(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stack):
         The fitted layers.
     history_ : list
         The ``history_`` of each layer.
-    n_features_in_ : int
-        The number of features.
-    feature_names_in_ : ndarray of shape (n_features,)
-        The column names, if X had them.
+    {features_in}
 
     References
     ----------

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from treecore._core.docs import documented
 from treecore._core.estimator import atomic, expect_array
 from treecore._core.options import check_flag, check_int, check_real, draw_seed, is_auto
 from treecore._core.state import Record, migration, stored_as
@@ -57,8 +58,7 @@ _OPTIONS = """
     ----------
     layers : list of RestrictedBoltzmannForest and ReconstructionTrees, or None, default=None
         As in `DeepWoods`.
-    categorical_features : "auto", or list of names, indices or booleans, default="auto"
-        The columns that hold categories, besides those whose type or text says so.
+    {categorical}
     fine_tune_epochs : int or "auto", default="auto"
         The passes that train all layers; 0 trains the head alone. "auto" is 30, and up to 200 on
         few rows.
@@ -66,21 +66,18 @@ _OPTIONS = """
         Adam's rate in fine-tuning. It falls to zero over the second half of the run.
     batch_size : int, default=64
         The rows of each update.
-    dropout : float or "auto", default={dropout}
+    dropout : float or "auto", default="auto" for a classifier, 0.0 for a regressor
         The share of each tuned layer's inputs, and of the head's, that is dropped in training.
         "auto" is 0.35 with 200 features or more, and less in proportion with fewer.
-    validation_fraction : float or None, default={fraction}
+    validation_fraction : float or None, default=None for a classifier, 0.15 for a regressor
         The share of labels that is held out, if `fit` gets no ``X_val``, to choose the epoch whose
         parameters are kept.
     n_iter_no_change : int or None, default=None
         With validation, the head's training and fine-tuning each end after this many epochs
         without a new lowest loss. None runs every epoch.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the layers and the training. Results do not depend on ``n_jobs``.
-    n_jobs : int or None, default=None
-        The number of threads. None means all that the process may use.
-    verbose : bool, default=False
-        Whether `fit` shows progress bars.
+        Seeds the layers and the training.
+    {running}
 
     Attributes
     ----------
@@ -94,10 +91,7 @@ _OPTIONS = """
         loss ``train`` and, with validation, ``validation``.
     loss_curve_ : ndarray
         The mean training loss in each epoch of fine-tuning.
-    n_features_in_ : int
-        The number of features.
-    feature_names_in_ : ndarray of shape (n_features,)
-        The column names, if X had them.
+    {features_in}
 """
 
 
@@ -231,9 +225,12 @@ def _read_outputs(X: Any, y: Any) -> np.ndarray:
 
 
 @stored_as("treecore.DeepWoodsClassifier")
+@documented({"shared": _OPTIONS})
 class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
-    __doc__ = f"""A stack of woods under a softmax head.
-{_OPTIONS.format(dropout=repr("auto"), fraction=None)}    classes_ : ndarray of shape (n_classes,)
+    """A stack of woods under a softmax head.
+
+    {shared}
+    classes_ : ndarray of shape (n_classes,)
         The labels.
 
     Examples
@@ -300,9 +297,12 @@ class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
 
 
 @stored_as("treecore.DeepWoodsRegressor")
+@documented({"shared": _OPTIONS})
 class DeepWoodsRegressor(RegressorMixin, SupervisedStack):
-    __doc__ = f"""A stack of woods under a linear head, for one or several targets.
-{_OPTIONS.format(dropout=0.0, fraction=0.15)}    n_outputs_ : int
+    """A stack of woods under a linear head, for one or several targets.
+
+    {shared}
+    n_outputs_ : int
         The number of targets. Each is standardised in training, which the losses reflect.
     """
 

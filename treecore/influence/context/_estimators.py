@@ -1,30 +1,27 @@
 """Context CART and its forests."""
 
-from typing import Any, TypeVar
+from typing import Any
 
+from treecore._core.docs import documented
 from treecore._core.state import stored_as
-from treecore.cart import CART, ForestClassifier, ForestRegressor, documented
+from treecore.cart import CART, CART_DOCS, ForestClassifier, ForestRegressor
 from treecore.influence.context._training import ContextTraining
 from treecore.tree import TreeClassifier, TreeRegressor
 
-T = TypeVar("T", bound=type)
-
-_GROWTH_DOC = """order : {{0, 1, 2}}, default=1
-        How many other features a cut may be conditioned on. Order r finds a parity of r + 1
-        features and no more, and a node's time grows as features^(r + 1). Order 0 is CART.
-    max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, ccp_alpha
-        As in CART.
-    max_leaf_nodes : int, optional
-        If set, the leaf with the highest score is always split next.
-    min_impurity_decrease : float, default=0.0
-        The least score for a split, divided by the total weight.
-    categorical_features : "auto" or list of names, indices or booleans, default="auto"
-        Columns to treat as categories, beside those of text or of a category type."""
-
-
-def _described(cls: T) -> T:
-    cls.__doc__ = (cls.__doc__ or "").replace("{context_growth}", _GROWTH_DOC)
-    return documented(cls)
+_DOCS = {
+    "growth": """
+        order : {0, 1, 2}, default=1
+            How many other features a cut may be conditioned on. Order r finds a parity of r + 1
+            features and no more, and a node's time grows as features^(r + 1). Order 0 is CART.
+        max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, ccp_alpha
+            As in CART.
+        max_leaf_nodes : int, optional
+            If set, the leaf with the highest score is always split next.
+        min_impurity_decrease : float, default=0.0
+            The least score for a split, divided by the total weight.
+        {categorical}
+    """
+}
 
 
 class _Fixed:
@@ -40,7 +37,7 @@ class _Fixed:
 
 
 @stored_as("treecore.ContextCARTClassifier")
-@_described
+@documented(CART_DOCS, _DOCS)
 class ContextCARTClassifier(_Fixed, TreeClassifier, CART):
     """A classification tree that finds interactions among many features.
 
@@ -51,7 +48,7 @@ class ContextCARTClassifier(_Fixed, TreeClassifier, CART):
 
     Parameters
     ----------
-    {context_growth}
+    {growth}
     max_features : int, float, "sqrt", "log2" or None, default=None
         {max_features} Any feature can be a context.
     class_weight : dict, list of dicts or "balanced", optional
@@ -100,7 +97,7 @@ class ContextCARTClassifier(_Fixed, TreeClassifier, CART):
 
 
 @stored_as("treecore.ContextCARTRegressor")
-@_described
+@documented(CART_DOCS, _DOCS)
 class ContextCARTRegressor(_Fixed, TreeRegressor, CART):
     """A regression tree that finds interactions among many features.
 
@@ -111,7 +108,7 @@ class ContextCARTRegressor(_Fixed, TreeRegressor, CART):
 
     Parameters
     ----------
-    {context_growth}
+    {growth}
     max_features : int, float, "sqrt", "log2" or None, default=None
         {max_features} Any feature can be a context.
     random_state : int, RandomState or Generator, optional
@@ -156,14 +153,14 @@ class ContextCARTRegressor(_Fixed, TreeRegressor, CART):
 
 
 @stored_as("treecore.ContextForestClassifier")
-@_described
+@documented(CART_DOCS, _DOCS)
 class ContextForestClassifier(_Fixed, ForestClassifier):
     """A random forest of `ContextCARTClassifier` trees. It predicts their mean class fractions.
 
     Parameters
     ----------
     n_estimators : int, default=100
-    {context_growth}
+    {growth}
     max_features : int, float, "sqrt", "log2" or None, default="sqrt"
         {max_features} Any feature can be a context.
     class_weight : dict, list of dicts, "balanced" or "balanced_subsample", optional
@@ -218,14 +215,14 @@ class ContextForestClassifier(_Fixed, ForestClassifier):
 
 
 @stored_as("treecore.ContextForestRegressor")
-@_described
+@documented(CART_DOCS, _DOCS)
 class ContextForestRegressor(_Fixed, ForestRegressor):
     """A random forest of `ContextCARTRegressor` trees. It predicts their mean, or quantiles.
 
     Parameters
     ----------
     n_estimators : int, default=100
-    {context_growth}
+    {growth}
     max_features : int, float, "sqrt", "log2" or None, default=1.0
         {max_features} Any feature can be a context.
     {sampling}

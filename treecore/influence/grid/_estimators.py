@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from treecore._core.docs import documented
 from treecore._core.estimator import atomic
 from treecore._core.options import check_choice, check_flag, check_int
 from treecore._core.state import stored_as
@@ -19,7 +20,8 @@ from treecore.tree import SingleTree, TreeClassifier, TreeRegressor, check_limit
 
 _N_FOLDS = 5
 
-_SHARED_DOC = """n_bins : "auto", "cv" or int, default="auto"
+_SHARED = """
+    n_bins : "auto", "cv" or int, default="auto"
         The number of equal bins on each numeric or date feature, from 2 to 65536. "auto" is the
         least N with N^(d + 2) >= n, for d features. n is the total weight, or the number of rows
         of positive weight if that is more. "cv" chooses among N - 1, N and N + 1 by the error in
@@ -36,12 +38,8 @@ _SHARED_DOC = """n_bins : "auto", "cv" or int, default="auto"
         The most splits between the root and a leaf.
     max_leaf_nodes : int, default=None
         Split the leaf of greatest gain first, until there are this many.
-    categorical_features : "auto" or a list of names, indices or booleans, default="auto"
-        Columns to treat as categories, beside those of text or of a categorical type.
-    n_jobs : int, default=None
-        The number of threads; None is all that the process may use. It never changes the result.
-    verbose : bool, default=False
-        Show a progress bar.
+    {categorical}
+    {running}
 
     Attributes
     ----------
@@ -52,9 +50,7 @@ _SHARED_DOC = """n_bins : "auto", "cv" or int, default="auto"
         The number of bins used for numeric and date features.
     n_fallback_splits_ : int
         The splits that CART's gain chose, because every influence gain at the node was 0.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of str
-        If X had column names.
+    {features_in}
 
     Warns
     -----
@@ -73,7 +69,8 @@ _SHARED_DOC = """n_bins : "auto", "cv" or int, default="auto"
     References
     ----------
     .. [1] Zheng, Lyu, Zhang, Jiang and Zhou, "On the Consistency Rate of Decision Tree Learning
-       Algorithms", AISTATS 2023."""
+       Algorithms", AISTATS 2023.
+"""
 
 
 class GridCART(SingleTree):
@@ -85,11 +82,6 @@ class GridCART(SingleTree):
     verbose: bool
     n_bins_: int
     n_fallback_splits_: int
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if cls.__doc__:
-            cls.__doc__ = cls.__doc__.replace("{shared}", _SHARED_DOC)
 
     @atomic
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -178,6 +170,7 @@ def _cross_validate_bins(
 
 
 @stored_as("treecore.GridCARTClassifier")
+@documented({"shared": _SHARED})
 class GridCARTClassifier(TreeClassifier, GridCART):
     """A decision tree that splits on influence, estimated on a grid.
 
@@ -222,6 +215,7 @@ class GridCARTClassifier(TreeClassifier, GridCART):
 
 
 @stored_as("treecore.GridCARTRegressor")
+@documented({"shared": _SHARED})
 class GridCARTRegressor(TreeRegressor, GridCART):
     """A regression tree that splits on influence, estimated on a grid.
 

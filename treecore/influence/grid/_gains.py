@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
+from treecore._core.docs import documented
 from treecore._core.extras import import_extra
 from treecore._core.jobs import Job
 from treecore._core.memory import check_memory
@@ -26,7 +27,8 @@ _MOST_NUMBERED_CLASSES = 32
 _BAR = 0.36
 _LONGEST_NAME = 40
 
-_OPTIONS_DOC = """n_bins : "auto" or int, default="auto"
+_OPTIONS = """
+    n_bins : "auto" or int, default="auto"
     weighting : {"joint", "product"}, default="joint"
     bounds : (low, high) or a sequence of one such pair for each feature, optional
     categorical_features : "auto" or a list of names, indices or booleans, default="auto"
@@ -35,9 +37,11 @@ _OPTIONS_DOC = """n_bins : "auto" or int, default="auto"
         "auto" is Gini impurity, 1 - sum(p^2), if y is text or has at most 32 distinct values, all
         whole; otherwise it is the variance. Entropy is in bits.
     sample_weight : array of shape (rows,), optional
-    n_jobs : int, optional"""
+    n_jobs : int, optional
+"""
 
 
+@documented({"options": _OPTIONS})
 def split_gains(
     X: Any,
     y: Any,
@@ -83,6 +87,7 @@ def split_gains(
     return root.gains(method)
 
 
+@documented({"options": _OPTIONS})
 def feature_influences(
     X: Any,
     y: Any,
@@ -123,10 +128,6 @@ def feature_influences(
     )
     root.warn_if_unlinked()
     return root.influences()
-
-
-for _function in (split_gains, feature_influences):
-    _function.__doc__ = (_function.__doc__ or "").replace("{options}", _OPTIONS_DOC)
 
 
 def plot_split_gains(

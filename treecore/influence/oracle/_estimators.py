@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 
+from treecore._core.docs import documented
 from treecore._core.estimator import atomic, expect_array
 from treecore._core.jobs import Bar
 from treecore._core.memory import check_memory
@@ -40,7 +41,8 @@ from treecore.tree import (
 # About the queries that sampling needs for a tree of the default size on a grid this large.
 _MOST_CELLS_BY_DEFAULT = 2**18
 
-_SHARED_DOC = """oracle : callable or estimator, optional
+_OPTIONS = """
+    oracle : callable or estimator, optional
         A function of a table like X that answers for all its rows at once, or a model.
         A ``FrozenEstimator``, or a model without ``fit``, is asked as it is. Any other estimator
         is cloned and fitted on X and y first. None is treecore's random forest.
@@ -66,16 +68,17 @@ _SHARED_DOC = """oracle : callable or estimator, optional
     max_depth : int, optional
     min_gain : float, default=0.0
         The least influence gain for a split, the leaf's mass included.
-    categorical_features : "auto" or a list of names, indices or booleans, default="auto"
-        Columns to treat as categories, beside those of text or of a categorical type.
+    {categorical}
     random_state : int, RandomState or Generator, optional
         Decides the lines, and the default forest.
     n_jobs : int, optional
         Threads for the default forest and for predictions. It never changes the result.
     verbose : bool, default=False
-        Show a progress bar."""
+        Show a progress bar.
+"""
 
-_SHARED_ATTRIBUTES = """Attributes
+_ATTRIBUTES = """
+    Attributes
     ----------
     tree_ : Tree
         Values, impurities and weights follow ``leaf_values``; under "draws" a node weighs its mass
@@ -85,8 +88,7 @@ _SHARED_ATTRIBUTES = """Attributes
     mode_ : "exact" or "sampled"
     n_queries_ : int
         The rows that the oracle answered.
-    n_features_in_, feature_names_in_
-        As in scikit-learn.
+    {features_in}
 
     Notes
     -----
@@ -98,7 +100,8 @@ _SHARED_ATTRIBUTES = """Attributes
     References
     ----------
     .. [1] Zheng, Lyu, Zhang, Jiang and Zhou, "On the Consistency Rate of Decision Tree Learning
-       Algorithms", AISTATS 2023."""
+       Algorithms", AISTATS 2023.
+"""
 
 
 class _InfCART(SingleTree):
@@ -114,12 +117,6 @@ class _InfCART(SingleTree):
     min_gain: float
     random_state: Any
     verbose: bool
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if cls.__doc__:
-            cls.__doc__ = cls.__doc__.replace("{shared}", _SHARED_DOC)
-            cls.__doc__ = cls.__doc__.replace("{attributes}", _SHARED_ATTRIBUTES)
 
     @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -247,6 +244,7 @@ class _InfCART(SingleTree):
 
 
 @stored_as("treecore.InfCARTClassifier")
+@documented({"shared": _OPTIONS, "attributes": _ATTRIBUTES})
 class InfCARTClassifier(TreeClassifier, _InfCART):
     """A decision tree that splits on the influence of features on a function that can be asked.
 
@@ -297,6 +295,7 @@ class InfCARTClassifier(TreeClassifier, _InfCART):
 
 
 @stored_as("treecore.InfCARTRegressor")
+@documented({"shared": _OPTIONS, "attributes": _ATTRIBUTES})
 class InfCARTRegressor(TreeRegressor, _InfCART):
     """A regression tree that splits on the influence of features on a function that can be asked.
 

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.alerts import warn
+from treecore._core.docs import documented
 from treecore._core.estimator import atomic
 from treecore._core.jobs import Bar
 from treecore._core.options import check_choice, check_flag, check_int, draw_seed
@@ -38,6 +39,7 @@ _FRACTION_TO_LEARN_TOPOLOGY = 0.2
 
 
 @stored_as("treecore.RestrictedBoltzmannForest")
+@documented()
 class RestrictedBoltzmannForest(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, BoltzmannDensity
 ):
@@ -96,11 +98,8 @@ class RestrictedBoltzmannForest(
         What `transform` gives: the mean of each unit, the probability that each unit is reached,
         or the probability that each tree picks each cluster.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds training, `gibbs` and `sample`. Results do not depend on ``n_jobs``.
-    n_jobs : int or None, default=None
-        The number of threads. None means all that the process may use.
-    verbose : bool, default=False
-        Whether long work shows a progress bar.
+        Seeds training, `gibbs` and `sample`.
+    {running}
 
     Attributes
     ----------
@@ -127,10 +126,7 @@ class RestrictedBoltzmannForest(
         and ``n_units``.
     best_epoch_ : int or None
         The check whose parameters were kept.
-    n_features_in_ : int
-        The number of features.
-    feature_names_in_ : ndarray of shape (n_features,)
-        The column names, if X had them.
+    {features_in}
 
     References
     ----------

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from treecore._core.docs import documented
 from treecore._core.estimator import Estimator, atomic, expect_array
 from treecore._core.jobs import Job
 from treecore._core.memory import check_memory
@@ -37,6 +38,7 @@ _CELLS_AT_ONCE = 2**21
 
 
 @stored_as("treecore.ReconstructionTrees")
+@documented()
 class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Boosted trees that reconstruct their input. A row's code is one bit for each node.
 
@@ -75,8 +77,7 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     max_bins : int, default=64
         Features with more distinct values are cut at quantiles only, and of a category's levels
         only this many are told apart: the commonest. At most 255.
-    categorical_features : "auto", or list of names, indices or booleans, default="auto"
-        The columns of X that hold categories, besides those whose type or text says so.
+    {categorical}
     sketch_size : int or None, default=16
         Cuts are ranked on this many combinations of the gradients. None, or at least the number of
         outputs, searches exactly, at a cost that grows with that number.
@@ -89,11 +90,8 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     sparse_output : bool, default=True
         Whether `transform` gives a CSR matrix or an array.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the sketches and the held-out rows. Results do not depend on ``n_jobs``.
-    n_jobs : int or None, default=None
-        The number of threads. None means all that the process may use.
-    verbose : bool, default=False
-        Whether `fit` shows a progress bar.
+        Seeds the sketches and the held-out rows.
+    {running}
 
     Attributes
     ----------
@@ -116,10 +114,7 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     history_ : dict of ndarray
         After each tree that was grown: ``n_trees``, the loss per row ``train``, the penalised
         ``objective``, the ``l1_penalty`` and, with validation, ``validation``.
-    n_features_in_ : int
-        The number of features.
-    feature_names_in_ : ndarray of shape (n_features,)
-        The column names, if X had them.
+    {features_in}
 
     References
     ----------
