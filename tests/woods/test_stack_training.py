@@ -125,7 +125,11 @@ def test_a_stack_without_labels_hands_validation_rows_and_patience_to_its_layers
     ("kind", "arguments", "message"),
     [
         (DeepWoodsClassifier, {"X_val": X_VAL}, "X_val was given without y_val"),
-        (DeepWoodsClassifier, {"X_val": X[:1], "y_val": [7]}, "no training row has: 7"),
+        (
+            DeepWoodsClassifier,
+            {"X_val": X[:1], "y_val": [7]},
+            "y_val holds 7, but",
+        ),
         (DeepWoodsRegressor, {"X_val": X[:2], "y_val": [7]}, "y_val.*2 rows and 1"),
         (DeepWoodsRegressor, {"X_val": X[:1], "y_val": [[7, 8]]}, "y_val must have the 1 outputs"),
         (DeepWoodsRegressor, {"X_val": X[:1, 1:], "y_val": [7]}, "X_val.*11 features"),

@@ -15,12 +15,6 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 class Estimator(Configured, BaseEstimator):
     """A scikit-learn estimator whose fitted state is checked whenever it is read back."""
 
-    def _set_options(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's ``locals()`` unchanged, as scikit-learn requires."""
-        for name, value in arguments.items():
-            if name not in ("self", "__class__"):
-                setattr(self, name, value)
-
 
 def atomic(fit: Method) -> Method:
     """Leave the estimator as it was if ``fit`` fails or is interrupted.
@@ -60,3 +54,19 @@ def expect_array(name: str, value: Any, dtype: Any, shape: tuple[int | None, ...
             f"got {got}."
         )
     return np.require(value, requirements=["C", "A"])
+
+
+def finite_array(
+    owner: Any, name: str, shape: tuple[int | None, ...], dtype: Any = np.float64
+) -> np.ndarray:
+    array = expect_array(name, getattr(owner, name, None), dtype, shape)
+    if not (array.size and np.isfinite(array).all()):
+        raise ValueError(f"{name} must hold finite numbers, and at least one.")
+    return array
+
+
+def count_classes(owner: Any) -> int:
+    classes = getattr(owner, "classes_", None)
+    if not (isinstance(classes, np.ndarray) and classes.ndim == 1 and classes.size):
+        raise ValueError("classes_ must be an array of labels, with one dimension.")
+    return len(classes)

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from treecore._core.alerts import warn
+from treecore._core.tables import listing
 
 # Integer labels that span no more than this are counted, which is far quicker than sorting.
 _COUNTABLE_SPAN = 1 << 16
@@ -67,6 +68,18 @@ def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return (np.flatnonzero(present) + low).astype(y.dtype), codes
     classes, inverse = np.unique(y, return_inverse=True)
     return classes, inverse.astype(np.int32)
+
+
+def known_codes(name: str, labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The index of each label among the classes that training found."""
+    own, codes = encode_labels(labels)
+    index = {label: code for code, label in enumerate(classes.tolist())}
+    if unseen := [label for label in own.tolist() if label not in index]:
+        raise ValueError(
+            f"{name} holds {listing(unseen)}, but the model's classes are {listing(list(index))}. "
+            "Drop those rows, or train on some of them."
+        )
+    return np.array([index[label] for label in own.tolist()], np.int32)[codes]
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:

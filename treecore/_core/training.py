@@ -9,8 +9,6 @@ import numpy as np
 
 from treecore._core.estimator import expect_array
 from treecore._core.options import check_int, check_real
-from treecore._core.tables import listing
-from treecore._core.targets import encode_labels
 
 State = TypeVar("State")
 History = dict[str, np.ndarray]
@@ -46,18 +44,6 @@ def reading_validation() -> Iterator[None]:
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"In X_val or y_val: {error}") from error
-
-
-def validation_codes(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """The index of each validation label among the classes that training found."""
-    own, codes = encode_labels(labels)
-    index = {label: code for code, label in enumerate(classes.tolist())}
-    if unseen := [label for label in own.tolist() if label not in index]:
-        raise ValueError(
-            f"y_val has labels that no training row has: {listing(unseen)}. Drop those rows, or "
-            "train on some of them."
-        )
-    return np.array([index[label] for label in own.tolist()], np.int32)[codes]
 
 
 def hold_out(

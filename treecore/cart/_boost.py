@@ -14,7 +14,7 @@ from treecore._core.memory import check_memory
 from treecore._core.options import check_int, check_real, draw_seed
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import Matrix
-from treecore._core.targets import read_y
+from treecore._core.targets import known_codes, read_y
 from treecore._core.training import (
     History,
     Report,
@@ -25,7 +25,6 @@ from treecore._core.training import (
     read_patience,
     reading_validation,
     train,
-    validation_codes,
 )
 from treecore._ext._runtime import Monitor
 from treecore.cart._boost_rounds import HeldOut, Rounds, Step, as_logits
@@ -285,7 +284,7 @@ class LogisticBoostClassifier(TreeClassifier):
     def _read_validation(self, X_val: Any, y_val: Any) -> HeldOut:
         with reading_validation():
             matrix = self._read_table(X_val)
-            codes = validation_codes(read_y(y_val, matrix.shape[0]), self.classes_)
+            codes = known_codes("y_val", read_y(y_val, matrix.shape[0]), self.classes_)
         weights = None
         if self.class_weight is not None:
             weights = class_factors(self.class_weight, [self.classes_], codes[None], None)

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.alerts import warn
-from treecore._core.estimator import Estimator, atomic, expect_array
+from treecore._core.estimator import Estimator, atomic, expect_array, finite_array
 from treecore._core.jobs import Bar
 from treecore._core.memory import blocks, check_memory
 from treecore._core.options import bad_option, check_flag, check_int, check_real, is_auto
@@ -20,7 +20,7 @@ from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import count_threads, one_blas_thread
 from treecore.ntk._blas import matmul
 from treecore.ntk._dynamics import Descent, diverged
-from treecore.ntk._model import class_members, finite_array, logistic_loss
+from treecore.ntk._model import class_members, logistic_loss
 from treecore.ntk.kernels._gaussian_process import TreeNTK
 from treecore.ntk.solvers._problem import Problem
 

@@ -11,20 +11,13 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic, expect_array
+from treecore._core.estimator import atomic, count_classes, expect_array, finite_array
 from treecore._core.options import bad_option, check_flag, check_int, check_real
 from treecore._core.state import stored_as
 from treecore._core.tables import Matrix
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import one_blas_thread
-from treecore.ntk._model import (
-    best_classes,
-    class_logits,
-    class_members,
-    count_classes,
-    count_scores,
-    finite_array,
-)
+from treecore.ntk._model import best_classes, class_logits, class_members, count_scores
 from treecore.ntk._ridge import Candidate, TreeNTKRidge
 from treecore.ntk.kernels._tree import TreeKernel
 from treecore.ntk.solvers._problem import Solution

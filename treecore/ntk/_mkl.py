@@ -9,21 +9,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from treecore._core.alerts import warn
-from treecore._core.estimator import atomic
+from treecore._core.estimator import atomic, count_classes, finite_array
 from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, check_real
 from treecore._core.state import stored_as
 from treecore._core.targets import encode_labels, read_y
 from treecore._ext.ntk._tangent_kernel import quadratic_forms, solve_margin
-from treecore.ntk._model import (
-    KernelModel,
-    best_classes,
-    class_members,
-    count_classes,
-    count_scores,
-    finite_array,
-)
+from treecore.ntk._model import KernelModel, best_classes, class_members, count_scores
 from treecore.ntk.kernels._shapes import count_subsets
 from treecore.ntk.kernels._tree import TreeKernel
 from treecore.ntk.solvers._rows import group_rows

@@ -9,14 +9,16 @@ from scipy import sparse
 from scipy.special import expit, log_softmax
 from sklearn.utils.validation import check_is_fitted
 
-from treecore._core.estimator import Estimator, expect_array
+from treecore._core.estimator import finite_array
 from treecore._core.jobs import Bar
 from treecore._core.memory import blocks, check_memory
-from treecore._core.options import bad_option, check_flag, check_int, is_auto
+from treecore._core.options import bad_option, check_flag, is_auto
 from treecore._core.tables import (
     Encoder,
     Matrix,
     Schema,
+    TableEstimator,
+    check_columns,
     learn_table,
     read_table,
     record_columns,
@@ -64,22 +66,6 @@ def _relative_weights(sample_weight: Any, n_rows: int) -> tuple[np.ndarray, floa
     return weights / heaviest, heaviest
 
 
-def finite_array(
-    owner: Any, name: str, shape: tuple[int | None, ...], dtype: Any = np.float64
-) -> np.ndarray:
-    array = expect_array(name, getattr(owner, name, None), dtype, shape)
-    if not (array.size and np.isfinite(array).all()):
-        raise ValueError(f"{name} must hold finite numbers, and at least one.")
-    return array
-
-
-def count_classes(owner: Any) -> int:
-    classes = getattr(owner, "classes_", None)
-    if not (isinstance(classes, np.ndarray) and classes.ndim == 1 and classes.size):
-        raise ValueError("classes_ must be an array of labels, with one dimension.")
-    return len(classes)
-
-
 def count_scores(n_classes: int) -> int:
     """One or two classes have one score, that of the second."""
     return n_classes if n_classes > 2 else 1
@@ -116,10 +102,9 @@ def logistic_loss(values: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, 
     return -members * logs, np.exp(logs) - members
 
 
-class TableModel(Estimator):
+class TableModel(TableEstimator):
     """An estimator that sees a table through an `Encoder`, and has a tree kernel's options."""
 
-    categorical_features: Any
     scaling: str | None
     n_jobs: int | None
     verbose: bool
@@ -127,11 +112,6 @@ class TableModel(Estimator):
     _kernel: TreeKernel
     # Every level costs a feature in each entry of the kernel. Lighter ones count as unseen.
     _most_levels = 1000
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
 
     def _learn_rows(
         self,
@@ -217,10 +197,7 @@ class TableModel(Estimator):
         return np.asarray(out)
 
     def _check_state(self) -> None:
-        n_columns = check_int("n_features_in_", getattr(self, "n_features_in_", None), 1)
-        if hasattr(self, "feature_names_in_"):
-            expect_array("feature_names_in_", self.feature_names_in_, object, (n_columns,))
-        encoder = getattr(self, "_encoder", None)
+        n_columns, encoder = check_columns(self), getattr(self, "_encoder", None)
         if not (isinstance(encoder, Encoder) and encoder.schema.n_columns == n_columns):
             raise ValueError("_encoder must be an encoder that matches n_features_in_.")
         if not isinstance(kernel := getattr(self, "_kernel", None), TreeKernel):

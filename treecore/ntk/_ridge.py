@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
+from sklearn.base import MultiOutputMixin
 
 from treecore._core.alerts import warn
 from treecore._core.jobs import Bar
@@ -51,7 +52,7 @@ class Fit(NamedTuple):
     solution: Solution
 
 
-class TreeNTKRidge(KernelModel):
+class TreeNTKRidge(MultiOutputMixin, KernelModel):
     """Fits columns of real targets. Subclasses turn ``y`` into these, and scores back."""
 
     depth: int | None
@@ -93,11 +94,6 @@ class TreeNTKRidge(KernelModel):
         verbose: bool = False,
     ) -> None:
         self._set_options(locals())
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
 
     def _kernel_with(self, depth: Any, hardness: Any) -> TreeKernel:
         return TreeKernel.checked(

@@ -9,9 +9,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from treecore._core.estimator import Estimator
 from treecore._core.options import check_int, check_real, is_int
-from treecore._core.tables import Matrix, Schema, learn_table, read_table, record_columns
+from treecore._core.tables import (
+    Matrix,
+    SchemaEstimator,
+)
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
 from treecore.tree._tree import Tree, arrays_of, find_leaves, sum_values
@@ -60,14 +62,11 @@ def _row_count(name: str, value: Any, low: int, n_rows: int) -> int:
     return max(low, math.ceil(fraction * n_rows))
 
 
-class TreeModel(Estimator, metaclass=ABCMeta):
+class TreeModel(SchemaEstimator, metaclass=ABCMeta):
     """An estimator that predicts the mean of its trees' leaf values."""
 
-    categorical_features: Any
     n_jobs: int | None
-    n_features_in_: int
     n_outputs_: int
-    _schema: Schema
 
     @abstractmethod
     def _trees(self) -> list[Tree]: ...
@@ -85,32 +84,11 @@ class TreeModel(Estimator, metaclass=ABCMeta):
         """Record the outputs, and return C-ordered targets of shape (outputs, rows)."""
 
     @property
-    def categories_(self) -> dict[int, tuple[Any, ...]]:
-        """The levels of each categorical column, by column index. A level's place is its code."""
-        check_is_fitted(self)
-        return dict(self._schema.levels)
-
-    @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the decrease in impurity, averaged over the trees."""
         check_is_fitted(self)
         totals = np.sum([arrays_of(tree).importances() for tree in self._valid_trees()], axis=0)
         return totals / (totals.sum() or 1)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = True
-        return tags
-
-    def _learn_table(self, X: Any) -> Matrix:
-        matrix, self._schema = learn_table(X, self.categorical_features)
-        record_columns(self, self._schema.names, self._schema.n_columns)
-        return matrix
-
-    def _read_table(self, X: Any) -> Matrix:
-        check_is_fitted(self)
-        return read_table(X, self._schema, type(self).__name__)
 
     def _read_y_shape(self, y: np.ndarray) -> np.ndarray:
         outputs = y.reshape(len(y), -1).T
@@ -159,8 +137,7 @@ class TreeModel(Estimator, metaclass=ABCMeta):
         return sums.reshape(len(sums), self.n_outputs_, -1)
 
     def _check_state(self) -> None:
-        if not isinstance(self._schema, Schema) or self._schema.n_columns != self.n_features_in_:
-            raise ValueError("The model's columns do not agree with n_features_in_.")
+        super()._check_state()
         check_int("n_outputs_", self.n_outputs_, 1)
         self._valid_trees()
 

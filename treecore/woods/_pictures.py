@@ -146,7 +146,7 @@ def plot_reconstructions(
     if isinstance(model, ReconstructionTrees):
         if model.categories_ or model.output_names_:
             raise ValueError("The model has category columns, which cannot be drawn as pixels.")
-        given, made = densify(model._read(head)), model.reconstruct(head)
+        given, made = densify(model._read_table(head)), model.reconstruct(head)
         if made.shape != given.shape:
             raise ValueError("The model must reconstruct as many columns as X has, to be drawn.")
     else:

@@ -10,13 +10,14 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clon
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.docs import documented
-from treecore._core.estimator import Estimator, atomic, expect_array
+from treecore._core.estimator import atomic, finite_array
 from treecore._core.options import bad_option, check_flag, draw_seed, is_auto
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import (
     Encoder,
     Matrix,
     Schema,
+    TableEstimator,
     as_table,
     check_columns,
     column_names,
@@ -62,7 +63,7 @@ _DEFAULT_LAYER: dict[str, Any] = {
 }
 
 
-class Stack(Estimator):
+class Stack(TableEstimator):
     """What all stacks share.
 
     A first layer of trees reads the table itself. For a first forest, ``_encoder`` turns it into
@@ -70,7 +71,6 @@ class Stack(Estimator):
     """
 
     layers: Any
-    categorical_features: Any
     random_state: Any
     n_jobs: int | None
     verbose: bool
@@ -195,10 +195,8 @@ class Stack(Estimator):
             width = encoder.n_features
         elif encoder is not None:
             raise ValueError("_encoder must be None under a first layer of trees.")
-        if (bounds := state.get("_input_range", ())) is not None:
-            bounds = expect_array("_input_range", bounds, np.float64, (2, width))
-            if not np.isfinite(bounds).all():
-                raise ValueError("_input_range must be finite.")
+        if state.get("_input_range", ()) is not None:
+            finite_array(self, "_input_range", (2, width))
         for layer in self.layers_:
             if vars(layer).get("n_features_in_") != width:
                 raise ValueError("Each of layers_ must be fitted on the output of the one before.")
@@ -209,11 +207,6 @@ class Stack(Estimator):
         self._check_layers()
         for layer in self.layers_:
             layer._check_state()
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
 
 
 @migration("DeepWoods", "DeepWoodsClassifier", "DeepWoodsRegressor", to=2)

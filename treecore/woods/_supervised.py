@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from scipy.special import softmax
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic, expect_array
+from treecore._core.estimator import atomic, count_classes, expect_array, finite_array
 from treecore._core.options import check_flag, check_int, check_real, draw_seed, is_auto
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import as_table
-from treecore._core.targets import encode_labels, read_numbers, read_y
+from treecore._core.targets import encode_labels, known_codes, read_numbers, read_y
 from treecore._core.threads import one_blas_thread
 from treecore._core.training import (
     check_history,
@@ -23,7 +23,6 @@ from treecore._core.training import (
     read_fraction,
     read_patience,
     reading_validation,
-    validation_codes,
 )
 from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._seeds import HOLDOUT, LAYERS, derive_seed, generator_for
@@ -176,14 +175,8 @@ class SupervisedStack(Stack):
         return 0
 
     def _head(self, n_outputs: int) -> tuple[np.ndarray, np.ndarray]:
-        shapes = {
-            "head_weights_": (n_outputs, self._check_layers()),
-            "head_intercept_": (n_outputs,),
-        }
-        weights, bias = (expect_array(n, vars(self).get(n), FLOATS, shapes[n]) for n in shapes)
-        if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
-            raise ValueError("head_weights_ and head_intercept_ must be finite.")
-        return weights, bias
+        weights = finite_array(self, "head_weights_", (n_outputs, self._check_layers()), FLOATS)
+        return weights, finite_array(self, "head_intercept_", (n_outputs,), FLOATS)
 
     def _scores(self, X: Any) -> np.ndarray:
         features = self._features(X)
@@ -274,8 +267,8 @@ class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
         n_classes, held = len(self.classes_), None
         if is_validated(X_val, y_val):
             with reading_validation():
-                codes_val = validation_codes(read_y(y_val, as_table(X_val).shape[0]), self.classes_)
-            held = _one_hot(codes_val, n_classes)
+                labels_val = read_y(y_val, as_table(X_val).shape[0])
+            held = _one_hot(known_codes("y_val", labels_val, self.classes_), n_classes)
         self._fit(X, _one_hot(codes, n_classes), weights, X_val, held, is_softmax=True)
         return self
 
@@ -290,15 +283,12 @@ class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
             return np.asarray(softmax(self._scores(X), axis=1))
 
     def _count_outputs(self) -> int:
-        classes = vars(self).get("classes_")
-        if not (isinstance(classes, np.ndarray) and classes.ndim == 1 and len(classes)):
-            raise ValueError("classes_ must be an array of labels.")
-        return len(classes)
+        return count_classes(self)
 
 
 @stored_as("treecore.DeepWoodsRegressor")
 @documented({"shared": _OPTIONS})
-class DeepWoodsRegressor(RegressorMixin, SupervisedStack):
+class DeepWoodsRegressor(MultiOutputMixin, RegressorMixin, SupervisedStack):
     """A stack of woods under a linear head, for one or several targets.
 
     {shared}
@@ -358,8 +348,3 @@ class DeepWoodsRegressor(RegressorMixin, SupervisedStack):
         """Predictions of shape (n_samples,), or (n_samples, n_outputs) if there are several."""
         scores = self._scores(X)
         return scores if scores.shape[1] > 1 else scores[:, 0]
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags

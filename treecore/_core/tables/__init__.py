@@ -1,5 +1,6 @@
 """The one way in: any table becomes numbers and a `Schema`, and those become features or bins."""
 
+from treecore._core.tables._bases import SchemaEstimator, TableEstimator
 from treecore._core.tables._cells import Level, Levels, as_levels, microseconds, read_array
 from treecore._core.tables._columns import (
     check_columns,
@@ -15,6 +16,7 @@ from treecore._core.tables._encoder import (
     Column,
     Encoder,
     count_features,
+    halfway,
     measure_columns,
 )
 from treecore._core.tables._matrix import (

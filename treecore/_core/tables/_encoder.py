@@ -259,6 +259,13 @@ def measure_columns(X: np.ndarray, schema: Schema, weights: np.ndarray) -> list[
     return measured
 
 
+def halfway(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """A threshold that parts low from high, also where they are infinite or adjacent floats."""
+    with np.errstate(invalid="ignore", under="ignore"):
+        middle = low / 2 + high / 2
+    return np.where((low <= middle) & (middle < high), middle, low)
+
+
 def _indicators(
     column: int, measured: Column, most_levels: int
 ) -> list[tuple[int, int, float, float, float]]:
@@ -295,9 +302,7 @@ def _find_edges(column: np.ndarray, max_bins: int) -> np.ndarray:
         picked = mass.searchsorted(mass[-1] * np.arange(1, max_bins) / max_bins)
         last = last[np.unique(picked.clip(max=len(last) - 1))]
     low, high = ordered[last].astype(np.float64), ordered[last + 1].astype(np.float64)
-    with np.errstate(invalid="ignore", under="ignore"):
-        middle = low / 2 + high / 2
-    return np.append(np.where((low <= middle) & (middle < high), middle, low), np.inf)
+    return np.append(halfway(low, high), np.inf)
 
 
 def _refuse_infinity(X: np.ndarray, schema: Schema) -> None:

@@ -1,5 +1,5 @@
 // The Poincaré disk: layouts and Möbius maps. A point is [x, y].
-// The layouts are those of _ext/hyperbolic/_disk_layouts.pyx, which explains them.
+// The layouts are those of _ext/hyperbolic/_hyperbolic.pyx, which explains them.
 
 const SWEEP = 0.97 * 2 * Math.PI;
 const WIDEST_HALF = 0.9 * Math.PI;

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from treecore._core.tables import Schema
+from treecore._core.tables import Schema, halfway
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,6 @@ def learn_marginals(
     return Marginals(
         offsets, np.array(sizes, np.int32), is_category, values, masses, edges, supports
     )
-
-
-def halfway(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """A threshold that parts low from high, also where they are infinite or adjacent floats."""
-    with np.errstate(invalid="ignore", under="ignore"):
-        middle = low / 2 + high / 2
-    return np.where((low <= middle) & (middle < high), middle, low)
 
 
 def _equal_masses(counts: np.ndarray, n_bins: int) -> np.ndarray:

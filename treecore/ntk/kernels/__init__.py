@@ -20,5 +20,5 @@ If all splits are alike, only the ``mass`` of each depth d matters, its count of
     G = Σ mass[d] (2T)^d              K = G + Σ mass[d] 2 d U (2T)^(d − 1)
 
 An axis-aligned split has the T and U of its one feature, or their mean if it draws the feature.
-_shapes.py turns a shape into tables of masses, and _ext/simd/ntk*.h evaluates them tile by tile.
+_shapes.py turns a shape into tables of masses, and _ext/simd/ntk/ evaluates them tile by tile.
 """

@@ -52,16 +52,7 @@ class TreeNTK(Configured, kernels.Kernel):
         bias_scale_bounds: Any = (1e-3, 1e3),
         n_jobs: int | None = None,
     ) -> None:
-        self.depth = depth
-        self.hardness = hardness
-        self.bias_scale = bias_scale
-        self.shape = shape
-        self.splits = splits
-        self.normalize = normalize
-        self.part = part
-        self.hardness_bounds = hardness_bounds
-        self.bias_scale_bounds = bias_scale_bounds
-        self.n_jobs = n_jobs
+        self._set_options(locals())
 
     @property
     def hyperparameter_bias_scale(self) -> Any:

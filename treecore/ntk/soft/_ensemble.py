@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from treecore._core.estimator import expect_array
+from treecore._core.estimator import expect_array, finite_array
 from treecore._core.jobs import Bar, Job
 from treecore._core.options import (
     check_choice,
@@ -32,7 +32,7 @@ from treecore._core.training import (
     train,
 )
 from treecore._ext.ntk._soft_trees import Bundles, Trainer
-from treecore.ntk._model import TableModel, finite_array, logistic_loss
+from treecore.ntk._model import TableModel, logistic_loss
 from treecore.ntk.kernels._tree import TreeKernel
 from treecore.ntk.soft._empirical import empirical_kernel
 from treecore.ntk.soft._layout import (

@@ -1,31 +1,23 @@
 """Finite ensembles of soft trees, whose limit is the tangent kernel."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
-from treecore._core.estimator import atomic
+from treecore._core.estimator import atomic, count_classes, finite_array
 from treecore._core.options import check_int
 from treecore._core.state import stored_as
 from treecore._core.tables import apply_scaling, weighted_moments
-from treecore._core.targets import encode_labels, read_numbers, read_y
-from treecore._core.training import validation_codes
-from treecore.ntk._model import (
-    best_classes,
-    class_logits,
-    class_members,
-    count_classes,
-    count_scores,
-    finite_array,
-)
+from treecore._core.targets import encode_labels, known_codes, read_numbers, read_y
+from treecore.ntk._model import best_classes, class_logits, class_members, count_scores
 from treecore.ntk.soft._ensemble import SoftTreeEnsemble
 
 
 @stored_as("treecore.SoftTreeEnsembleRegressor")
-class SoftTreeEnsembleRegressor(RegressorMixin, SoftTreeEnsemble):
+class SoftTreeEnsembleRegressor(MultiOutputMixin, RegressorMixin, SoftTreeEnsemble):
     """A finite ensemble of soft trees, trained on the mean of ``|f - y|**2 / 2``.
 
     A node sends the share ``1/2 + erf(hardness * (w·x + bias_scale * b)) / 2`` of a row to its
@@ -98,11 +90,6 @@ class SoftTreeEnsembleRegressor(RegressorMixin, SoftTreeEnsemble):
     >>> model.score(X[800:], y[800:]) > 0.95
     True
     """
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
 
     @atomic
     def fit(
@@ -208,7 +195,7 @@ class SoftTreeEnsembleClassifier(ClassifierMixin, SoftTreeEnsemble):
             raise ValueError(f"warm_start needs the classes of the last fit, {self.classes_}.")
 
         def members(n_rows: int) -> np.ndarray:
-            known = validation_codes(read_y(y_val, n_rows), classes)
+            known = known_codes("y_val", read_y(y_val, n_rows), classes)
             return class_members(known, len(classes)).astype(np.float64)
 
         validation = self._read_validation(X_val, y_val, members)

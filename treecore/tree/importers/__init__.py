@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.memory import check_memory
-from treecore._core.tables import Schema, listing
-from treecore._core.targets import encode_labels, read_y
+from treecore._core.tables import Schema
+from treecore._core.targets import known_codes, read_y
 from treecore.tree._ensemble import Link, TreeEnsemble, ensemble_of, make_ensemble, parts_of
 from treecore.tree._model import TreeModel
 from treecore.tree._tree import Tree, arrays_of, with_counts
@@ -89,7 +89,7 @@ def _count_rows(ensemble: TreeEnsemble, X: Any, y: Any) -> TreeEnsemble:
     codes, n_classes = np.zeros(matrix.shape[0], dtype=np.intp), 1
     by_class = y is not None and len(parts.link.classes) == 1
     if by_class:
-        codes = _class_codes(read_y(y, len(codes)), ensemble.classes_)
+        codes = known_codes("y", read_y(y, len(codes)), ensemble.classes_)
         n_classes = len(ensemble.classes_)
     elif y is not None:
         read_y(y, len(codes), several_outputs=True)
@@ -107,13 +107,3 @@ def _count_rows(ensemble: TreeEnsemble, X: Any, y: Any) -> TreeEnsemble:
     weights = tuple(class_weights) if by_class else None
     schema = parts.schema_for(X)
     return ensemble_of(replace(parts, trees=tuple(trees), schema=schema, class_weights=weights))
-
-
-def _class_codes(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    present, codes = encode_labels(y)
-    known = {label: code for code, label in enumerate(classes.tolist())}
-    if unknown := [label for label in present.tolist() if label not in known]:
-        raise ValueError(
-            f"y holds {listing(unknown)}, but the model's classes are {listing(list(known))}."
-        )
-    return np.array([known[label] for label in present.tolist()])[codes]

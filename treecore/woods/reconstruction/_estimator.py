@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.docs import documented
-from treecore._core.estimator import Estimator, atomic, expect_array
+from treecore._core.estimator import atomic, expect_array, finite_array
 from treecore._core.jobs import Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_flag, draw_seed
@@ -18,12 +18,12 @@ from treecore._core.tables import (
     Encoder,
     Matrix,
     Schema,
+    SchemaEstimator,
     check_columns,
     count_features,
     densify,
     learn_table,
     read_table,
-    record_columns,
 )
 from treecore._core.training import check_history, hold_out, read_fraction, reading_validation
 from treecore._ext.woods._reconstruction import write_paths
@@ -39,7 +39,7 @@ _CELLS_AT_ONCE = 2**21
 
 @stored_as("treecore.ReconstructionTrees")
 @documented()
-class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SchemaEstimator):
     """Boosted trees that reconstruct their input. A row's code is one bit for each node.
 
     Output j is predicted by ``intercept_[j]`` plus the values of the row's leaves, through the
@@ -133,7 +133,6 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     """
 
     loss: str
-    categorical_features: Any
     sparse_output: bool
     random_state: Any
     n_jobs: int | None
@@ -185,9 +184,8 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         check_flag("sparse_output", self.sparse_output)
         if (targets_val is not None) != (targets is not None and X_val is not None):
             raise ValueError("targets_val must be given if, and only if, targets and X_val are.")
-        matrix, schema = learn_table(X, self.categorical_features)
-        self._schema, self._encoder, n_rows = schema, None, matrix.shape[0]
-        record_columns(self, schema.names, schema.n_columns)
+        matrix, self._encoder = self._learn_table(X), None
+        schema, n_rows = self._schema, matrix.shape[0]
         name = "X" if targets is None else "targets"
         cells, columns = (matrix, schema) if targets is None else learn_table(_as_columns(targets))
         booster.check_size(
@@ -221,11 +219,11 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
 
     def apply(self, X: Any) -> np.ndarray:
         """Each row's leaf in each tree, of shape (n_samples, n_trees)."""
-        return self._leaves(self._read(X)).astype(np.intp)
+        return self._leaves(self._read_table(X)).astype(np.intp)
 
     def transform(self, X: Any) -> Any:
         """A 1 for each node that a row passes, of shape (n_samples, n_nodes)."""
-        matrix = self._read(X)
+        matrix = self._read_table(X)
         is_narrow = getattr(X, "dtype", None) == np.float32
         dtype = np.float32 if is_narrow else np.float64
         codes = _node_bits(self.trees_, self._leaves(matrix), dtype, self.n_jobs)
@@ -255,11 +253,11 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
             float64, with dates as microseconds since 1970. With a category column it holds objects:
             the likeliest levels, floats in their columns' own units, and datetimes in UTC.
         """
-        return self._decode(self._loss().predictions(self._scores(self._read(X))))
+        return self._decode(self._loss().predictions(self._scores(self._read_table(X))))
 
     def score(self, X: Any, y: Any = None, *, targets: Any = None) -> float:
         """Minus the loss of reconstruction per row. ``y`` is ignored."""
-        matrix, loss = self._read(X), self._loss()
+        matrix, loss = self._read_table(X), self._loss()
         names, n_outputs = ("X", "targets"), len(loss.intercept)
         wanted = self._read_targets(X, matrix, targets, names, n_outputs, loss.is_log)
         step = max(1, _CELLS_AT_ONCE // wanted.shape[1])
@@ -277,11 +275,6 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         return None if self._encoder is None else self._encoder.feature_names()
 
     @property
-    def categories_(self) -> dict[int, tuple[Any, ...]]:
-        check_is_fitted(self)
-        return dict(self._schema.levels)
-
-    @property
     def split_features_(self) -> np.ndarray:
         features = np.unique(np.concatenate([tree.feature for tree in self._trees()]))
         return features[features >= 0]
@@ -290,10 +283,6 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     def feature_importances_(self) -> np.ndarray:
         check_is_fitted(self)
         return self._gains / (self._gains.sum() or 1)
-
-    def _read(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return read_table(X, self._schema, type(self).__name__)
 
     def _read_targets(
         self,
@@ -332,11 +321,8 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
 
     def _loss(self) -> Loss:
         check_is_fitted(self)
-        state = vars(self)
-        intercept = expect_array("intercept_", state.get("intercept_"), np.float64, (None,))
-        if not (len(intercept) and np.isfinite(intercept).all()):
-            raise ValueError("intercept_ must hold a finite number for each output.")
-        name = check_choice("loss_", state.get("loss_"), ("log_loss", "squared_error"))
+        intercept = finite_array(self, "intercept_", (None,))
+        name = check_choice("loss_", vars(self).get("loss_"), ("log_loss", "squared_error"))
         return Loss(name == "log_loss", intercept)
 
     def _trees(self) -> list[Tree]:
@@ -362,9 +348,8 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         return sum_values(self._trees(), matrix, len(self.intercept_), self.n_jobs)
 
     def _check_state(self) -> None:
+        super()._check_state()
         n_features, state = check_columns(self), vars(self)
-        if not (isinstance(state.get("_schema"), Schema) and self._schema.n_columns == n_features):
-            raise ValueError("_schema does not agree with n_features_in_.")
         self._trees()
         if (encoder := state.get("_encoder", ())) is not None and not (
             isinstance(encoder, Encoder) and encoder.n_features == len(self.intercept_)
@@ -380,7 +365,6 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -427,8 +411,7 @@ def _node_bits(trees: list[Tree], leaves: np.ndarray, dtype: Any, n_jobs: Any) -
     parent = np.full(first_nodes[-1], -1, np.int32)
     indptr = np.zeros(len(leaves) + 1, np.int64)
     for tree, first, column in zip(trees, first_nodes, leaves.T, strict=False):
-        inner = np.flatnonzero(tree.children_right >= 0)
-        parent[first + inner + 1] = parent[first + tree.children_right[inner]] = first + inner
+        parent[first + 1 : first + tree.node_count] = first + arrays_of(tree).parents()[1:]
         indptr[1:] += (arrays_of(tree).depths() + 1).take(column)
     n_bits = int(np.cumsum(indptr, out=indptr)[-1])
     check_memory(16 * n_bits, "The node bits", "Pass fewer rows at a time.")

@@ -1,0 +1,45 @@
+"""The bases of estimators that take any table."""
+
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from treecore._core.estimator import Estimator
+from treecore._core.tables._columns import record_columns
+from treecore._core.tables._reading import Matrix, learn_table, read_table
+from treecore._core.tables._schema import Schema
+
+
+class TableEstimator(Estimator):
+    categorical_features: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+
+class SchemaEstimator(TableEstimator):
+    """One that works on the table's own columns, and so needs no `Encoder` of them."""
+
+    n_features_in_: int
+    _schema: Schema
+
+    @property
+    def categories_(self) -> dict[int, tuple[Any, ...]]:
+        """The levels of each categorical column, by column index. A level's place is its code."""
+        check_is_fitted(self)
+        return dict(self._schema.levels)
+
+    def _learn_table(self, X: Any) -> Matrix:
+        matrix, self._schema = learn_table(X, self.categorical_features)
+        record_columns(self, self._schema.names, self._schema.n_columns)
+        return matrix
+
+    def _read_table(self, X: Any) -> Matrix:
+        check_is_fitted(self)
+        return read_table(X, self._schema, type(self).__name__)
+
+    def _check_state(self) -> None:
+        if not isinstance(self._schema, Schema) or self._schema.n_columns != self.n_features_in_:
+            raise ValueError("The model's columns do not agree with n_features_in_.")
