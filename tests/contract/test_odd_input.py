@@ -1,6 +1,7 @@
 """Odd tables, options, fitted arrays and files give a result or a clear error, never a crash."""
 
 import copy
+import re
 import warnings
 
 import numpy as np
@@ -11,6 +12,10 @@ from hypothesis import strategies as st
 from opened import ODD_VALUES, Opened
 from public import METHODS, assert_close, every_estimator, fitted, outputs, problem, small
 from scipy import sparse
+from sklearn.utils import get_tags
+
+from treecore import KernelGradientDescent, ReconstructionTrees, RestrictedBoltzmannForest
+from treecore.tree import TreeModel
 
 # A fit may warn of what it was given. NumPy's warnings of overflow or NaN stay errors.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::scipy.linalg.LinAlgWarning")
@@ -39,6 +44,30 @@ def assert_sound(model, X):
         assert result.dtype.kind != "f" or np.isfinite(result).all(), name
 
 
+def due_refusals(model, X):
+    """What the error may say. With nothing here, the fit must succeed."""
+    kind, causes = type(model), []
+    if sparse.issparse(X) and not get_tags(model).input_tags.sparse:
+        return ["X is sparse"]
+    frame = pd.DataFrame(X.toarray()) if sparse.issparse(X) else X
+    for label, column in frame.items():
+        if column.dtype.kind in "biuf":
+            values = column.to_numpy(float)
+            unfit = np.isinf(values) & (not isinstance(model, TreeModel))
+            unfit |= np.isnan(values) & (not get_tags(model).input_tags.allow_nan)
+            if kind is RestrictedBoltzmannForest:
+                unfit |= (values < 0) | (values > 1)
+            if kind is ReconstructionTrees:
+                unfit |= abs(values) > 1e140
+            if kind is KernelGradientDescent and (abs(values) > 1e150).any():
+                causes.append("X is too large for the kernel")
+        else:
+            unfit = np.array(kind in (KernelGradientDescent, RestrictedBoltzmannForest))
+        if unfit.any():
+            causes.append(f"in column {label!r}")
+    return causes
+
+
 @every_estimator
 @settings(max_examples=40)
 @given(
@@ -54,17 +83,18 @@ def test_odd_tables(kind, seed, n_rows, columns, one_target, is_sparse):
     if is_sparse and not {"text", "dates"} & set(columns):
         X = sparse.csr_array(X.to_numpy(float))
     y = problem(model, n_rows)[1]
-    try:
-        model.fit(X, y[:1].repeat(n_rows) if one_target and y is not None else y)
-    except (ValueError, TypeError) as error:
-        assert any(word in str(error).lower() for word in ("column", "row", "class", "sparse"))
+    y = y[:1].repeat(n_rows) if one_target and y is not None else y
+    if causes := due_refusals(model, X):
+        with pytest.raises((ValueError, TypeError), match="|".join(map(re.escape, causes))):
+            model.fit(X, y)
     else:
-        assert_sound(model, X)
+        assert_sound(model.fit(X, y), X)
 
 
 @every_estimator
 def test_odd_options(kind):
     X, y = problem(small(kind), 20)
+    assert_sound(small(kind).fit(X, y), X)
     unclear = []
     for name in small(kind).get_params(deep=False):
         for value in ODD_OPTIONS:
@@ -74,7 +104,7 @@ def test_odd_options(kind):
             try:
                 assert_sound(model.fit(X, y), X)
             except (ValueError, TypeError, MemoryError) as error:
-                if name not in str(error):
+                if not re.search(rf"\b{name}\b", str(error)):
                     unclear.append((name, value, error))
             except Exception as error:
                 unclear.append((name, value, error))
@@ -118,6 +148,7 @@ def test_a_replaced_array_is_refused_or_was_never_read(kind):
 def test_damaged_files(kind, tmp_path):
     model, X, _ = fitted(kind, 20)
     original = Opened(model, tmp_path / "model")
+    assert_close(outputs(copy.deepcopy(original).load(), X), outputs(model, X))
     rng = np.random.default_rng(0)
     n_refused = 0
     for _ in range(150):
@@ -134,4 +165,4 @@ def test_damaged_files(kind, tmp_path):
                         assert getattr(loaded, name)(X).shape[0] == len(X)
             except (ValueError, MemoryError):
                 n_refused += 1
-    assert n_refused
+    assert 0 < n_refused < 150

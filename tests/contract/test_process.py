@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from public import assert_close, every_estimator, fitted, outputs, problem, small
+from public import ESTIMATORS, assert_close, every_estimator, fitted, outputs, problem, small
 from support import SANITIZED, assert_interruptible, run_python
 
 from treecore._core import threads
@@ -156,4 +156,4 @@ def test_running_out_of_memory_is_a_memory_error():
         MALLOC_ARENA_MAX="1",
         MALLOC_MMAP_THRESHOLD_="65536",
     )
-    assert "CARTClassifier" in printed.split()
+    assert set(printed.split()) == {kind.__name__ for kind in ESTIMATORS}

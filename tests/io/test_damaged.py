@@ -247,6 +247,7 @@ def test_any_changed_byte_is_noticed_or_harmless(originals, data):
 @given(st.integers(0, 2**32), st.sampled_from(ODD_VALUES))
 def test_any_changed_value_gives_a_model_or_a_value_error(originals, seed, value):
     file = copy.deepcopy(originals[seed % len(originals)])
+    file.load()  # Only the change may be what is refused.
     file.change_any_value(np.random.default_rng(seed), value)
     with contextlib.suppress(ValueError), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X has feature names")
