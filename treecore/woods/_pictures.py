@@ -145,7 +145,7 @@ def plot_reconstructions(
     head = (X.tocsr() if hasattr(X, "tocsr") else X)[:n_examples]
     if isinstance(model, ReconstructionTrees):
         if model.categories_ or model.output_names_:
-            raise ValueError("The model has category columns, which cannot be drawn as pixels.")
+            raise ValueError("The model has date or category columns, which are not pixels.")
         given, made = densify(model._read_table(head)), model.reconstruct(head)
         if made.shape != given.shape:
             raise ValueError("The model must reconstruct as many columns as X has, to be drawn.")

@@ -56,6 +56,15 @@ def test_the_table_comes_back_in_its_own_terms_with_its_gaps_filled():
     assert_array_equal(model.inverse_transform(model.transform(TABLE))[:, 1], made[:, 1])
 
 
+def test_a_date_does_not_drown_the_other_columns():
+    rng = np.random.default_rng(0)
+    days = rng.integers(1000, size=300).astype("datetime64[D]").astype("datetime64[us]")
+    X = pd.DataFrame({"size": rng.normal(size=300), "day": days})
+    made = fit(X, n_trees=30).reconstruct(X)
+    for column, given in zip(made.T, (X["size"], days.astype(float)), strict=True):
+        assert np.mean((column - given) ** 2) < 0.05 * np.var(given)
+
+
 def test_the_trees_apply_to_the_codes_and_hold_their_training_rows():
     X = TABLE[["job", "flies"]].assign(many=[f"n{i * i % 101}" for i in range(300)])
     X["gappy"] = np.where(GROUPS == 1, None, "x")

@@ -131,9 +131,12 @@ class Encoder(Stored):
     def inverse_transform(self, features: np.ndarray) -> np.ndarray:
         """A table of objects: numbers, datetimes, and the level whose indicator is highest.
 
-        Every level of the schema must have had weight when the encoder was learned.
+        Every level of the schema must have had weight when the encoder was learned. Without
+        categories it is a matrix of float64, as `read_table` makes one.
         """
         cells = features * np.where(np.isfinite(self.divisor), self.divisor, 0) + self.offset
+        if not self.schema.levels:
+            return cells[:, : self.schema.n_columns]
         table = cells[:, : self.schema.n_columns].astype(object)
         for column in self.schema.dates:
             table[:, column] = np.rint(cells[:, column]).astype(np.int64).view("datetime64[us]")

@@ -47,9 +47,9 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Sch
     summed sizes of the values. The loss is not a likelihood: a split on a bit reconstructs it.
 
     X is any table that the trees take. A missing cell has no loss, and is routed as in CART. A
-    split on a category parts one level from the rest. If what is reconstructed has a category
-    column, the outputs are its encoding: an indicator for each level, and for squared error the
-    other columns standardised. `reconstruct` turns those back into levels, numbers and dates.
+    split on a category parts one level from the rest. If what is reconstructed has a category or a
+    date, the outputs are its encoding: an indicator for each level, and for squared error the other
+    columns standardised. `reconstruct` turns those back into the columns' own terms.
 
     Parameters
     ----------
@@ -195,7 +195,7 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Sch
         is_log = choice == "log_loss" or (
             choice == "auto" and not _outside(cells, columns, 0, 1).any()
         )
-        if columns.levels:
+        if not columns.is_numeric:
             scaling = None if is_log else "columns"
             encoder = Encoder.learn(cells, columns, np.ones(n_rows), scaling, booster.max_bins)
             self._encoder = encoder.without_missing_indicators()
