@@ -4,6 +4,7 @@ import inspect
 import pickle
 import re
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -125,3 +126,10 @@ def test_progress_is_shown_only_on_request(kind, capsys):
 def test_shared_descriptions_line_up_with_the_docstring(kind):
     for text in (inspect.getdoc(kind), inspect.getdoc(kind.fit)):
         assert not re.search(r"(?m)^ *\{\w+\}|^ +(-----+$|\w+ : )", text)
+
+
+@every_estimator
+def test_a_fitted_model_passes_through_dask_whole(kind):
+    """Dask rebuilds a dataclass from its fields."""
+    model, X, _ = fitted(kind)
+    assert_close(dask.delayed(outputs)(model, X).compute(scheduler="sync"), outputs(model, X))

@@ -1,19 +1,43 @@
 """The base of every estimator."""
 
 import functools
+import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from dataclasses import field, make_dataclass
+from typing import Any, TypeVar, cast, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from treecore._core.state import Configured
 
+Class = TypeVar("Class", bound=type)
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Estimator(Configured, BaseEstimator):
     """A scikit-learn estimator whose fitted state is checked whenever it is read back."""
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
+def with_options(cls: Class) -> Class:
+    """Make a constructor of the class's fields, then those of its bases that are marked so.
+
+    It stores each option unchanged, as scikit-learn requires. The class does not become a
+    dataclass, which Dask would rebuild from its options alone, unfitted.
+    """
+    declared = inspect.get_annotations(cls)
+    own = {name: (name, kind, vars(cls)[name]) for name, kind in declared.items()}
+    for name in own:
+        delattr(cls, name)
+    cls._option_fields = own  # type: ignore[attr-defined]
+    fields: dict[str, Any] = {}
+    for base in cls.__mro__:
+        for name, one in vars(base).get("_option_fields", {}).items():
+            fields.setdefault(name, one)
+    model = make_dataclass(cls.__name__, fields.values(), kw_only=True, eq=False, repr=False)
+    cls.__init__ = vars(model)["__init__"]  # type: ignore[misc]
+    return cls
 
 
 def atomic(fit: Method) -> Method:

@@ -141,12 +141,6 @@ class Stored(Persistent):
 class Configured(Persistent):
     """An object with scikit-learn's options, and whatever attributes fitting has added."""
 
-    def _set_options(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's ``locals()`` unchanged, as scikit-learn requires."""
-        for name, value in arguments.items():
-            if name not in ("self", "__class__"):
-                setattr(self, name, value)
-
     def _check_state(self) -> None:
         """Raise ValueError unless the fitted attributes are whole and agree with each other."""
 

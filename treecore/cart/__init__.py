@@ -10,7 +10,6 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
 from treecore.cart._bagging import BaggedTree, Bagging
 from treecore.cart._boost import LogisticBoostClassifier
 from treecore.cart._cart import CART, CARTClassifier, CARTRegressor
-from treecore.cart._docs import CART_DOCS
 from treecore.cart._forest import (
     Forest,
     ForestClassifier,
@@ -19,6 +18,7 @@ from treecore.cart._forest import (
     RandomForestRegressor,
     fit_forest,
 )
+from treecore.cart._options import CART_DOCS
 from treecore.cart._training import Training, read_criterion
 
 __all__ = [

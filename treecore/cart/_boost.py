@@ -1,6 +1,7 @@
 """Boosted trees under the log-loss, with leveraging coefficients."""
 
 from collections.abc import Iterator
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse, special
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic, expect_array
+from treecore._core.estimator import atomic, expect_array, with_options
 from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_int, check_real, draw_seed
@@ -29,7 +30,7 @@ from treecore._core.training import (
 from treecore._ext._runtime import Monitor
 from treecore.cart._boost_rounds import HeldOut, Rounds, Step, as_logits
 from treecore.cart._cart import CARTClassifier
-from treecore.cart._docs import CART_DOCS
+from treecore.cart._options import CART_DOCS
 from treecore.cart._training import Training, class_factors
 from treecore.tree import (
     Link,
@@ -64,6 +65,7 @@ _LARGEST_RATE = 100
 
 @stored_as("treecore.LogisticBoostClassifier")
 @documented(CART_DOCS)
+@with_options
 class LogisticBoostClassifier(TreeClassifier):
     """Trees that output log-odds, boosted under the log-loss.
 
@@ -133,41 +135,30 @@ class LogisticBoostClassifier(TreeClassifier):
     ['a', 'b', 'a']
     """
 
-    n_estimators: int
-    learning_rate: float
-    smoothing: float
-    class_weight: Any
-    random_state: Any
-    verbose: bool
-    estimators_: list[CARTClassifier]
-    estimator_weights_: np.ndarray
-    estimator_edges_: np.ndarray
-    estimator_confidences_: np.ndarray
-    history_: History
-    # The same trees with α h as their values.
-    _score_trees: list[Tree]
+    n_estimators: int = field(default=100, kw_only=False)
+    max_leaf_nodes: int | None = 32
+    max_depth: int | None = None
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    learning_rate: float = 1.0
+    smoothing: float = 0.5
+    max_features: float | str | None = None
+    class_weight: Any = None
+    validation_fraction: float | None = None
+    n_iter_no_change: int | None = 10
+    categorical_features: Any = "auto"
+    max_bins: int | None = None
+    random_state: Any = None
+    n_jobs: int | None = None
+    verbose: bool = False
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        max_leaf_nodes: int | None = 32,
-        max_depth: int | None = None,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        learning_rate: float = 1.0,
-        smoothing: float = 0.5,
-        max_features: float | str | None = None,
-        class_weight: Any = None,
-        validation_fraction: float | None = None,
-        n_iter_no_change: int | None = 10,
-        categorical_features: Any = "auto",
-        max_bins: int | None = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    estimators_: list[CARTClassifier] = field(init=False)
+    estimator_weights_: np.ndarray = field(init=False)
+    estimator_edges_: np.ndarray = field(init=False)
+    estimator_confidences_: np.ndarray = field(init=False)
+    history_: History = field(init=False)
+    # The same trees with α h as their values.
+    _score_trees: list[Tree] = field(init=False)
 
     @atomic
     @documented()

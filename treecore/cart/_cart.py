@@ -6,21 +6,18 @@ from sklearn.base import MultiOutputMixin, clone
 from sklearn.utils import Bunch
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic
+from treecore._core.estimator import atomic, with_options
 from treecore._core.jobs import Bar, Job
 from treecore._core.options import draw_seed
 from treecore._core.state import stored_as
 from treecore._ext._runtime import Monitor
-from treecore.cart._docs import CART_DOCS
+from treecore.cart._options import CART_DOCS, GrowthOptions, SplitOptions
 from treecore.cart._training import Training, pruning_path
 from treecore.tree import SingleTree, Tree, TreeClassifier, TreeRegressor
 
 
-class CART(MultiOutputMixin, SingleTree):
+class CART(MultiOutputMixin, SingleTree, GrowthOptions):
     _training_type: ClassVar[type[Training]] = Training
-
-    random_state: Any
-    verbose: bool
 
     @atomic
     @documented()
@@ -66,7 +63,8 @@ class CART(MultiOutputMixin, SingleTree):
 
 @stored_as("treecore.CARTClassifier")
 @documented(CART_DOCS)
-class CARTClassifier(TreeClassifier, CART):
+@with_options
+class CARTClassifier(SplitOptions, TreeClassifier, CART):
     """A classification tree with exact splits.
 
     Among equally good splits, the lowest feature and then the lowest threshold wins.
@@ -99,33 +97,14 @@ class CARTClassifier(TreeClassifier, CART):
     (2, ['no'])
     """
 
-    def __init__(
-        self,
-        *,
-        criterion: str = "gini",
-        splitter: str = "best",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        max_features: float | str | None = None,
-        class_weight: Any = None,
-        monotonic_cst: Any = None,
-        categorical_features: Any = "auto",
-        max_bins: int | None = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    criterion: str = "gini"
+    class_weight: Any = None
 
 
 @stored_as("treecore.CARTRegressor")
 @documented(CART_DOCS)
-class CARTRegressor(TreeRegressor, CART):
+@with_options
+class CARTRegressor(SplitOptions, TreeRegressor, CART):
     """A regression tree with exact splits.
 
     Among equally good splits, the lowest feature and then the lowest threshold wins.
@@ -154,24 +133,4 @@ class CARTRegressor(TreeRegressor, CART):
     [1.5, 8.5]
     """
 
-    def __init__(
-        self,
-        *,
-        criterion: str = "squared_error",
-        splitter: str = "best",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        max_features: float | str | None = None,
-        monotonic_cst: Any = None,
-        categorical_features: Any = "auto",
-        max_bins: int | None = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    criterion: str = "squared_error"

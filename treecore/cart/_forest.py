@@ -13,7 +13,7 @@ from sklearn.metrics import r2_score
 
 from treecore._core.alerts import warn
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic
+from treecore._core.estimator import atomic, with_options
 from treecore._core.jobs import Bar, Job
 from treecore._core.options import check_flag, check_int, draw_seed
 from treecore._core.state import stored_as
@@ -22,7 +22,7 @@ from treecore._ext._runtime import Monitor
 from treecore._ext.cart._bagging import derive_seed
 from treecore.cart._bagging import Bag, BaggedTree, Bagging
 from treecore.cart._cart import CART, CARTClassifier, CARTRegressor
-from treecore.cart._docs import CART_DOCS
+from treecore.cart._options import CART_DOCS, BagOptions, GrowthOptions, SplitOptions
 from treecore.cart._quantiles import LeafSamples, read_levels
 from treecore.cart._training import Training
 from treecore.tree import Tree, TreeClassifier, TreeModel, TreeRegressor, arrays_of
@@ -42,18 +42,12 @@ _TREE_OVERHEAD = 1e5
 GrowTrees = Callable[[Bagging, list[int], Bar], list[BaggedTree]]
 
 
-class Forest(MultiOutputMixin, TreeModel):
+class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
     _tree_type: ClassVar[type[CART]]
     _keeps_bags: ClassVar[bool] = False
     # Set only within `fit_forest`.
     _grow_elsewhere: GrowTrees | None = None
 
-    n_estimators: int
-    bootstrap: bool
-    oob_score: Any
-    warm_start: bool
-    random_state: Any
-    verbose: bool
     estimators_: list[CART]
 
     @atomic
@@ -276,7 +270,8 @@ class ForestRegressor(TreeRegressor, Forest):
 
 @stored_as("treecore.RandomForestClassifier")
 @documented(CART_DOCS)
-class RandomForestClassifier(ForestClassifier):
+@with_options
+class RandomForestClassifier(SplitOptions, ForestClassifier):
     """A random forest of classification trees. It predicts their mean class fractions.
 
     Parameters
@@ -315,40 +310,17 @@ class RandomForestClassifier(ForestClassifier):
     True
     """
 
-    _tree_type = CARTClassifier
+    criterion: str = "gini"
+    max_features: float | str | None = "sqrt"
+    class_weight: Any = None
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        criterion: str = "gini",
-        splitter: str = "best",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        max_features: float | str | None = "sqrt",
-        class_weight: Any = None,
-        bootstrap: bool = True,
-        max_samples: float | None = None,
-        oob_score: Any = False,
-        warm_start: bool = False,
-        monotonic_cst: Any = None,
-        categorical_features: Any = "auto",
-        max_bins: int | None = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    _tree_type = CARTClassifier
 
 
 @stored_as("treecore.RandomForestRegressor")
 @documented(CART_DOCS)
-class RandomForestRegressor(ForestRegressor):
+@with_options
+class RandomForestRegressor(SplitOptions, ForestRegressor):
     """A random forest of regression trees. It predicts their mean, or quantiles.
 
     Parameters
@@ -384,31 +356,7 @@ class RandomForestRegressor(ForestRegressor):
     (3, 2)
     """
 
-    _tree_type = CARTRegressor
+    criterion: str = "squared_error"
+    max_features: float | str | None = 1.0
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        criterion: str = "squared_error",
-        splitter: str = "best",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        max_features: float | str | None = 1.0,
-        bootstrap: bool = True,
-        max_samples: float | None = None,
-        oob_score: Any = False,
-        warm_start: bool = False,
-        monotonic_cst: Any = None,
-        categorical_features: Any = "auto",
-        max_bins: int | None = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    _tree_type = CARTRegressor

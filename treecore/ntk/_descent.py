@@ -1,5 +1,6 @@
 """What gradient descent does to an infinite ensemble, or to any model with a fixed kernel."""
 
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.alerts import warn
-from treecore._core.estimator import Estimator, atomic, expect_array, finite_array
+from treecore._core.estimator import Estimator, atomic, expect_array, finite_array, with_options
 from treecore._core.jobs import Bar
 from treecore._core.memory import blocks, check_memory
 from treecore._core.options import bad_option, check_flag, check_int, check_real, is_auto
@@ -29,6 +30,7 @@ _DIAGONAL_ROWS = 256
 
 
 @stored_as("treecore.KernelGradientDescent")
+@with_options
 class KernelGradientDescent(RegressorMixin, Estimator):
     """The function that gradient descent has learnt at any time, for a model with a fixed kernel.
 
@@ -82,30 +84,15 @@ class KernelGradientDescent(RegressorMixin, Estimator):
     array([0.  , 0.48, 1.  ])
     """
 
-    kernel: Any
-    loss: Any
-    learning_rate: float | str
-    discrete: bool
-    momentum: float
-    ridge: float
-    output_kernel: Any
-    n_jobs: int | None
-    verbose: bool
-
-    def __init__(
-        self,
-        kernel: Any = None,
-        *,
-        loss: Any = "squared",
-        learning_rate: float | str = "auto",
-        discrete: bool = False,
-        momentum: float = 0.0,
-        ridge: float = 0.0,
-        output_kernel: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    kernel: Any = field(default=None, kw_only=False)
+    loss: Any = "squared"
+    learning_rate: float | str = "auto"
+    discrete: bool = False
+    momentum: float = 0.0
+    ridge: float = 0.0
+    output_kernel: Any = None
+    n_jobs: int | None = None
+    verbose: bool = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

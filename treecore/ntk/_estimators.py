@@ -11,7 +11,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic, count_classes, expect_array, finite_array
+from treecore._core.estimator import atomic, count_classes, expect_array, finite_array, with_options
 from treecore._core.options import bad_option, check_flag, check_int, check_real
 from treecore._core.state import stored_as
 from treecore._core.tables import Matrix
@@ -25,9 +25,18 @@ from treecore.ntk.solvers._problem import Solution
 _SHARPNESS_RANGE = (0.05, 200)
 
 
+@with_options
+class FixedRidge(TreeNTKRidge):
+    depth: int | None = 3
+    hardness: float = 2.0
+
+    def _kernels(self) -> list[TreeKernel]:
+        return [self._kernel_with(self.depth, self.hardness)]
+
+
 @stored_as("treecore.TreeNTKRegressor")
 @documented()
-class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
+class TreeNTKRegressor(RegressorMixin, FixedRidge):
     """Regression by an infinite ensemble of soft trees: kernel ridge on `tree_ntk`.
 
     The fit minimises ``sum(weight * (y - intercept - f(x))**2) + penalty * |f|**2``, where the
@@ -157,7 +166,7 @@ class TreeNTKRegressor(RegressorMixin, TreeNTKRidge):
 
 
 @stored_as("treecore.TreeNTKClassifier")
-class TreeNTKClassifier(ClassifierMixin, TreeNTKRidge):
+class TreeNTKClassifier(ClassifierMixin, FixedRidge):
     """Classification by an infinite ensemble of soft trees: kernel ridge on `tree_ntk`.
 
     Each class is fitted by least squares, as 1 against −1 for the rest, and the highest score
@@ -270,33 +279,10 @@ class TreeNTKClassifier(ClassifierMixin, TreeNTKRidge):
             )
 
 
+@with_options
 class TunedRidge(TreeNTKRidge):
-    depths: Sequence[int | None]
-    hardnesses: Sequence[float]
-
-    def __init__(
-        self,
-        *,
-        depths: Sequence[int | None] = (1, 3, 9, 27),
-        hardnesses: Sequence[float] = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0),
-        bias_scale: float = 1.0,
-        shape: Any = "perfect",
-        splits: str = "oblique",
-        normalize: bool = True,
-        ridge: float | str = "auto",
-        ridge_scale: str = "relative",
-        tuning_rows: int = 2500,
-        scaling: str | None = "auto",
-        categorical_features: Any = "auto",
-        solver: str = "auto",
-        n_components: int | None = None,
-        tol: float = 1e-6,
-        max_iter: int = 1000,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    depths: Sequence[int | None] = (1, 3, 9, 27)
+    hardnesses: Sequence[float] = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 
     def _kernels(self) -> list[TreeKernel]:
         for name, grid in (("depths", self.depths), ("hardnesses", self.hardnesses)):

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from treecore._core.alerts import warn
-from treecore._core.estimator import atomic, count_classes, finite_array
+from treecore._core.estimator import atomic, count_classes, finite_array, with_options
 from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, check_real
@@ -29,6 +29,7 @@ Subset = tuple[int, ...]
 
 
 @stored_as("treecore.TreeMKLClassifier")
+@with_options
 class TreeMKLClassifier(ClassifierMixin, KernelModel):
     """Finds which sets of features matter, and classifies with trees on those sets.
 
@@ -82,32 +83,20 @@ class TreeMKLClassifier(ClassifierMixin, KernelModel):
     (1, 4)
     """
 
-    max_order: int
-    hardness: float
-    bias_scale: float
-    splits: str
-    regularization: float
-    C: float
-    tol: float
+    max_order: int = 3
+    hardness: float = 2.0
+    bias_scale: float = 0.5
+    splits: str = "axis"
+    regularization: float = 0.1
+    C: float = 1.0
+    tol: float = 1e-11
+    scaling: str | None = "auto"
+    categorical_features: Any = "auto"
+    n_jobs: int | None = None
+    verbose: bool = False
+
     # The number of sets grows as a power of the number of features.
     _most_levels = 16
-
-    def __init__(
-        self,
-        *,
-        max_order: int = 3,
-        hardness: float = 2.0,
-        bias_scale: float = 0.5,
-        splits: str = "axis",
-        regularization: float = 0.1,
-        C: float = 1.0,
-        tol: float = 1e-11,
-        scaling: str | None = "auto",
-        categorical_features: Any = "auto",
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
 
     @atomic
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:

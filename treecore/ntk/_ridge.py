@@ -1,7 +1,9 @@
 """Kernel ridge regression on the tangent kernel: what the classifiers and regressors share."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ from scipy.linalg import LinAlgWarning
 from sklearn.base import MultiOutputMixin
 
 from treecore._core.alerts import warn
+from treecore._core.estimator import with_options
 from treecore._core.jobs import Bar
 from treecore._core.options import (
     check_choice,
@@ -52,56 +55,36 @@ class Fit(NamedTuple):
     solution: Solution
 
 
+@with_options
 class TreeNTKRidge(MultiOutputMixin, KernelModel):
     """Fits columns of real targets. Subclasses turn ``y`` into these, and scores back."""
 
-    depth: int | None
-    hardness: float
-    bias_scale: float
-    shape: Any
-    splits: str
-    normalize: bool
-    ridge: float | str
-    ridge_scale: str
-    tuning_rows: int
-    solver: str
-    n_components: int | None
-    tol: float
-    max_iter: int
-    random_state: Any
-    residual_: float | None
+    bias_scale: float = 1.0
+    shape: Any = "perfect"
+    splits: str = "oblique"
+    normalize: bool = True
+    ridge: float | str = "auto"
+    ridge_scale: str = "relative"
+    tuning_rows: int = 2500
+    scaling: str | None = "auto"
+    categorical_features: Any = "auto"
+    solver: str = "auto"
+    n_components: int | None = None
+    tol: float = 1e-6
+    max_iter: int = 1000
+    random_state: Any = 0
+    n_jobs: int | None = None
+    verbose: bool = False
 
-    def __init__(
-        self,
-        *,
-        depth: int | None = 3,
-        hardness: float = 2.0,
-        bias_scale: float = 1.0,
-        shape: Any = "perfect",
-        splits: str = "oblique",
-        normalize: bool = True,
-        ridge: float | str = "auto",
-        ridge_scale: str = "relative",
-        tuning_rows: int = 2500,
-        scaling: str | None = "auto",
-        categorical_features: Any = "auto",
-        solver: str = "auto",
-        n_components: int | None = None,
-        tol: float = 1e-6,
-        max_iter: int = 1000,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    residual_: float | None = field(init=False)
 
     def _kernel_with(self, depth: Any, hardness: Any) -> TreeKernel:
         return TreeKernel.checked(
             depth, hardness, self.bias_scale, self.shape, self.splits, self.normalize
         )
 
-    def _kernels(self) -> list[TreeKernel]:
-        return [self._kernel_with(self.depth, self.hardness)]
+    @abstractmethod
+    def _kernels(self) -> list[TreeKernel]: ...
 
     def _choose(self, candidates: list[Candidate]) -> Candidate:
         return candidates[0]

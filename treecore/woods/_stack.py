@@ -1,6 +1,6 @@
 """Layers of Boltzmann forests and Reconstruction Trees, each trained on the output of the last."""
 
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clon
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic, finite_array
+from treecore._core.estimator import atomic, finite_array, with_options
 from treecore._core.options import bad_option, check_flag, draw_seed, is_auto
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import (
@@ -63,6 +63,7 @@ _DEFAULT_LAYER: dict[str, Any] = {
 }
 
 
+@with_options
 class Stack(TableEstimator):
     """What all stacks share.
 
@@ -70,14 +71,17 @@ class Stack(TableEstimator):
     numbers, and ``_input_range``, if it is not None, holds their lows and half spans.
     """
 
-    layers: Any
-    random_state: Any
-    n_jobs: int | None
-    verbose: bool
-    layers_: list[Any]
-    n_features_in_: int
-    _encoder: Encoder | None
-    _input_range: np.ndarray | None
+    layers: Any = field(default=None, kw_only=False)
+    categorical_features: Any = "auto"
+    n_iter_no_change: int | None = None
+    random_state: Any = None
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    layers_: list[Any] = field(init=False)
+    n_features_in_: int = field(init=False)
+    _encoder: Encoder | None = field(init=False)
+    _input_range: np.ndarray | None = field(init=False)
 
     def _fit_layers(
         self, X: Any, weights: np.ndarray | None, X_val: Any, seed: int, patience: float | None
@@ -360,18 +364,6 @@ class DeepWoods(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stack):
     >>> DeepWoods(layers, random_state=0).fit_transform(load_digits().data).shape
     (1797, 60)
     """
-
-    def __init__(
-        self,
-        layers: Any = None,
-        *,
-        categorical_features: Any = "auto",
-        n_iter_no_change: int | None = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
 
     @atomic
     def fit(

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic, count_classes, expect_array, finite_array
+from treecore._core.estimator import atomic, count_classes, expect_array, finite_array, with_options
 from treecore._core.options import check_flag, check_int, check_real, draw_seed, is_auto
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import as_table
@@ -94,11 +94,13 @@ _OPTIONS = """
 """
 
 
+@with_options
 class SupervisedStack(Stack):
-    fine_tune_epochs: int | str
-    learning_rate: float
-    batch_size: int
-    dropout: float | str
+    fine_tune_epochs: int | str = "auto"
+    learning_rate: float = 0.003
+    batch_size: int = 64
+    dropout: float | str = "auto"
+    validation_fraction: float | None = None
 
     def _fit(
         self,
@@ -236,23 +238,6 @@ class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
     True
     """
 
-    def __init__(
-        self,
-        layers: Any = None,
-        *,
-        categorical_features: Any = "auto",
-        fine_tune_epochs: int | str = "auto",
-        learning_rate: float = 0.003,
-        batch_size: int = 64,
-        dropout: float | str = "auto",
-        validation_fraction: float | None = None,
-        n_iter_no_change: int | None = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
-
     @atomic
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
@@ -288,6 +273,7 @@ class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
 
 @stored_as("treecore.DeepWoodsRegressor")
 @documented({"shared": _OPTIONS})
+@with_options
 class DeepWoodsRegressor(MultiOutputMixin, RegressorMixin, SupervisedStack):
     """A stack of woods under a linear head, for one or several targets.
 
@@ -296,22 +282,8 @@ class DeepWoodsRegressor(MultiOutputMixin, RegressorMixin, SupervisedStack):
         The number of targets. Each is standardised in training, which the losses reflect.
     """
 
-    def __init__(
-        self,
-        layers: Any = None,
-        *,
-        categorical_features: Any = "auto",
-        fine_tune_epochs: int | str = "auto",
-        learning_rate: float = 0.003,
-        batch_size: int = 64,
-        dropout: float | str = 0.0,
-        validation_fraction: float | None = 0.15,
-        n_iter_no_change: int | None = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    dropout: float | str = 0.0
+    validation_fraction: float | None = 0.15
 
     @atomic
     def fit(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from treecore._core.docs import documented
+from treecore._core.estimator import with_options
 from treecore._core.state import stored_as
 from treecore.cart import CART, CART_DOCS, ForestClassifier, ForestRegressor
 from treecore.influence.context._training import ContextTraining
@@ -24,8 +25,11 @@ _DOCS = {
 }
 
 
-class _Fixed:
-    """The options of CART that the penalty leaves no choice about."""
+@with_options
+class _Context:
+    """Its own option, and those of CART that the penalty leaves no choice about."""
+
+    order: int = 1
 
     splitter = "best"
     monotonic_cst = None
@@ -38,7 +42,8 @@ class _Fixed:
 
 @stored_as("treecore.ContextCARTClassifier")
 @documented(CART_DOCS, _DOCS)
-class ContextCARTClassifier(_Fixed, TreeClassifier, CART):
+@with_options
+class ContextCARTClassifier(_Context, TreeClassifier, CART):
     """A classification tree that finds interactions among many features.
 
     Beside CART's cut, each node tries cuts within the coarse bins of one or two other features,
@@ -73,32 +78,15 @@ class ContextCARTClassifier(_Fixed, TreeClassifier, CART):
     1.0
     """
 
-    _training_type = ContextTraining
+    class_weight: Any = None
 
-    def __init__(
-        self,
-        *,
-        order: int = 1,
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        max_features: float | str | None = None,
-        class_weight: Any = None,
-        categorical_features: Any = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    _training_type = ContextTraining
 
 
 @stored_as("treecore.ContextCARTRegressor")
 @documented(CART_DOCS, _DOCS)
-class ContextCARTRegressor(_Fixed, TreeRegressor, CART):
+@with_options
+class ContextCARTRegressor(_Context, TreeRegressor, CART):
     """A regression tree that finds interactions among many features.
 
     Beside CART's cut, each node tries cuts within the coarse bins of one or two other features,
@@ -132,29 +120,11 @@ class ContextCARTRegressor(_Fixed, TreeRegressor, CART):
 
     _training_type = ContextTraining
 
-    def __init__(
-        self,
-        *,
-        order: int = 1,
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        max_features: float | str | None = None,
-        categorical_features: Any = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
-
 
 @stored_as("treecore.ContextForestClassifier")
 @documented(CART_DOCS, _DOCS)
-class ContextForestClassifier(_Fixed, ForestClassifier):
+@with_options
+class ContextForestClassifier(_Context, ForestClassifier):
     """A random forest of `ContextCARTClassifier` trees. It predicts their mean class fractions.
 
     Parameters
@@ -186,37 +156,16 @@ class ContextForestClassifier(_Fixed, ForestClassifier):
     True
     """
 
-    _tree_type = ContextCARTClassifier
+    max_features: float | str | None = "sqrt"
+    class_weight: Any = None
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        order: int = 1,
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        max_features: float | str | None = "sqrt",
-        class_weight: Any = None,
-        bootstrap: bool = True,
-        max_samples: float | None = None,
-        oob_score: Any = False,
-        warm_start: bool = False,
-        categorical_features: Any = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    _tree_type = ContextCARTClassifier
 
 
 @stored_as("treecore.ContextForestRegressor")
 @documented(CART_DOCS, _DOCS)
-class ContextForestRegressor(_Fixed, ForestRegressor):
+@with_options
+class ContextForestRegressor(_Context, ForestRegressor):
     """A random forest of `ContextCARTRegressor` trees. It predicts their mean, or quantiles.
 
     Parameters
@@ -246,28 +195,6 @@ class ContextForestRegressor(_Fixed, ForestRegressor):
     True
     """
 
-    _tree_type = ContextCARTRegressor
+    max_features: float | str | None = 1.0
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        order: int = 1,
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        max_features: float | str | None = 1.0,
-        bootstrap: bool = True,
-        max_samples: float | None = None,
-        oob_score: Any = False,
-        warm_start: bool = False,
-        categorical_features: Any = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    _tree_type = ContextCARTRegressor

@@ -1,12 +1,13 @@
 """The GridCART estimators."""
 
 from collections.abc import Callable
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic
+from treecore._core.estimator import atomic, with_options
 from treecore._core.options import check_choice, check_flag, check_int
 from treecore._core.state import stored_as
 from treecore._core.tables import record_columns
@@ -73,15 +74,19 @@ _SHARED = """
 """
 
 
+@with_options
 class GridCART(SingleTree):
-    n_bins: int | str
-    weighting: str
-    bounds: Any
-    max_depth: int | None
-    max_leaf_nodes: int | None
-    verbose: bool
-    n_bins_: int
-    n_fallback_splits_: int
+    n_bins: int | str = "auto"
+    weighting: str = "joint"
+    bounds: Any = None
+    max_depth: int | None = None
+    max_leaf_nodes: int | None = None
+    categorical_features: Any = "auto"
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    n_bins_: int = field(init=False)
+    n_fallback_splits_: int = field(init=False)
 
     @atomic
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -171,6 +176,7 @@ def _cross_validate_bins(
 
 @stored_as("treecore.GridCARTClassifier")
 @documented({"shared": _SHARED})
+@with_options
 class GridCARTClassifier(TreeClassifier, GridCART):
     """A decision tree that splits on influence, estimated on a grid.
 
@@ -196,22 +202,7 @@ class GridCARTClassifier(TreeClassifier, GridCART):
     (4, 1.0)
     """
 
-    criterion: str
-
-    def __init__(
-        self,
-        *,
-        criterion: str = "gini",
-        n_bins: int | str = "auto",
-        weighting: str = "joint",
-        bounds: Any = None,
-        max_depth: int | None = None,
-        max_leaf_nodes: int | None = None,
-        categorical_features: Any = "auto",
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    criterion: str = "gini"
 
 
 @stored_as("treecore.GridCARTRegressor")
@@ -238,17 +229,3 @@ class GridCARTRegressor(TreeRegressor, GridCART):
     >>> model.get_n_leaves(), model.score(X, y)
     (4, 1.0)
     """
-
-    def __init__(
-        self,
-        *,
-        n_bins: int | str = "auto",
-        weighting: str = "joint",
-        bounds: Any = None,
-        max_depth: int | None = None,
-        max_leaf_nodes: int | None = None,
-        categorical_features: Any = "auto",
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())

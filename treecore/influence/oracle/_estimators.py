@@ -1,6 +1,7 @@
 """The InfCART estimators."""
 
 import math
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic, expect_array
+from treecore._core.estimator import atomic, expect_array, with_options
 from treecore._core.jobs import Bar
 from treecore._core.memory import check_memory
 from treecore._core.options import (
@@ -104,19 +105,22 @@ _ATTRIBUTES = """
 """
 
 
+@with_options
 class _InfCART(SingleTree):
-    oracle: Any
-    n_bins: int
-    n_lines: int
-    mode: str
-    bounds: Any
-    refine: bool
-    leaf_values: str
-    max_leaf_nodes: int | None
-    max_depth: int | None
-    min_gain: float
-    random_state: Any
-    verbose: bool
+    oracle: Any = field(default=None, kw_only=False)
+    n_bins: int = 8
+    n_lines: int = 64
+    mode: str = "auto"
+    bounds: Any = None
+    refine: bool = True
+    leaf_values: str = "draws"
+    max_leaf_nodes: int | None = 64
+    max_depth: int | None = None
+    min_gain: float = 0.0
+    categorical_features: Any = "auto"
+    random_state: Any = None
+    n_jobs: int | None = None
+    verbose: bool = False
 
     @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -245,6 +249,7 @@ class _InfCART(SingleTree):
 
 @stored_as("treecore.InfCARTClassifier")
 @documented({"shared": _OPTIONS, "attributes": _ATTRIBUTES})
+@with_options
 class InfCARTClassifier(TreeClassifier, _InfCART):
     """A decision tree that splits on the influence of features on a function that can be asked.
 
@@ -272,26 +277,7 @@ class InfCARTClassifier(TreeClassifier, _InfCART):
     (8, 1.0)
     """
 
-    def __init__(
-        self,
-        oracle: Any = None,
-        *,
-        n_bins: int = 8,
-        n_lines: int = 64,
-        mode: str = "auto",
-        bounds: Any = None,
-        refine: bool = True,
-        leaf_values: str = "draws",
-        max_leaf_nodes: int | None = 64,
-        max_depth: int | None = None,
-        min_gain: float = 0.0,
-        categorical_features: Any = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-        response_method: str = "auto",
-    ) -> None:
-        self._set_options(locals())
+    response_method: str = "auto"
 
 
 @stored_as("treecore.InfCARTRegressor")
@@ -317,23 +303,3 @@ class InfCARTRegressor(TreeRegressor, _InfCART):
     >>> np.flatnonzero(model.influences_).tolist()
     [4, 7]
     """
-
-    def __init__(
-        self,
-        oracle: Any = None,
-        *,
-        n_bins: int = 8,
-        n_lines: int = 64,
-        mode: str = "auto",
-        bounds: Any = None,
-        refine: bool = True,
-        leaf_values: str = "draws",
-        max_leaf_nodes: int | None = 64,
-        max_depth: int | None = None,
-        min_gain: float = 0.0,
-        categorical_features: Any = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())

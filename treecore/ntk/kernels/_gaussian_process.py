@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.gaussian_process import kernels
 
+from treecore._core.estimator import with_options
 from treecore._core.memory import check_memory
 from treecore._core.state import Configured, stored_as
 from treecore._core.tables import as_matrix
@@ -14,6 +15,7 @@ from treecore.ntk.kernels._tree import TreeKernel, kernel_matrices, map_rows
 
 
 @stored_as("treecore.ntk.TreeNTK")
+@with_options
 class TreeNTK(Configured, kernels.Kernel):
     """`tree_ntk` as a kernel for Gaussian processes, `SVC` and `KernelGradientDescent`.
 
@@ -38,21 +40,16 @@ class TreeNTK(Configured, kernels.Kernel):
     [1.]
     """
 
-    def __init__(
-        self,
-        *,
-        depth: int | None = 3,
-        hardness: float = 2.0,
-        bias_scale: float = 0.0,
-        shape: Any = "perfect",
-        splits: str = "oblique",
-        normalize: bool = False,
-        part: str = "all",
-        hardness_bounds: Any = (1e-3, 1e3),
-        bias_scale_bounds: Any = (1e-3, 1e3),
-        n_jobs: int | None = None,
-    ) -> None:
-        self._set_options(locals())
+    depth: int | None = 3
+    hardness: float = 2.0
+    bias_scale: float = 0.0
+    shape: Any = "perfect"
+    splits: str = "oblique"
+    normalize: bool = False
+    part: str = "all"
+    hardness_bounds: Any = (1e-3, 1e3)
+    bias_scale_bounds: Any = (1e-3, 1e3)
+    n_jobs: int | None = None
 
     @property
     def hyperparameter_bias_scale(self) -> Any:

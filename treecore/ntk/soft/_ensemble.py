@@ -3,12 +3,13 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from treecore._core.estimator import expect_array, finite_array
+from treecore._core.estimator import expect_array, finite_array, with_options
 from treecore._core.jobs import Bar, Job
 from treecore._core.options import (
     check_choice,
@@ -68,58 +69,36 @@ class Schedule(NamedTuple):
     patience: float
 
 
+@with_options
 class SoftTreeEnsemble(TableModel):
     """Fits columns of targets. Subclasses turn ``y`` into these, and outputs back."""
 
-    n_trees: int
-    depth: int
-    shape: Any
-    splits: str
-    hardness: float
-    bias_scale: float
-    init: str
-    optimizer: str
-    learning_rate: float | str
-    n_epochs: int
-    batch_size: int | str
-    weight_decay: float
-    early_stopping: bool | str
-    validation_fraction: float | None
-    n_iter_no_change: int | None
-    warm_start: bool
-    dtype: str
-    random_state: Any
-    intercept_: np.ndarray
-    loss_curve_: np.ndarray
-    _origin: tuple[int, int, bool, str]
+    n_trees: int = 100
+    depth: int = 3
+    shape: Any = "perfect"
+    splits: str = "oblique"
+    hardness: float = 2.0
+    bias_scale: float = 1.0
+    init: str = "normal"
+    optimizer: str = "adam"
+    learning_rate: float | str = "auto"
+    n_epochs: int = 200
+    batch_size: int | str = "auto"
+    weight_decay: float = 0.0
+    early_stopping: bool | str = "auto"
+    validation_fraction: float | None = 0.1
+    n_iter_no_change: int | None = 20
+    warm_start: bool = False
+    scaling: str | None = "auto"
+    categorical_features: Any = "auto"
+    dtype: str = "auto"
+    random_state: Any = None
+    n_jobs: int | None = None
+    verbose: bool = False
 
-    def __init__(
-        self,
-        *,
-        n_trees: int = 100,
-        depth: int = 3,
-        shape: Any = "perfect",
-        splits: str = "oblique",
-        hardness: float = 2.0,
-        bias_scale: float = 1.0,
-        init: str = "normal",
-        optimizer: str = "adam",
-        learning_rate: float | str = "auto",
-        n_epochs: int = 200,
-        batch_size: int | str = "auto",
-        weight_decay: float = 0.0,
-        early_stopping: bool | str = "auto",
-        validation_fraction: float | None = 0.1,
-        n_iter_no_change: int | None = 20,
-        warm_start: bool = False,
-        scaling: str | None = "auto",
-        categorical_features: Any = "auto",
-        dtype: str = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    intercept_: np.ndarray = field(init=False)
+    loss_curve_: np.ndarray = field(init=False)
+    _origin: tuple[int, int, bool, str] = field(init=False)
 
     def empirical_ntk(
         self, X: ArrayLike, Y: ArrayLike | None = None, *, initial: bool = False

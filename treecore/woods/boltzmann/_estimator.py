@@ -1,5 +1,6 @@
 """The Restricted Boltzmann Forest estimator."""
 
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.alerts import warn
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic
+from treecore._core.estimator import atomic, with_options
 from treecore._core.jobs import Bar
 from treecore._core.options import check_choice, check_flag, check_int, draw_seed
 from treecore._core.state import stored_as
@@ -40,6 +41,7 @@ _FRACTION_TO_LEARN_TOPOLOGY = 0.2
 
 @stored_as("treecore.RestrictedBoltzmannForest")
 @documented()
+@with_options
 class RestrictedBoltzmannForest(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, BoltzmannDensity
 ):
@@ -146,35 +148,28 @@ class RestrictedBoltzmannForest(
     True
     """
 
-    n_features_in_: int
-    output: str
-    random_state: Any
+    n_trees: int = 4
+    depth: int = 3
+    topology: Any = "complete"
+    units: str = "binary"
+    method: str = "auto"
+    gibbs_steps: int | str = "auto"
+    optimizer: str = "auto"
+    learning_rate: float | str = "auto"
+    rate_decay: str = "auto"
+    batch_size: int | str = "auto"
+    n_epochs: int | str = "auto"
+    l1_penalty: float = 0.0
+    l2_penalty: float = 0.0
+    validation_fraction: float | None = None
+    n_iter_no_change: int | None = 30
+    binarize: float | None = None
+    output: str = "marginals"
+    random_state: Any = None
+    n_jobs: int | None = None
+    verbose: bool = False
 
-    def __init__(
-        self,
-        *,
-        n_trees: int = 4,
-        depth: int = 3,
-        topology: Any = "complete",
-        units: str = "binary",
-        method: str = "auto",
-        gibbs_steps: int | str = "auto",
-        optimizer: str = "auto",
-        learning_rate: float | str = "auto",
-        rate_decay: str = "auto",
-        batch_size: int | str = "auto",
-        n_epochs: int | str = "auto",
-        l1_penalty: float = 0.0,
-        l2_penalty: float = 0.0,
-        validation_fraction: float | None = None,
-        n_iter_no_change: int | None = 30,
-        binarize: float | None = None,
-        output: str = "marginals",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    n_features_in_: int = field(init=False)
 
     @atomic
     def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:

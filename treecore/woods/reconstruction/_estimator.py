@@ -1,5 +1,6 @@
 """The Reconstruction Trees estimator."""
 
+from dataclasses import field
 from functools import partial
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic, expect_array, finite_array
+from treecore._core.estimator import atomic, expect_array, finite_array, with_options
 from treecore._core.jobs import Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_flag, draw_seed
@@ -39,6 +40,7 @@ _CELLS_AT_ONCE = 2**21
 
 @stored_as("treecore.ReconstructionTrees")
 @documented()
+@with_options
 class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SchemaEstimator):
     """Boosted trees that reconstruct their input. A row's code is one bit for each node.
 
@@ -132,36 +134,27 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Sch
     (297, (297, 64))
     """
 
-    loss: str
-    sparse_output: bool
-    random_state: Any
-    n_jobs: int | None
-    _encoder: Encoder | None
+    n_trees: int = 100
+    max_depth: int = 5
+    loss: str = "auto"
+    rule: str = "newton"
+    learning_rate: float = 0.2
+    l1_penalty: float = 1.0
+    min_l1_penalty: float | None = None
+    l2_penalty: float = 1.0
+    min_samples_leaf: int = 5
+    max_bins: int = 64
+    categorical_features: Any = "auto"
+    sketch_size: int | None = 16
+    n_candidates: int = 16
+    validation_fraction: float | None = None
+    n_iter_no_change: int | None = 10
+    sparse_output: bool = True
+    random_state: Any = None
+    n_jobs: int | None = None
+    verbose: bool = False
 
-    def __init__(
-        self,
-        *,
-        n_trees: int = 100,
-        max_depth: int = 5,
-        loss: str = "auto",
-        rule: str = "newton",
-        learning_rate: float = 0.2,
-        l1_penalty: float = 1.0,
-        min_l1_penalty: float | None = None,
-        l2_penalty: float = 1.0,
-        min_samples_leaf: int = 5,
-        max_bins: int = 64,
-        categorical_features: Any = "auto",
-        sketch_size: int | None = 16,
-        n_candidates: int = 16,
-        validation_fraction: float | None = None,
-        n_iter_no_change: int | None = 10,
-        sparse_output: bool = True,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._set_options(locals())
+    _encoder: Encoder | None = field(init=False)
 
     @atomic
     def fit(

@@ -1,4 +1,42 @@
-"""The descriptions of options that CART and forests share."""
+"""The options that CART and forests share, and their descriptions."""
+
+from dataclasses import field
+from typing import Any
+
+from treecore._core.estimator import with_options
+
+
+@with_options
+class GrowthOptions:
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
+    max_features: float | str | None = None
+    categorical_features: Any = "auto"
+    random_state: Any = None
+    n_jobs: int | None = None
+    verbose: bool = False
+
+
+@with_options
+class SplitOptions:
+    splitter: str = "best"
+    monotonic_cst: Any = None
+    max_bins: int | None = None
+
+
+@with_options
+class BagOptions:
+    n_estimators: int = field(default=100, kw_only=False)
+    bootstrap: bool = True
+    max_samples: float | None = None
+    oob_score: Any = False
+    warm_start: bool = False
+
 
 CART_DOCS = {
     "class_criterion": """
