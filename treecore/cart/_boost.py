@@ -17,7 +17,6 @@ from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import Matrix
 from treecore._core.targets import known_codes, read_y
 from treecore._core.training import (
-    History,
     Report,
     check_history,
     hold_out_by_class,
@@ -151,14 +150,6 @@ class LogisticBoostClassifier(TreeClassifier):
     random_state: Any = None
     n_jobs: int | None = None
     verbose: bool = False
-
-    estimators_: list[CARTClassifier] = field(init=False)
-    estimator_weights_: np.ndarray = field(init=False)
-    estimator_edges_: np.ndarray = field(init=False)
-    estimator_confidences_: np.ndarray = field(init=False)
-    history_: History = field(init=False)
-    # The same trees with α h as their values.
-    _score_trees: list[Tree] = field(init=False)
 
     @atomic
     @documented()
@@ -312,6 +303,7 @@ class LogisticBoostClassifier(TreeClassifier):
         self.estimator_weights_ = np.array([step.leverage for step in steps])
         self.estimator_edges_ = np.array([step.edge for step in steps])
         self.estimator_confidences_ = np.array([step.confidence for step in steps])
+        # The same trees with α h as their values.
         self._score_trees = score_trees
 
     @property

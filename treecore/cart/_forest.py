@@ -171,7 +171,7 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
         if not scored.all():
             warn(
                 f"{np.count_nonzero(~scored)} of {len(scored)} rows were never out of bag. Their "
-                "predictions are NaN and are left out of oob_score_. Use more trees.",
+                "predictions are NaN and are left out of oob_score_. Use more trees."
             )
         self.oob_score_ = self._score(training, values, scored) if scored.any() else np.nan
         if not training.kept.all():

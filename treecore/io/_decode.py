@@ -7,8 +7,7 @@ import numpy as np
 
 from treecore._core.options import check_choice, check_int, is_int
 from treecore._core.state import Record, Stored, find_class, restore
-from treecore.io._encode import BIT_GENERATORS, MAX_DEPTH, check_attribute_name
-from treecore.io._placeholder import NotSaved
+from treecore.io._encode import BIT_GENERATORS, MAX_DEPTH, NotSaved, check_attribute_name
 from treecore.io._pools import PoolReader, read_shape
 
 T = TypeVar("T")

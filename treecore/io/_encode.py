@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 
-from treecore._core.state import NAMES, Record, Stored
-from treecore.io._placeholder import NotSaved
+from treecore._core.state import NAMES, Record, Stored, stored_as
 from treecore.io._pools import PoolWriter, is_portable
 
 MAX_DEPTH = 32
@@ -20,6 +20,21 @@ _LARGEST_PLAIN = 2**53
 # Metadata routing says how a pipeline calls the estimator, and is no part of the model.
 _LEFT_OUT = ("_metadata_request",)
 _COLLECTIONS: dict[type, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
+
+
+@stored_as("NotSaved")
+@dataclass(frozen=True)
+class NotSaved(Stored):
+    """Stands for the code called ``name`` that ``option`` held, and refuses to be used."""
+
+    option: str
+    name: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError(
+            f"{self.option} was {self.name}, and model files hold no code. To fit this model "
+            f"again, first call set_params({self.option}=...)."
+        )
 
 
 class Encoder:

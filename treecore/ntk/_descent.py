@@ -16,7 +16,7 @@ from treecore._core.jobs import Bar
 from treecore._core.memory import blocks, check_memory
 from treecore._core.options import bad_option, check_flag, check_int, check_real, is_auto
 from treecore._core.state import stored_as
-from treecore._core.tables import read_matrix
+from treecore._core.tables import read_numeric
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore._core.threads import count_threads, one_blas_thread
 from treecore.ntk._blas import matmul
@@ -112,7 +112,7 @@ class KernelGradientDescent(RegressorMixin, Estimator):
         loss, ridge, discrete, momentum = self._checked_options()
         if not is_auto(self.learning_rate):
             check_real("learning_rate", self.learning_rate, 0, above=True, alternatives="'auto'")
-        X = read_matrix(self, X, reset=True, dtype=np.float64)
+        X = read_numeric(self, X, reset=True, dtype=np.float64, checked=True)
         curvature = self._learn_targets(y, len(X), loss)
         check_memory(
             40 * len(X) ** 2, f"Decomposing the kernel of {len(X)} rows", "Use fewer rows."
@@ -163,7 +163,7 @@ class KernelGradientDescent(RegressorMixin, Estimator):
         """
         check_is_fitted(self)
         self._check_state()
-        X = read_matrix(self, X, reset=False, dtype=np.float64)
+        X = read_numeric(self, X, reset=False, dtype=np.float64, checked=True)
         times = self._read_times(t)
         spread = check_flag("return_std", return_std) + check_flag("return_cov", return_cov)
         if spread and (spread > 1 or initial is not None or not _is(self._options[0], "squared")):

@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,8 +74,6 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
     random_state: Any = 0
     n_jobs: int | None = None
     verbose: bool = False
-
-    residual_: float | None = field(init=False)
 
     def _kernel_with(self, depth: Any, hardness: Any) -> TreeKernel:
         return TreeKernel.checked(

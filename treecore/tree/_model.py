@@ -10,10 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.options import check_int, check_real, is_int
-from treecore._core.tables import (
-    Matrix,
-    SchemaEstimator,
-)
+from treecore._core.tables import Matrix, SchemaEstimator
 from treecore._core.targets import encode_labels, read_numbers, read_y
 from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
 from treecore.tree._tree import Tree, arrays_of, find_leaves, sum_values

@@ -14,15 +14,10 @@ from treecore._core.extras import import_extra
 from treecore._core.options import bad_option, check_int, is_int
 from treecore._core.tables import densify
 from treecore._ext.woods._boltzmann import Rows
-from treecore.woods.boltzmann import (
-    Parameters,
-    RestrictedBoltzmannForest,
-    read_gaps,
-    read_rows,
-    take_rows,
-    values_of,
-)
-from treecore.woods.reconstruction import ReconstructionTrees
+from treecore.woods.boltzmann._estimator import RestrictedBoltzmannForest
+from treecore.woods.boltzmann._inference import read_gaps, read_rows, take_rows, values_of
+from treecore.woods.boltzmann._parameters import Parameters
+from treecore.woods.reconstruction._estimator import ReconstructionTrees
 
 Shape = tuple[int, int] | None
 

@@ -38,14 +38,9 @@ from treecore._core.training import (
     reading_validation,
 )
 from treecore.woods._seeds import COPIES, LAYERS, derive_seed, generator_for
-from treecore.woods.boltzmann import (
-    DTYPES,
-    RestrictedBoltzmannForest,
-    as_rows,
-    is_in_unit_interval,
-    read_threshold,
-)
-from treecore.woods.reconstruction import ReconstructionTrees
+from treecore.woods.boltzmann._estimator import RestrictedBoltzmannForest
+from treecore.woods.boltzmann._inference import DTYPES, as_rows, is_in_unit_interval, read_threshold
+from treecore.woods.reconstruction._estimator import ReconstructionTrees
 
 _KINDS = (RestrictedBoltzmannForest, ReconstructionTrees)
 _FEWEST_DEFAULT_TREES, _MOST_DEFAULT_TREES = 16, 100
@@ -77,11 +72,6 @@ class Stack(TableEstimator):
     random_state: Any = None
     n_jobs: int | None = None
     verbose: bool = False
-
-    layers_: list[Any] = field(init=False)
-    n_features_in_: int = field(init=False)
-    _encoder: Encoder | None = field(init=False)
-    _input_range: np.ndarray | None = field(init=False)
 
     def _fit_layers(
         self, X: Any, weights: np.ndarray | None, X_val: Any, seed: int, patience: float | None

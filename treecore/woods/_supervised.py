@@ -28,14 +28,10 @@ from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._seeds import HOLDOUT, LAYERS, derive_seed, generator_for
 from treecore.woods._stack import Stack, drop_weightless, layer_outputs
 from treecore.woods._tuning import HISTORY, Labelled, Layer, Tuning, linear_head, wake
-from treecore.woods.boltzmann import (
-    FLOATS,
-    MOST_STEPS,
-    Parameters,
-    RestrictedBoltzmannForest,
-    Schedule,
-    as_rows,
-)
+from treecore.woods.boltzmann._estimator import RestrictedBoltzmannForest
+from treecore.woods.boltzmann._inference import as_rows
+from treecore.woods.boltzmann._parameters import FLOATS, Parameters
+from treecore.woods.boltzmann._training import MOST_STEPS, Schedule
 
 _HEAD_RATE, _HEAD_UPDATES, _FEWEST_HEAD_EPOCHS = 0.01, 1000, 5
 _AUTO_EPOCHS, _AUTO_UPDATES, _MOST_AUTO_EPOCHS = 30, 2000, 200

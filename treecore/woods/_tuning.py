@@ -13,14 +13,10 @@ from treecore._core.threads import one_blas_thread
 from treecore._core.training import History, Report, train
 from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import LANES, Rows, Stepper, Tuner
-from treecore.woods.boltzmann import (
-    Parameters,
-    Schedule,
-    Topology,
-    pass_work,
-    spread_rows,
-    values_of,
-)
+from treecore.woods.boltzmann._inference import pass_work, spread_rows, values_of
+from treecore.woods.boltzmann._parameters import Parameters
+from treecore.woods.boltzmann._topology import Topology
+from treecore.woods.boltzmann._training import Schedule
 
 HISTORY = ("epoch", "train", "validation")
 _PROBED_ROWS = 500

@@ -15,16 +15,17 @@ from treecore._core.tables._encoder import (
     Bins,
     Column,
     Encoder,
+    apply_scaling,
     count_features,
     halfway,
     measure_columns,
+    weighted_moments,
 )
 from treecore._core.tables._matrix import (
     as_matrix,
     check_finite,
     densify,
     is_finite,
-    read_matrix,
     read_numeric,
     warn_of_rounded_integers,
 )
@@ -39,6 +40,5 @@ from treecore._core.tables._reading import (
     read_table,
     select_rows,
 )
-from treecore._core.tables._scaling import apply_scaling, weighted_moments
 from treecore._core.tables._schema import Schema
 from treecore._core.tables._text import warn_if_misread

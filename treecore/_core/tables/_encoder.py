@@ -11,7 +11,6 @@ from treecore._core.estimator import expect_array
 from treecore._core.memory import blocks, check_memory
 from treecore._core.state import Stored, stored_as
 from treecore._core.tables._reading import Matrix
-from treecore._core.tables._scaling import apply_scaling, weighted_moments
 from treecore._core.tables._schema import UNSEEN, Schema
 
 # What a feature holds, unless it is the indicator of the level with that code.
@@ -260,6 +259,30 @@ def measure_columns(X: np.ndarray, schema: Schema, weights: np.ndarray) -> list[
                 levels = np.bincount(codes, present, n_levels), np.bincount(codes, None, n_levels)
             measured.append(Column(mean, deviation, *sums, *levels))
     return measured
+
+
+def weighted_moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and deviation, without overflow. A constant one gets its value and 0."""
+    low, high = values.min(axis=0), values.max(axis=0)
+    middle = np.where(low == high, low, low / 2 + high / 2)
+    reach = np.maximum(high - middle, middle - low)
+    units = values - middle
+    units /= np.where(reach > 0, reach, 1)
+    shares = weights / weights.sum()
+    mean = np.einsum("i,ij->j", shares, units)
+    units -= mean
+    return middle + reach * mean, reach * np.sqrt(np.einsum("i,ij,ij->j", shares, units, units))
+
+
+def apply_scaling(X: np.ndarray, offset: np.ndarray, divisor: np.ndarray) -> np.ndarray:
+    """A new float64 matrix. What overflows here is refused by the kernel."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaled = np.subtract(X, offset, dtype=np.float64, order="C")
+        scaled /= divisor
+        if np.abs(offset).max() > 1e290:
+            # The difference may have overflowed, and that of halves cannot.
+            scaled = np.ascontiguousarray((X / np.float64(2) - offset / 2) / divisor * 2)
+    return scaled
 
 
 def halfway(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Input for models that need plain numbers: the same reader, under a schema of numbers alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -34,15 +34,22 @@ def as_matrix(X: Any, name: str = "X", *, dtype: Any = _FLOATS) -> np.ndarray:
     return check_finite(densify(_read_numbers(X, names, name, dtype)), names, name)
 
 
-def read_matrix(estimator: Any, X: Any, *, reset: bool, dtype: Any = _FLOATS) -> np.ndarray:
-    """`as_matrix` for an estimator, which records its columns (``reset``) or checks them."""
-    return _match(estimator, column_names(X), reset, lambda: as_matrix(X, dtype=dtype))
+def read_numeric(
+    estimator: Any, X: Any, name: str = "X", *, reset: bool, dtype: Any, checked: bool = False
+) -> Matrix:
+    """Numbers for an estimator, which records their columns (``reset``) or matches them.
 
-
-def read_numeric(estimator: Any, X: Any, name: str, *, reset: bool, dtype: Any) -> Matrix:
-    """`read_matrix` for an estimator that takes CSR too, and looks for NaN and infinity itself."""
+    If ``checked``, they are those of `as_matrix`. Otherwise they may be CSR, NaN or infinite.
+    """
     names = column_names(X)
-    return _match(estimator, names, reset, lambda: _read_numbers(X, names, name, dtype))
+    if names is not None and not reset:
+        match_fitted(estimator, names, len(names))
+    matrix = as_matrix(X, name, dtype=dtype) if checked else _read_numbers(X, names, name, dtype)
+    if reset:
+        record_columns(estimator, names, matrix.shape[1])
+    elif names is None:
+        match_fitted(estimator, None, matrix.shape[1])
+    return matrix
 
 
 def is_finite(matrix: Matrix) -> bool:
@@ -91,7 +98,7 @@ def warn_of_rounded_integers(given: Any, matrix: np.ndarray, name: str) -> None:
             place = describe_column(column_names(given), index)
             warn(
                 f"{name} has integers in {place} that float64 cannot hold exactly, so they were "
-                "rounded. Subtract an offset from that column.",
+                "rounded. Subtract an offset from that column."
             )
             return
 
@@ -111,14 +118,3 @@ def _read_numbers(X: Any, names: list[str] | None, name: str, dtype: Any) -> Mat
         if name != "X":
             error.args = (f"In {name}: {error}",)
         raise
-
-
-def _match(estimator: Any, names: list[str] | None, reset: bool, read: Callable[[], Matrix]) -> Any:
-    if names is not None and not reset:
-        match_fitted(estimator, names, len(names))
-    matrix = read()
-    if reset:
-        record_columns(estimator, names, matrix.shape[1])
-    elif names is None:
-        match_fitted(estimator, None, matrix.shape[1])
-    return matrix

@@ -46,7 +46,7 @@ def warn_if_misread(cells: Levels, label: str) -> None:
     if cause:
         warn(
             f"The text in {label} of X is read as {len(cells.levels)} unordered categories, but "
-            f"{cause}. If they are categories, list the column in categorical_features.",
+            f"{cause}. If they are categories, list the column in categorical_features."
         )
 
 

@@ -1,7 +1,6 @@
 """The GridCART estimators."""
 
 from collections.abc import Callable
-from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -84,9 +83,6 @@ class GridCART(SingleTree):
     categorical_features: Any = "auto"
     n_jobs: int | None = None
     verbose: bool = False
-
-    n_bins_: int = field(init=False)
-    n_fallback_splits_: int = field(init=False)
 
     @atomic
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

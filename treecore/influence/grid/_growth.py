@@ -57,7 +57,7 @@ def warn_if_unlinked(share: float, cells: Cells, n_features: int, n_bins: int) -
         warn(
             f"Few rows share a line: with {n_features} features and {n_bins} bins, {share:.1%} of "
             "them differ from another row in a given feature alone, so the grid can hardly show "
-            f"interactions. Use context CART (ContextCART{kind}), or fewer features or bins.",
+            f"interactions. Use context CART (ContextCART{kind}), or fewer features or bins."
         )
 
 

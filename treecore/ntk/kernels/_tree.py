@@ -71,7 +71,7 @@ class TreeKernel(Kernel, Stored):
         if self.splits != "oblique" and self.bias_scale == 0:
             warn(
                 f"With splits={self.splits!r} and bias_scale=0 every threshold is at the origin. "
-                "Give a positive bias_scale.",
+                "Give a positive bias_scale."
             )
 
     def plan(

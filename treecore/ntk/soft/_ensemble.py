@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,10 +94,6 @@ class SoftTreeEnsemble(TableModel):
     random_state: Any = None
     n_jobs: int | None = None
     verbose: bool = False
-
-    intercept_: np.ndarray = field(init=False)
-    loss_curve_: np.ndarray = field(init=False)
-    _origin: tuple[int, int, bool, str] = field(init=False)
 
     def empirical_ntk(
         self, X: ArrayLike, Y: ArrayLike | None = None, *, initial: bool = False

@@ -26,21 +26,3 @@ starts at ``-a[u]``. The passes run in _ext/simd/woods/boltzmann_inference.h. Fr
 Training ascends the mean of log p(x), whose gradient in the weights is the mean of ``outer(m, x)``
 over the data less that over samples of the model.
 """
-
-from treecore.woods.boltzmann._density import EstimatedLikelihoodWarning
-from treecore.woods.boltzmann._estimator import RestrictedBoltzmannForest
-from treecore.woods.boltzmann._inference import (
-    DTYPES,
-    as_rows,
-    is_in_unit_interval,
-    pass_work,
-    read_gaps,
-    read_rows,
-    read_threshold,
-    spread_rows,
-    take_rows,
-    values_of,
-)
-from treecore.woods.boltzmann._parameters import FLOATS, Parameters
-from treecore.woods.boltzmann._topology import Topology
-from treecore.woods.boltzmann._training import MOST_STEPS, Schedule

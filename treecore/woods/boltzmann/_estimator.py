@@ -1,6 +1,5 @@
 """The Restricted Boltzmann Forest estimator."""
 
-from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -168,8 +167,6 @@ class RestrictedBoltzmannForest(
     random_state: Any = None
     n_jobs: int | None = None
     verbose: bool = False
-
-    n_features_in_: int = field(init=False)
 
     @atomic
     def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:

@@ -11,13 +11,7 @@ from scipy import sparse
 from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_real
-from treecore._core.tables import (
-    Matrix,
-    check_finite,
-    densify,
-    describe_column,
-    read_numeric,
-)
+from treecore._core.tables import Matrix, check_finite, densify, describe_column, read_numeric
 from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import Rows, gibbs, sum_missing
 from treecore.woods.boltzmann._parameters import Parameters

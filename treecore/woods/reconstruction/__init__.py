@@ -15,5 +15,3 @@ none. G and H are its ``gradients`` and ``curvatures``, summed over a node's row
 
 A node takes the split whose two sides' scores most exceed its own.
 """
-
-from treecore.woods.reconstruction._estimator import ReconstructionTrees

@@ -16,14 +16,7 @@ from treecore._ext._runtime import Monitor
 from treecore._ext.woods._reconstruction import BLOCK
 from treecore.tree import Tree, with_values
 from treecore.woods._seeds import SKETCH, generator_for
-from treecore.woods.reconstruction._growing import (
-    Grower,
-    Loss,
-    Node,
-    Residuals,
-    Rules,
-    from_blocks,
-)
+from treecore.woods.reconstruction._growing import Grower, Loss, Node, Residuals, Rules, from_blocks
 
 HISTORY = ("n_trees", "train", "objective", "l1_penalty", "validation")
 _MOST_COUNT = 2**31 - 1

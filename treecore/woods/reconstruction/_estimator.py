@@ -1,6 +1,5 @@
 """The Reconstruction Trees estimator."""
 
-from dataclasses import field
 from functools import partial
 from typing import Any, Self
 
@@ -153,8 +152,6 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Sch
     random_state: Any = None
     n_jobs: int | None = None
     verbose: bool = False
-
-    _encoder: Encoder | None = field(init=False)
 
     @atomic
     def fit(
