@@ -22,11 +22,14 @@ subdir('simd')
 
 # Modules by folder. Each has a .pyx and a .pyi, and a name that no other folder uses.
 # Ninja starts them in this order: the slowest go first, so that no core waits for one at the end.
-extensions = {}
-foreach family : ['influence', 'woods', 'cart', 'ntk', 'hyperbolic']
-  subdir(family)
-endforeach
-extensions += {'.': ['_nodes', '_runtime']}
+extensions = {
+  'cart': ['_cart'],
+  'influence': ['_grids', '_context'],
+  'woods': ['_boltzmann', '_reconstruction'],
+  'ntk': ['_tangent_kernel', '_soft_trees'],
+  'hyperbolic': ['_hyperbolic'],
+  '.': ['_nodes', '_runtime'],
+}
 
 # Cython marks the code that runs once, at import, with this macro.
 if cc.get_id() == 'gcc' and fully_optimised

@@ -12,8 +12,14 @@ from treecore._core.jobs import map_in_threads
 from treecore._core.options import check_flag, check_int, check_real, is_int
 from treecore._core.targets import scale_weights
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._bagging import Bootstrap, OutOfBag, add_leaf_values, derive_seed
-from treecore._ext.cart._cart import Grower, RankedTable
+from treecore._ext.cart._cart import (
+    Bootstrap,
+    Grower,
+    OutOfBag,
+    RankedTable,
+    add_leaf_values,
+    derive_seed,
+)
 from treecore.cart._training import Training, balanced_weights
 from treecore.tree import Tree, arrays_of, narrow
 

@@ -18,7 +18,7 @@ from scipy import special
 from treecore._core.tables import Matrix
 from treecore._core.targets import scale_weights
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._bagging import derive_seed
+from treecore._ext.cart._cart import derive_seed
 from treecore.cart._training import Training
 from treecore.tree import Tree, arrays_of, sum_values, with_values
 

@@ -19,7 +19,7 @@ from treecore._core.options import check_flag, check_int, draw_seed
 from treecore._core.state import stored_as
 from treecore._core.tables import Matrix, extend_table
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._bagging import derive_seed
+from treecore._ext.cart._cart import derive_seed
 from treecore.cart._bagging import Bag, BaggedTree, Bagging
 from treecore.cart._cart import CART, CARTClassifier, CARTRegressor
 from treecore.cart._options import CART_DOCS, BagOptions, GrowthOptions, SplitOptions

@@ -10,7 +10,7 @@ from treecore._core.estimator import expect_array
 from treecore._core.jobs import Job
 from treecore._core.options import bad_option
 from treecore._core.state import Stored, stored_as
-from treecore._ext.cart._bagging import leaf_quantiles
+from treecore._ext.cart._cart import leaf_quantiles
 from treecore.tree import COUNT_TYPES, Tree, arrays_of, narrow
 
 

@@ -4,7 +4,7 @@
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from treecore._ext._runtime cimport Pool, Pulse
+from treecore._ext._runtime cimport Pulse
 from treecore._ext._simd cimport tc_gains, tc_moments, tc_rows
 
 
@@ -195,16 +195,4 @@ cdef inline uint64_t order_key(double x) noexcept nogil:
     return (bits ^ (-(bits >> 63) | 0x8000000000000000ULL)) | -<uint64_t>(x != x)
 
 
-# What one thread needs to rank keys.
-ctypedef struct Scratch:
-    uint64_t* keys
-    uint64_t* words
-    uint64_t* spare
-    double* weights  # zero at first
-
-
-cdef Scratch* make_scratch(Pool pool, Py_ssize_t n, int n_threads) except NULL
 cdef uint64_t* sort_words(uint64_t* words, uint64_t* spare, Py_ssize_t n, int bits) noexcept nogil
-cdef uint64_t* rank_keys(
-    const uint64_t* keys, Py_ssize_t n, uint64_t* words, uint64_t* spare
-) noexcept nogil

@@ -19,7 +19,8 @@ from libc.string cimport memset
 
 from treecore._ext._heap cimport Heap, heap_pop, heap_push, new_heap
 from treecore._ext._nodes cimport (
-    FEATURE_BITS, SET_GOES_RIGHT, SET_IS_LIST, SET_IS_MASK, Node, pack_set, pack_test, set_room,
+    FEATURE_BITS, SET_GOES_RIGHT, SET_IS_LIST, SET_IS_MASK, CheckedTree, Flat, Node, add_values,
+    goes_right, pack_set, pack_test, set_room,
 )
 from treecore._ext._random cimport next_below, next_bits, next_uniform, substream
 from treecore._ext._runtime cimport (
@@ -39,6 +40,11 @@ include "splitter.pxi"
 include "growth.pxi"
 include "export.pxi"
 include "prune.pxi"
+
+# What a forest adds to its trees.
+include "bootstrap.pxi"
+include "out_of_bag.pxi"
+include "quantiles.pxi"
 
 cdef dict CRITERIA = {
     "squared_error": SQUARED,

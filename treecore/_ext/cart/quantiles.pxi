@@ -1,7 +1,7 @@
 # Quantiles of the training targets that share a row's leaves.
 
 # A share that is a level exactly, such as 1 of 20 rows at 0.05, must not miss it by rounding.
-cdef double SLACK = 1e-12
+cdef double LEVEL_SLACK = 1e-12
 
 
 def leaf_quantiles(
@@ -57,7 +57,7 @@ def leaf_quantiles(
             below = shares[row]
             for level in range(levels.shape[0]):
                 while place + 1 < n and (
-                    below < (levels[level] - SLACK) * leaves.shape[1] or levels[level] == 1
+                    below < (levels[level] - LEVEL_SLACK) * leaves.shape[1] or levels[level] == 1
                 ):
                     place = place + 1
                     row = neighbours[index_of(words[place])]

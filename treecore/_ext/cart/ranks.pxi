@@ -163,6 +163,14 @@ def rank_sparse(
     return ranked
 
 
+# What one thread needs to rank keys.
+ctypedef struct Scratch:
+    uint64_t* keys
+    uint64_t* words
+    uint64_t* spare
+    double* weights  # zero at first
+
+
 cdef Scratch* make_scratch(Pool pool, Py_ssize_t n, int n_threads) except NULL:
     cdef Scratch* scratch = <Scratch*>pool.take(n_threads, sizeof(Scratch))
     cdef int thread

@@ -1,22 +1,4 @@
-"""What a forest adds to its trees: bootstrap samples, out-of-bag errors and quantiles.
-
-Samples come from our own streams, which keeps them the same under any NumPy version.
-"""
-
-import numpy as np
-
-from cython cimport floating
-from cython.parallel cimport prange, threadid
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
-
-from treecore._ext._nodes cimport FEATURE_BITS, CheckedTree, Flat, Node, add_values, goes_right
-from treecore._ext._random cimport next_below, next_uniform, substream
-from treecore._ext._runtime cimport Monitor, Pool, stopped
-from treecore._ext.cart._cart cimport Scratch, index_of, make_scratch, order_key, rank_keys
-
-include "out_of_bag.pxi"
-include "quantiles.pxi"
-
+# Bootstrap samples. They come from our own streams, and so are the same under any NumPy version.
 
 def derive_seed(uint64_t seed, uint64_t key):
     return substream(seed, key)

@@ -1,1 +1,0 @@
-extensions += {'cart': ['_bagging', '_cart']}

@@ -1,1 +1,0 @@
-extensions += {'hyperbolic': ['_hyperbolic']}

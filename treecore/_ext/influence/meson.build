@@ -1,1 +1,0 @@
-extensions += {'influence': ['_context', '_grids']}

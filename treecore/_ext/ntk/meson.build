@@ -1,1 +1,0 @@
-extensions += {'ntk': ['_soft_trees', '_tangent_kernel']}

@@ -1,1 +1,0 @@
-extensions += {'woods': ['_boltzmann', '_reconstruction']}
