@@ -14,9 +14,9 @@ from treecore.tree import (
     export_text,
     make_tree,
     sum_values,
-    with_counts,
     with_values,
 )
+from treecore.tree._tree import with_counts
 
 STUMP = {
     "children_left": [1, -1, -1],

@@ -52,7 +52,6 @@ _TREE_OPTIONS = (
     "max_bins",
     "n_jobs",
 )
-_SHARED_WITH_TREES = ("_schema", "n_features_in_", "feature_names_in_", "n_outputs_")
 _HISTORY = ("n_trees", "train")
 _PER_TREE = ("estimator_weights_", "estimator_edges_", "estimator_confidences_")
 # Python's share of one tree, and a validation row's, in nanoseconds.
@@ -241,10 +240,6 @@ class LogisticBoostClassifier(TreeClassifier):
         """`predict_proba` after each round."""
         return (special.softmax(self._logits(raw), axis=1) for raw in self._stages(X))
 
-    def apply(self, X: Any) -> np.ndarray:
-        """The node number of each row's leaf in each tree, of shape (rows, trees)."""
-        return self._leaves(self._read_table(X)).astype(np.intp)
-
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the decrease in entropy, with trees weighted by α ψ*."""
@@ -291,8 +286,8 @@ class LogisticBoostClassifier(TreeClassifier):
         """A CART with this model's options and columns, and no tree yet."""
         options = {name: getattr(self, name) for name in _TREE_OPTIONS}
         learner = CARTClassifier(criterion="entropy", **options)
-        shared = {name: getattr(self, name) for name in _SHARED_WITH_TREES if hasattr(self, name)}
-        learner.__dict__ |= shared | {"classes_": classes, "n_classes_": len(classes)}
+        learner.__dict__ |= self._columns_and_outputs()
+        learner.classes_, learner.n_classes_ = classes, len(classes)
         return learner
 
     def _keep(self, steps: list[Step], score_trees: list[Tree], max_features: int) -> None:

@@ -27,14 +27,6 @@ from treecore.cart._quantiles import LeafSamples, read_levels
 from treecore.cart._training import Training
 from treecore.tree import Tree, TreeClassifier, TreeModel, TreeRegressor, arrays_of
 
-_FITTED_ON_TREES_TOO = (
-    "_schema",
-    "n_features_in_",
-    "feature_names_in_",
-    "n_outputs_",
-    "classes_",
-    "n_classes_",
-)
 # Python's share of growing one tree, in nanoseconds. Threads gain nothing on trees smaller than it.
 _TREE_OVERHEAD = 1e5
 
@@ -110,10 +102,6 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
             self._estimate_out_of_bag(matrix, bagging, job.n_threads)
         return self
 
-    def apply(self, X: Any) -> np.ndarray:
-        """The node number of each row's leaf in each tree, of shape (rows, trees)."""
-        return self._leaves(self._read_table(X)).astype(np.intp)
-
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
         """A sparse matrix of rows by the nodes of all trees, and the column where each starts."""
         leaves = self._leaves(self._read_table(X))
@@ -154,8 +142,7 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
         state = self._tree_type().get_params()
         own = {"class_weight", "verbose"}
         state |= {name: getattr(self, name) for name in state.keys() - own}
-        state |= {name: getattr(self, name) for name in _FITTED_ON_TREES_TOO if hasattr(self, name)}
-        state["max_features_"] = training.max_features
+        state |= self._columns_and_outputs() | {"max_features_": training.max_features}
         estimators = [self._tree_type.__new__(self._tree_type) for _ in trees]
         for estimator, tree, seed in zip(estimators, trees, seeds, strict=True):
             estimator.__dict__ = state | {"tree_": tree, "random_state": seed}

@@ -202,10 +202,8 @@ class KernelGradientDescent(RegressorMixin, Estimator):
         loss, ridge, discrete, momentum = self._options
         if not (callable(loss) or _is(loss, "squared") or _is(loss, "logistic")):
             raise bad_option("loss", loss, "'squared', 'logistic' or a callable")
-        discrete, momentum = (
-            check_flag("discrete", discrete),
-            check_real("momentum", momentum, 0, 1),
-        )
+        discrete = check_flag("discrete", discrete)
+        momentum = check_real("momentum", momentum, 0, 1)
         if momentum == 1 or (momentum and not discrete):
             raise bad_option("momentum", momentum, "below 1, and 0 unless discrete=True")
         return loss, check_real("ridge", ridge, 0), discrete, momentum

@@ -57,15 +57,6 @@ class Training(NamedTuple):
     given_dtype: str
 
 
-def _relative_weights(sample_weight: Any, n_rows: int) -> tuple[np.ndarray, float]:
-    """Weights as shares of the heaviest, and the heaviest."""
-    weights = read_weights(sample_weight, n_rows)
-    if weights is None:
-        return np.ones(n_rows), 1.0
-    heaviest = float(weights.max())
-    return weights / heaviest, heaviest
-
-
 def count_scores(n_classes: int) -> int:
     """One or two classes have one score, that of the second."""
     return n_classes if n_classes > 2 else 1
@@ -134,7 +125,9 @@ class TableModel(TableEstimator):
             n_rows = X.shape[0]
         record_columns(self, schema.names, schema.n_columns)
         y = read_targets(n_rows)
-        weights, heaviest = _relative_weights(sample_weight, n_rows)
+        weights = read_weights(sample_weight, n_rows)
+        heaviest = 1.0 if weights is None else float(weights.max())
+        weights = np.ones(n_rows) if weights is None else weights / heaviest
         kept = slice(None) if weights.all() else weights > 0
 
         rows: np.ndarray | Rows

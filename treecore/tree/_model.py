@@ -16,6 +16,7 @@ from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
 from treecore.tree._tree import Tree, arrays_of, find_leaves, sum_values
 
 UNLIMITED = 2**31 - 1
+_SHARED = ("_schema", "n_features_in_", "feature_names_in_", "n_outputs_", "classes_", "n_classes_")
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,20 @@ class TreeModel(SchemaEstimator, metaclass=ABCMeta):
     def _learn_targets(self, y: Any, n_rows: int) -> np.ndarray:
         """Record the outputs, and return C-ordered targets of shape (outputs, rows)."""
 
+    def apply(self, X: Any) -> np.ndarray:
+        """The node number of each row's leaf in each tree, of shape (rows, trees)."""
+        return self._leaves(self._read_table(X)).astype(np.intp)
+
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the decrease in impurity, averaged over the trees."""
         check_is_fitted(self)
         totals = np.sum([arrays_of(tree).importances() for tree in self._valid_trees()], axis=0)
         return totals / (totals.sum() or 1)
+
+    def _columns_and_outputs(self) -> dict[str, Any]:
+        """What an ensemble has learned that each of its trees needs too."""
+        return {name: getattr(self, name) for name in _SHARED if hasattr(self, name)}
 
     def _read_y_shape(self, y: np.ndarray) -> np.ndarray:
         outputs = y.reshape(len(y), -1).T
@@ -146,7 +155,7 @@ class SingleTree(TreeModel):
 
     def apply(self, X: Any) -> np.ndarray:
         """The node number of each row's leaf."""
-        return self._leaves(self._read_table(X))[:, 0].astype(np.intp)
+        return super().apply(X)[:, 0]
 
     def decision_path(self, X: Any) -> Any:
         """A sparse matrix of rows by nodes, with a 1 for each node that a row passes."""

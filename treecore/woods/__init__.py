@@ -26,8 +26,10 @@ from treecore.woods._pictures import (
 )
 from treecore.woods._stack import DeepWoods
 from treecore.woods._supervised import DeepWoodsClassifier, DeepWoodsRegressor
-from treecore.woods.boltzmann._density import EstimatedLikelihoodWarning
-from treecore.woods.boltzmann._estimator import RestrictedBoltzmannForest
+from treecore.woods.boltzmann._estimator import (
+    EstimatedLikelihoodWarning,
+    RestrictedBoltzmannForest,
+)
 from treecore.woods.reconstruction._estimator import ReconstructionTrees
 
 __all__ = [

@@ -83,7 +83,8 @@ class Stack(TableEstimator):
         verbose = check_flag("verbose", self.verbose)
         count_threads(self.n_jobs)
         layers = None if self.layers is None else self._given_layers()
-        self._encoder = self._input_range = None
+        self._encoder: Encoder | None = None
+        self._input_range: np.ndarray | None = None
         if layers and isinstance(layers[0], ReconstructionTrees):
             inputs = [[X] if X_val is None else [X, X_val]]
             if not is_auto(self.categorical_features):
@@ -254,10 +255,8 @@ def _fit_layer(
     if is_forest and not hasattr(layer, "n_features_in_"):
         record_columns(layer, None, X.shape[1])
     if weights is not None:
-        rows, share = (
-            np.arange(len(weights)),
-            layer._held_share() if is_forest else read_fraction(layer),
-        )
+        rows = np.arange(len(weights))
+        share = layer._held_share() if is_forest else read_fraction(layer)
         if X_val is None and share is not None:
             # Held out first, or copies of one row would fall on both sides.
             rows, held = hold_out(len(rows), share, generator)

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,6 +95,8 @@ class SoftTreeEnsemble(TableModel):
     random_state: Any = None
     n_jobs: int | None = None
     verbose: bool = False
+    loss_curve_: np.ndarray = field(init=False)
+    _origin: tuple[int, int, bool, str] = field(init=False)
 
     def empirical_ntk(
         self, X: ArrayLike, Y: ArrayLike | None = None, *, initial: bool = False

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from treecore._core.docs import documented
 from treecore._core.estimator import atomic, expect_array, finite_array, with_options
 from treecore._core.jobs import Job
-from treecore._core.memory import check_memory
+from treecore._core.memory import blocks, check_memory
 from treecore._core.options import check_choice, check_flag, draw_seed
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import (
@@ -229,9 +229,8 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Sch
         n_rows, n_outputs = codes.shape[0], values.shape[1]
         check_memory(8 * n_rows * n_outputs, "The reconstruction", "Pass fewer rows at a time.")
         scores, step = np.empty((n_rows, n_outputs)), max(1, _CELLS_AT_ONCE // max(values.shape))
-        for first in range(0, n_rows, step):
-            block = sparse.csr_matrix(codes[first : first + step])
-            scores[first : first + step] = (block @ values).toarray()
+        for rows in blocks(n_rows, step):
+            scores[rows] = (sparse.csr_matrix(codes[rows]) @ values).toarray()
         return self._decode(loss.predictions(scores))
 
     def reconstruct(self, X: Any) -> np.ndarray:
@@ -250,9 +249,8 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Sch
         matrix, loss = self._read_table(X), self._loss()
         names, n_outputs = ("X", "targets"), len(loss.intercept)
         wanted = self._read_targets(X, matrix, targets, names, n_outputs, loss.is_log)
-        step = max(1, _CELLS_AT_ONCE // wanted.shape[1])
-        blocks = (slice(first, first + step) for first in range(0, len(wanted), step))
-        total = sum(loss.total(self._scores(matrix[rows]), wanted[rows]) for rows in blocks)
+        parts = blocks(len(wanted), max(1, _CELLS_AT_ONCE // wanted.shape[1]))
+        total = sum(loss.total(self._scores(matrix[rows]), wanted[rows]) for rows in parts)
         return -total / len(wanted)
 
     @property
