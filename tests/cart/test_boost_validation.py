@@ -163,7 +163,7 @@ def test_validation_rows_are_any_table_and_need_not_hold_every_class():
         ({"X_val": np.ones((2, 5)), "y_val": [0, 1]}, "X_val.* 5 features"),
         ({"X_val": np.ones((0, 6)), "y_val": []}, "X_val.* is empty"),
         ({"X_val": np.ones((2, 6)), "y_val": [0, 1, 1]}, "y_val.* 2 rows and 3"),
-        ({"X_val": np.ones((2, 6)), "y_val": [0, 7]}, "y_val has labels .*: 7"),
+        ({"X_val": np.ones((2, 6)), "y_val": [0, 7]}, "y_val holds 7, but"),
         ({"X_val": np.ones((2, 6)), "y_val": [0, np.nan]}, "y_val.* NaN"),
         ({"X_val": np.ones((2, 6)), "y_val": [0, 0]}, "class_weight is 0 for every label of y_val"),
     ],

@@ -282,8 +282,8 @@ def test_a_file_of_the_first_format_gets_a_history(variant):
 @pytest.mark.parametrize(
     ("kind", "X_val", "y_val", "message"),
     [
-        (SoftTreeEnsembleClassifier, [[0], [1]], [1, 7], "y_val has labels that no .*: 7"),
-        (SoftTreeEnsembleClassifier, [[0]], ["1"], "y_val has labels that no .*: '1'"),
+        (SoftTreeEnsembleClassifier, [[0], [1]], [1, 7], "y_val holds 7, but"),
+        (SoftTreeEnsembleClassifier, [[0]], ["1"], "y_val holds '1', but"),
         (SoftTreeEnsembleClassifier, [[0]], None, "X_val was given without y_val"),
         (SoftTreeEnsembleRegressor, None, [0], "y_val was given without X_val"),
         (SoftTreeEnsembleRegressor, [[0]], [[0, 1]], "y_val has 2 output"),
