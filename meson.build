@@ -1,7 +1,6 @@
 project(
   'treecore',
   'c',
-  'cython',
   version: '0.1.0',
   meson_version: '>=1.3',
   default_options: ['buildtype=release', 'c_std=c11'],

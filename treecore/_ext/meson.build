@@ -18,8 +18,6 @@ elif cc.has_function('omp_pause_resource_all', prefix: '#include <omp.h>', depen
   c_args += '-DTC_HAS_OMP_PAUSE'
 endif
 
-subdir('simd')
-
 # Modules by folder. Each has a .pyx and a .pyi, and a name that no other folder uses.
 # Ninja starts them in this order: the slowest go first, so that no core waits for one at the end.
 extensions = {
@@ -27,8 +25,8 @@ extensions = {
   'influence': ['_grids', '_context'],
   'woods': ['_boltzmann', '_reconstruction'],
   'ntk': ['_tangent_kernel', '_soft_trees'],
-  'hyperbolic': ['_hyperbolic'],
   '.': ['_nodes', '_runtime'],
+  'hyperbolic': ['_hyperbolic'],
 }
 
 # Cython marks the code that runs once, at import, with this macro.
@@ -46,35 +44,48 @@ directives = [
   'auto_pickle=False',
 ]
 
-# One copy of Cython's memoryview code serves every extension. It has no loop that needs -O3.
-utility = custom_target(
-  output: '_cyutility.c',
-  command: [meson.get_compiler('cython').cmd_array(), '--generate-shared=@OUTPUT@'],
-)
-modules = [['_cyutility', utility, 'treecore/_ext', fully_optimised ? ['-O2'] : []]]
+sources = []
+c_files = []
+modules = []
 foreach folder, names : extensions
   package = folder == '.' ? 'treecore/_ext' : 'treecore/_ext' / folder
   py.install_sources(folder / '__init__.py', subdir: package)
   foreach name : names
-    modules += [[name, folder / name + '.pyx', package, []]]
+    modules += [[name, package]]
+    sources += folder / name + '.pyx'
+    c_files += name + '.c'
     py.install_sources(folder / name + '.pyi', subdir: package)
   endforeach
 endforeach
+generated = custom_target(
+  input: sources,
+  output: c_files,
+  depfile: 'cython.d',
+  command: [
+    [py, files('../../build_tools/cythonize.py'), '@OUTDIR@', '@DEPFILE@', '-I@SOURCE_ROOT@'],
+    ['-X' + ','.join(directives), '--shared=treecore._ext._cyutility', '@INPUT@'],
+  ],
+).to_list()
 
-foreach module : modules
+# One copy of Cython's memoryview code serves every extension. It has no loop that needs -O3.
+modules += [['_cyutility', 'treecore/_ext']]
+generated += custom_target(
+  output: '_cyutility.c',
+  command: [py, '-m', 'cython', '--generate-shared=@OUTPUT@'],
+)
+
+subdir('simd')
+
+foreach index : range(modules.length())
+  name = modules[index][0]
   py.extension_module(
-    module[0],
-    module[1],
-    cython_args: [
-      '-X' + ','.join(directives),
-      '--shared=treecore._ext._cyutility',
-      '-I' + meson.project_source_root(),
-    ],
-    c_args: c_args + module[3],
+    name,
+    generated[index],
+    c_args: c_args + (name == '_cyutility' and fully_optimised ? ['-O2'] : []),
     dependencies: [openmp, libm],
     link_with: simd_libraries,
     limited_api: '3.11',
-    subdir: module[2],
+    subdir: modules[index][1],
     install: true,
   )
 endforeach

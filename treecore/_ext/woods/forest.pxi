@@ -164,7 +164,9 @@ cdef class Forest:
         self, Rows X, const int32_t[::1] outcomes, out, int n_threads, Monitor monitor
     ):
         """The posterior probabilities of the listed outcomes, or if None the units' means."""
-        cdef const int32_t* columns = NULL if outcomes is None else &outcomes[0]
+        cdef const int32_t* columns = NULL
+        if outcomes is not None:
+            columns = &outcomes[0]
         self.infer(X, TC_CHOICES, columns, None, out, n_threads, monitor)
 
     def best_states(self, Rows X, Numbering numbering, out, int n_threads, Monitor monitor):
