@@ -102,7 +102,7 @@ cdef class Bundles:
         self.nodes = nodes
         self.model = Model(
             len(nodes), nodes[:, 0].max() + 1, n_leaves, n_outputs, n_features + 1,
-            &self.nodes[0, 0], hardness,
+            <const void*>&self.nodes[0, 0], hardness,
         )
         single = dtype == np.float32
         self.functions = tc_soft32_for(simd_level()) if single else tc_soft64_for(simd_level())
