@@ -126,3 +126,26 @@ def test_what_is_shared_stays_shared():
     twin = copy.deepcopy(forest)
     assert twin.estimators_[0] is not forest.estimators_[0]
     assert twin.estimators_[0].tree_ is forest.estimators_[0].tree_
+
+
+class WithHooks(treecore.CARTClassifier):
+    def __getstate__(self):
+        state = super().__getstate__() | {"extra": 7}
+        del state["unpicklable"]
+        return state
+
+
+class WithPlainRestore(treecore.LogisticBoostClassifier):
+    def __setstate__(self, state):
+        vars(self).update(state)
+
+
+def test_a_subclass_can_use_the_usual_pickle_hooks():
+    X, y = np.arange(20.0)[:, None], np.arange(20) % 3
+    hooked, plain = WithHooks().fit(X, y), WithPlainRestore(3).fit(X, y)
+    hooked.unpicklable = lambda: None
+    for model in (plain, hooked):
+        data = pickle.dumps(model)
+        assert b"_schema" in data and b"tables" not in data
+        assert (pickle.loads(data).predict_proba(X) == model.predict_proba(X)).all()
+    assert pickle.loads(data).extra == 7

@@ -124,3 +124,23 @@ def test_what_a_forest_cannot_take_is_named():
         fit(TABLE[["pay"]], forest())
     with pytest.raises(ValueError, match="column 'pay' held numbers"):
         fit(TABLE, forest()).transform(TABLE.assign(pay="much"))
+
+
+class Inverted(RestrictedBoltzmannForest):
+    def fit(self, X, y=None):
+        self.given_ = type(X)
+        return super().fit(X)
+
+    def transform(self, X):
+        return 1 - super().transform(X)
+
+
+def test_a_subclass_of_the_forest_is_used_through_its_own_methods():
+    X = pd.DataFrame(np.random.default_rng(0).random((40, 3)), columns=["a", "b", "c"])
+    layers = [Inverted(n_trees=2, depth=1, n_epochs=1)] * 2
+    model = pickle.loads(pickle.dumps(DeepWoods(layers, random_state=0).fit(X)))
+    lower, upper = model.layers_
+    assert (lower.given_, upper.given_) == (pd.DataFrame, np.ndarray)
+    assert_array_equal(model.transform(X), upper.transform(lower.transform(X)))
+    tuned = DeepWoodsClassifier(layers, fine_tune_epochs=1, random_state=0).fit(X, X["a"] > 0.5)
+    assert tuned.predict_proba(X).shape == (40, 2)

@@ -38,6 +38,8 @@ def stored_as(path: str) -> Callable[[Class], Class]:
         CLASSES[name], NAMES[cls] = cls, name
         if module:
             cls.__module__ = module
+            if "__firstlineno__" in vars(cls):  # inspect would look for that line in this module.
+                delattr(cls, "__firstlineno__")
         return cls
 
     return enter
@@ -83,7 +85,7 @@ def restore(cls: type["Persistent"], record: Record, version: int) -> Any:
 
 
 class Persistent:
-    """Pickles as one record of plain data, which holds the models within it as records too.
+    """Pickles as plain data, which holds the models within it as records.
 
     So a pickle names only the outermost class, and that is all that skops must be told to trust.
     """
@@ -97,19 +99,19 @@ class Persistent:
 
     @classmethod
     def _record_of(cls, attributes: dict[str, Any]) -> Record:
-        """Format 1 pickled an object's attributes as they were."""
         return {"state": attributes}
 
     def __getstate__(self) -> Record:
-        return _flatten_model(self, {})
+        if type(self) in NAMES:
+            return _flatten_model(self, {})
+        # The hooks of a user's subclass expect its attributes as they are, as format 1 had them.
+        state = {name: one for part in self._to_record().values() for name, one in part.items()}
+        return state | {_VERSION_KEY: FORMAT_VERSION}
 
     def __setstate__(self, state: Record) -> None:
-        version = state.get(_VERSION_KEY, 1)
-        check_version(version)
-        if version == 1:
-            record = self._record_of({key: state[key] for key in state if key != _VERSION_KEY})
-        else:
-            record = _rebuild_fields(state, {})
+        check_version(version := state.get(_VERSION_KEY, 1))
+        fields = _rebuild_fields(state, {})
+        record = fields if "class" in state else self._record_of(fields)
         vars(self).update(vars(restore(type(self), record, version)))
 
 
@@ -130,6 +132,11 @@ class Stored(Persistent):
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         return cls._from_state(record["state"])
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if type(self) in NAMES and "._" in self.__module__:  # No pickle may name a private module.
+            return _rebuild_model, (_flatten_model(self, {}), {})
+        return super().__reduce_ex__(protocol)
 
     def __copy__(self) -> Self:
         return self
@@ -238,6 +245,7 @@ def _rebuild_fields(state: Record, seen: dict[int, Any]) -> Record:
 
 
 def _rebuild_model(state: Record, seen: dict[int, Any]) -> Any:
+    """Pickles name this function, so it stays here."""
     return restore(find_class(state["class"]), _rebuild_fields(state, seen), state[_VERSION_KEY])
 
 

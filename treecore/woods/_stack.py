@@ -37,9 +37,16 @@ from treecore._core.training import (
     read_patience,
     reading_validation,
 )
+from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._seeds import COPIES, LAYERS, derive_seed, generator_for
 from treecore.woods.boltzmann._estimator import RestrictedBoltzmannForest
-from treecore.woods.boltzmann._inference import DTYPES, as_rows, is_in_unit_interval, read_threshold
+from treecore.woods.boltzmann._inference import (
+    DTYPES,
+    as_rows,
+    is_in_unit_interval,
+    read_rows,
+    read_threshold,
+)
 from treecore.woods.reconstruction._estimator import ReconstructionTrees
 
 _KINDS = (RestrictedBoltzmannForest, ReconstructionTrees)
@@ -62,8 +69,8 @@ _DEFAULT_LAYER: dict[str, Any] = {
 class Stack(TableEstimator):
     """What all stacks share.
 
-    A first layer of trees reads the table itself. For a first forest, ``_encoder`` turns it into
-    numbers, and ``_input_range``, if it is not None, holds their lows and half spans.
+    A first layer of trees, or of a user's subclass, reads the table itself. Otherwise ``_encoder``
+    turns it into numbers, and ``_input_range``, if it is not None, holds their lows and half spans.
     """
 
     layers: Any = field(default=None, kw_only=False)
@@ -85,10 +92,10 @@ class Stack(TableEstimator):
         layers = None if self.layers is None else self._given_layers()
         self._encoder: Encoder | None = None
         self._input_range: np.ndarray | None = None
-        if layers and isinstance(layers[0], ReconstructionTrees):
+        if layers and not _is_own_forest(layers[0]):
             inputs = [[X] if X_val is None else [X, X_val]]
             if not is_auto(self.categorical_features):
-                layers[0].categorical_features = self.categorical_features
+                layers[0].set_params(categorical_features=self.categorical_features)
         else:
             layers, matrix = self._learn_input(X, weights, layers)
             with reading_validation():
@@ -184,12 +191,12 @@ class Stack(TableEstimator):
         if not _are_layers(state.get("layers_")):
             raise ValueError("layers_ must be a list of fitted layers.")
         encoder = state.get("_encoder", ())
-        if isinstance(self.layers_[0], RestrictedBoltzmannForest):
+        if _is_own_forest(self.layers_[0]):
             if not (isinstance(encoder, Encoder) and encoder.schema.n_columns == width):
                 raise ValueError("_encoder does not agree with n_features_in_.")
             width = encoder.n_features
         elif encoder is not None:
-            raise ValueError("_encoder must be None under a first layer of trees.")
+            raise ValueError("_encoder must be None under a first layer that reads the table.")
         if state.get("_input_range", ()) is not None:
             finite_array(self, "_input_range", (2, width))
         for layer in self.layers_:
@@ -210,7 +217,7 @@ def _add_encoder(record: Record) -> Record:
     state = record["attributes"]
     if "layers_" in state:
         first, state["_encoder"] = state["layers_"][0], None
-        if isinstance(first, RestrictedBoltzmannForest):
+        if _is_own_forest(first):
             means = first._feature_means.astype(np.float64).clip(0, 1)
             if state["_input_range"] is not None:
                 low, half_span = state["_input_range"]
@@ -233,6 +240,15 @@ def drop_weightless(X: Any, sample_weight: Any) -> tuple[Any, Any, np.ndarray | 
     return select_rows(X, rows), rows, scale_weights(weights[rows])[0]
 
 
+def _is_own_forest(layer: Any) -> bool:
+    """Such a layer is handed checked rows. Any other is used through its public methods."""
+    return type(layer) is RestrictedBoltzmannForest
+
+
+def layer_rows(layer: Any, X: Any) -> Rows:
+    return as_rows(layer, X) if _is_own_forest(layer) else read_rows(layer, X, reset=False)
+
+
 def layer_outputs(layer: Any, inputs: list[Any]) -> list[Any]:
     """For the training rows, and then the validation rows if there are any."""
     outputs = [_output(layer, inputs[0])]
@@ -242,7 +258,7 @@ def layer_outputs(layer: Any, inputs: list[Any]) -> list[Any]:
 
 def _output(layer: Any, X: Any) -> Matrix:
     """An array or a sparse matrix, whatever scikit-learn's global setting asks for."""
-    if isinstance(layer, RestrictedBoltzmannForest):
+    if _is_own_forest(layer):
         return layer._inference().probabilities(as_rows(layer, X), layer._output())
     with config_context(transform_output="default"):
         return layer.transform(X)
@@ -251,23 +267,20 @@ def _output(layer: Any, X: Any) -> Matrix:
 def _fit_layer(
     layer: Any, X: Any, weights: np.ndarray | None, X_val: Any, generator: np.random.Generator
 ) -> None:
-    is_forest = isinstance(layer, RestrictedBoltzmannForest)
-    if is_forest and not hasattr(layer, "n_features_in_"):
-        record_columns(layer, None, X.shape[1])
     if weights is not None:
         rows = np.arange(len(weights))
-        share = layer._held_share() if is_forest else read_fraction(layer)
+        share = layer._held_share() if hasattr(layer, "_held_share") else read_fraction(layer)
         if X_val is None and share is not None:
             # Held out first, or copies of one row would fall on both sides.
             rows, held = hold_out(len(rows), share, generator)
             X_val = select_rows(X, held.repeat(_count_copies(weights[held], generator)))
         X = select_rows(X, rows.repeat(_count_copies(weights[rows], generator)))
-    if is_forest:
-        layer._fit_rows(
-            as_rows(layer, X), None if X_val is None else as_rows(layer, X_val, "X_val")
-        )
-    else:
-        layer.fit(X, X_val=X_val)
+    if not _is_own_forest(layer):
+        layer.fit(X, **({} if X_val is None else {"X_val": X_val}))
+        return
+    if not hasattr(layer, "n_features_in_"):
+        record_columns(layer, None, X.shape[1])
+    layer._fit_rows(as_rows(layer, X), None if X_val is None else as_rows(layer, X_val, "X_val"))
 
 
 def _count_copies(weights: np.ndarray, generator: np.random.Generator) -> np.ndarray:

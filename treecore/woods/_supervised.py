@@ -26,10 +26,9 @@ from treecore._core.training import (
 )
 from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._seeds import HOLDOUT, LAYERS, derive_seed, generator_for
-from treecore.woods._stack import Stack, drop_weightless, layer_outputs
+from treecore.woods._stack import Stack, drop_weightless, layer_outputs, layer_rows
 from treecore.woods._tuning import HISTORY, Labelled, Layer, Tuning, linear_head, wake
 from treecore.woods.boltzmann._estimator import RestrictedBoltzmannForest
-from treecore.woods.boltzmann._inference import as_rows
 from treecore.woods.boltzmann._parameters import FLOATS, Parameters
 from treecore.woods.boltzmann._training import MOST_STEPS, Schedule
 
@@ -135,7 +134,7 @@ class SupervisedStack(Stack):
             dropout = _AUTO_DROPOUT * min(1, self.layers_[0].n_features_in_ / _REDUNDANT_FEATURES)
             tuning = replace(tuning, dropout=dropout)
         for layer in tuned:
-            woken = wake(Parameters.of(layer), as_rows(layer, features[0]))
+            woken = wake(Parameters.of(layer), layer_rows(layer, features[0]))
             vars(layer).update(woken.attributes())
             features = layer_outputs(layer, features)
 
@@ -148,7 +147,7 @@ class SupervisedStack(Stack):
 
         self.loss_curve_ = np.empty(0)
         if tuned:
-            rows = [as_rows(tuned[0], matrix) for matrix in bottom]
+            rows = [layer_rows(tuned[0], matrix) for matrix in bottom]
             layers = [Layer(Parameters.of(layer), layer.output) for layer in tuned]
             schedule = Schedule(rate, n_epochs / 2, n_epochs)
             (*trained, head), self.history_ = tuning.run(rows, layers, head, schedule, stream)

@@ -111,3 +111,8 @@ def test_targets_and_validation_rows_may_be_tables_too():
     assert_allclose(loss, model.history_["validation"].min(), rtol=1e-12)
     with pytest.raises(ValueError, match=r"categories in column 'job'.*Pass targets"):
         fit(TABLE, GROUPS).score(TABLE)
+
+
+def test_a_series_of_targets_keeps_its_type():
+    grades = pd.Series(np.array([10, 20, 70])[GROUPS], dtype="category")
+    assert_array_equal(fit(TABLE, grades).reconstruct(TABLE)[:, 0], grades)

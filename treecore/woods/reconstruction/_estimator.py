@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -365,6 +366,8 @@ def _add_encoder(record: Record) -> Record:
 
 
 def _as_columns(targets: Any) -> Any:
+    if nw.dependencies.is_into_series(targets):
+        return nw.from_native(targets, series_only=True).to_frame().to_native()
     shape = targets.shape if hasattr(targets, "shape") else np.shape(targets)
     return np.asarray(targets)[:, None] if len(shape) == 1 else targets
 
