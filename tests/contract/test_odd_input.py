@@ -46,7 +46,8 @@ def assert_sound(model, X):
 
 def due_refusals(model, X):
     """What the error may say. With nothing here, the fit must succeed."""
-    kind, causes = type(model), []
+    # A stack hands the table to its first layer, if it is given one.
+    kind, causes = type((getattr(model, "layers", None) or [model])[0]), []
     if sparse.issparse(X) and not get_tags(model).input_tags.sparse:
         return ["X is sparse"]
     frame = pd.DataFrame(X.toarray()) if sparse.issparse(X) else X

@@ -77,7 +77,7 @@ def store(request, tmp_path):
 
 def test_an_older_format_is_migrated_at_every_depth(store, monkeypatch):
     def double_depth(record):
-        return record | {"params": {"max_depth": 2 * record["params"]["max_depth"]}}
+        record["params"]["max_depth"] *= 2
 
     tree = CARTRegressor(max_depth=3)
     read = store(treecore.InfCARTRegressor(tree))

@@ -7,7 +7,7 @@ from dataclasses import field, make_dataclass
 from typing import Any, TypeVar, cast, dataclass_transform
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from treecore._core.state import Configured
 
@@ -17,6 +17,15 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 class Estimator(Configured, BaseEstimator):
     """A scikit-learn estimator whose fitted state is checked whenever it is read back."""
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
+    """It numbers its output columns, and gives float32 for float32."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))

@@ -16,7 +16,7 @@ from treecore._core.options import is_int
 FORMAT_VERSION = 2
 
 Record = dict[str, Any]
-Migration = Callable[[Record], Record]
+Migration = Callable[[Record], None]
 Class = TypeVar("Class", bound=type["Persistent"])
 
 # The only classes that a record can name. A class that is renamed keeps its name here.
@@ -46,7 +46,7 @@ def stored_as(path: str) -> Callable[[Class], Class]:
 
 
 def migration(*names: str, to: int) -> Callable[[Migration], Migration]:
-    """Mark a function that brings a record of these classes from the format before ``to``.
+    """Mark a function that brings a record of these classes, in place, to format ``to``.
 
     The models within the record are already whole. A new option needs none: it gets its default.
     """
@@ -80,7 +80,7 @@ def restore(cls: type["Persistent"], record: Record, version: int) -> Any:
     check_version(version)
     for newer in range(version + 1, FORMAT_VERSION + 1):
         for migrate in MIGRATIONS.get((_stored_name(cls), newer), ()):
-            record = migrate(record)
+            migrate(record)
     return cls._from_record(record)
 
 

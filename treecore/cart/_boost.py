@@ -377,8 +377,6 @@ class LogisticBoostClassifier(TreeClassifier):
 
 
 @migration("LogisticBoostClassifier", to=2)
-def _add_empty_history(record: Record) -> Record:
-    if "estimators_" not in record["attributes"]:
-        return record
-    history = {"n_trees": np.empty(0, np.int64), "train": np.empty(0)}
-    return record | {"attributes": {"history_": history} | record["attributes"]}
+def _add_empty_history(record: Record) -> None:
+    if "estimators_" in (state := record["attributes"]):
+        state["history_"] = {"n_trees": np.empty(0, np.int64), "train": np.empty(0)}

@@ -205,6 +205,8 @@ class TreeNTKClassifier(ClassifierMixin, FixedRidge):
     True
     """
 
+    _needs_trials = True
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
@@ -265,9 +267,6 @@ class TreeNTKClassifier(ClassifierMixin, FixedRidge):
     def _by_output(self, scores: np.ndarray) -> np.ndarray:
         return scores.reshape(len(scores), -1, count_scores(len(self.classes_)))
 
-    def _needs_trials(self) -> bool:
-        return True
-
     def _check_state(self) -> None:
         super()._check_state()
         check_real("sharpness_", getattr(self, "sharpness_", None), 0, above=True)
@@ -284,15 +283,14 @@ class TunedRidge(TreeNTKRidge):
     depths: Sequence[int | None] = (1, 3, 9, 27)
     hardnesses: Sequence[float] = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 
+    _needs_trials = True
+
     def _kernels(self) -> list[TreeKernel]:
         for name, grid in (("depths", self.depths), ("hardnesses", self.hardnesses)):
             if np.ndim(np.asarray(grid, dtype=object)) != 1 or not len(grid):
                 raise bad_option(name, grid, "a sequence of at least one value")
         depths = self.depths if isinstance(self.shape, str) else [None]
         return [self._kernel_with(depth, one) for depth in depths for one in self.hardnesses]
-
-    def _needs_trials(self) -> bool:
-        return True
 
     def _choose(self, candidates: list[Candidate]) -> Candidate:
         errors = np.array([one.trial.error if one.trial else math.inf for one in candidates])

@@ -96,9 +96,6 @@ def logistic_loss(values: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, 
 class TableModel(TableEstimator):
     """An estimator that sees a table through an `Encoder`, and has a tree kernel's options."""
 
-    scaling: str | None
-    n_jobs: int | None
-    verbose: bool
     _encoder: Encoder
     _kernel: TreeKernel
     # Every level costs a feature in each entry of the kernel. Lighter ones count as unseen.

@@ -75,6 +75,9 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
     n_jobs: int | None = None
     verbose: bool = False
 
+    # Whether leave-one-out results are wanted even for a given ridge.
+    _needs_trials = False
+
     def _kernel_with(self, depth: Any, hardness: Any) -> TreeKernel:
         return TreeKernel.checked(
             depth, hardness, self.bias_scale, self.shape, self.splits, self.normalize
@@ -85,10 +88,6 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
 
     def _choose(self, candidates: list[Candidate]) -> Candidate:
         return candidates[0]
-
-    def _needs_trials(self) -> bool:
-        """Whether leave-one-out results are wanted even for a given ridge."""
-        return False
 
     def _solver(self, name: str, seed: int = 0) -> Solver:
         shared: dict[str, Any] = {"n_jobs": self.n_jobs, "verbose": self.verbose}
@@ -157,7 +156,7 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
                 diagonal = self._mean_diagonal(kernel, problem)
                 ridge_unit = diagonal if self.ridge_scale == "relative" else 1.0
                 typical, trial = diagonal * float(problem.weights.mean()), None
-                if is_auto(self.ridge) or self._needs_trials():
+                if is_auto(self.ridge) or self._needs_trials:
                     search = LeaveOneOut(kernel, sample, self.n_jobs)
                 if is_auto(self.ridge):
                     trial = search.best_trial(typical, first)
@@ -166,7 +165,7 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
                 else:
                     ridge = float(self.ridge)
                     penalty = ridge / heaviest * ridge_unit
-                    if self._needs_trials():
+                    if self._needs_trials:
                         trial = search.trial(max(penalty, 1e-8 * typical))
                 candidates.append(Candidate(kernel, ridge, penalty, trial))
                 bar.advance()

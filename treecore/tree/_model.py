@@ -63,7 +63,6 @@ def _row_count(name: str, value: Any, low: int, n_rows: int) -> int:
 class TreeModel(SchemaEstimator, metaclass=ABCMeta):
     """An estimator that predicts the mean of its trees' leaf values."""
 
-    n_jobs: int | None
     n_outputs_: int
 
     @abstractmethod

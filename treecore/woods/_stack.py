@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn import config_context
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic, finite_array, with_options
+from treecore._core.estimator import Transformer, atomic, finite_array, with_options
 from treecore._core.options import bad_option, check_flag, draw_seed, is_auto
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import (
@@ -212,7 +212,7 @@ class Stack(TableEstimator):
 
 
 @migration("DeepWoods", "DeepWoodsClassifier", "DeepWoodsRegressor", to=2)
-def _add_encoder(record: Record) -> Record:
+def _add_encoder(record: Record) -> None:
     """The first forest's running means stand in for those of the columns."""
     state = record["attributes"]
     if "layers_" in state:
@@ -226,7 +226,6 @@ def _add_encoder(record: Record) -> Record:
                 means += first.binarize - 0.5
             schema = Schema(len(means), state.get("feature_names_in_"))
             state["_encoder"] = Encoder.of_numbers(schema, means)
-    return record
 
 
 def drop_weightless(X: Any, sample_weight: Any) -> tuple[Any, Any, np.ndarray | None]:
@@ -321,7 +320,7 @@ def _are_layers(layers: Any) -> bool:
 
 @stored_as("treecore.DeepWoods")
 @documented()
-class DeepWoods(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stack):
+class DeepWoods(Transformer, Stack):
     """A stack of layers, each trained without labels on the output of the one before.
 
     An upper Boltzmann forest takes its inputs as the means of independent bits, so the stack is a
@@ -400,8 +399,3 @@ class DeepWoods(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stack):
     def _n_features_out(self) -> int:
         check_is_fitted(self)
         return self._check_layers()
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags

@@ -193,11 +193,10 @@ class SupervisedStack(Stack):
 
 
 @migration("DeepWoodsClassifier", "DeepWoodsRegressor", to=2)
-def _add_history(record: Record) -> Record:
+def _add_history(record: Record) -> None:
     state = record["attributes"]
     if (losses := state.get("loss_curve_")) is not None:
         state["history_"] = {"epoch": np.arange(1, len(losses) + 1), "train": losses.copy()}
-    return record
 
 
 def _enough_epochs(n_updates: int, fewest: int, n_batches: int) -> int:

@@ -11,8 +11,6 @@ from treecore._core.tables._schema import Schema
 
 
 class TableEstimator(Estimator):
-    categorical_features: Any
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True

@@ -297,16 +297,13 @@ def _history(losses: np.ndarray, n_epochs: int, validation: np.ndarray) -> Histo
 
 
 @migration("SoftTreeEnsembleClassifier", "SoftTreeEnsembleRegressor", to=2)
-def _add_history(record: Record) -> Record:
-    attributes = record["attributes"]
-    if "loss_curve_" not in attributes:
-        return record
-    losses, validation = (
-        expect_array(name, attributes.get(name), np.float64, (None,))
-        for name in ("loss_curve_", "validation_curve_")
-    )
-    history = _history(losses, min(len(validation) or len(losses), len(losses)), validation)
-    return record | {"attributes": attributes | {"history_": history}}
+def _add_history(record: Record) -> None:
+    if "loss_curve_" in (state := record["attributes"]):
+        losses, held = (
+            expect_array(name, state.get(name), np.float64, (None,))
+            for name in ("loss_curve_", "validation_curve_")
+        )
+        state["history_"] = _history(losses, min(len(held) or len(losses), len(losses)), held)
 
 
 def _row_work(bundles: Bundles) -> float:

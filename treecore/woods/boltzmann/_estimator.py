@@ -3,13 +3,12 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.alerts import warn
 from treecore._core.docs import documented
-from treecore._core.estimator import Estimator, atomic, with_options
+from treecore._core.estimator import Estimator, Transformer, atomic, with_options
 from treecore._core.jobs import Bar
 from treecore._core.options import check_choice, check_flag, check_int, draw_seed
 from treecore._core.state import stored_as
@@ -56,7 +55,7 @@ class EstimatedLikelihoodWarning(UserWarning):
 @stored_as("treecore.RestrictedBoltzmannForest")
 @documented()
 @with_options
-class RestrictedBoltzmannForest(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class RestrictedBoltzmannForest(Transformer, Estimator):
     """A restricted Boltzmann machine whose hidden bits form trees.
 
     In each tree the root is reached. A reached unit that is on reaches its left child, and one
@@ -521,7 +520,6 @@ class RestrictedBoltzmannForest(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
 

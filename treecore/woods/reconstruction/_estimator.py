@@ -6,11 +6,10 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic, expect_array, finite_array, with_options
+from treecore._core.estimator import Transformer, atomic, expect_array, finite_array, with_options
 from treecore._core.jobs import Job
 from treecore._core.memory import blocks, check_memory
 from treecore._core.options import check_choice, check_flag, draw_seed
@@ -41,7 +40,7 @@ _CELLS_AT_ONCE = 2**21
 @stored_as("treecore.ReconstructionTrees")
 @documented()
 @with_options
-class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SchemaEstimator):
+class ReconstructionTrees(Transformer, SchemaEstimator):
     """Boosted trees that reconstruct their input. A row's code is one bit for each node.
 
     Output j is predicted by ``intercept_[j]`` plus the values of the row's leaves, through the
@@ -352,17 +351,11 @@ class ReconstructionTrees(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Sch
         check_is_fitted(self)
         return sum(tree.node_count for tree in self._trees())
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
 
 @migration("ReconstructionTrees", to=2)
-def _add_encoder(record: Record) -> Record:
+def _add_encoder(record: Record) -> None:
     if "trees_" in record["attributes"]:
         record["attributes"]["_encoder"] = None
-    return record
 
 
 def _as_columns(targets: Any) -> Any:
