@@ -51,17 +51,27 @@ def assert_interruptible(long_call):
     The clock is the work that the process does, so a busy machine changes nothing. After the signal
     it may do a second of it on each of two threads.
     """
-    start, pressed, over = time.process_time(), [], threading.Event()
+    due, pressed, dropped, over = time.process_time() + 0.5, [], [], threading.Event()
 
     def press():
-        while time.process_time() - start < 0.5:
-            if over.wait(0.02):
-                return
-        pressed.append(time.process_time())
-        signal.raise_signal(signal.SIGINT)
+        nonlocal due
+        while not over.wait(0.02):
+            if time.process_time() >= due:
+                pressed.append(time.process_time())
+                due = pressed[-1] + 60  # so that an endless call fails the test, and does not hang
+                signal.raise_signal(signal.SIGINT)
+
+    def press_again_once(unraisable):
+        # Python drops an interrupt that happens to land in a weak reference's callback.
+        nonlocal due
+        if unraisable.exc_type is not KeyboardInterrupt or dropped:
+            return report(unraisable)
+        dropped.append(pressed.pop())
+        due = time.process_time() + 0.05
 
     finger = threading.Thread(target=press)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    report, sys.unraisablehook = sys.unraisablehook, press_again_once
     try:
         with threadpool_limits(2), pytest.raises(KeyboardInterrupt):
             finger.start()
@@ -70,5 +80,6 @@ def assert_interruptible(long_call):
         over.set()
         finger.join()
         signal.signal(signal.SIGINT, handler)
+        sys.unraisablehook = report
     # Sanitizers slow the code many times over, and watch only that it stops cleanly.
     assert SANITIZED or time.process_time() - pressed[0] < 2
