@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 
 from treecore._core.options import is_int
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Record = dict[str, Any]
 Migration = Callable[[Record], None]
