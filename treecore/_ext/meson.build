@@ -12,6 +12,10 @@ openmp = dependency('openmp', language: 'c', required: get_option('openmp'))
 libm = cc.find_library('m', required: false)
 c_args = ['-DTC_VERSION="@0@"'.format(meson.project_version())]
 c_args += cc.get_supported_arguments('-fno-math-errno')
+if host_machine.system() == 'windows'
+  # M_PI and its kin are not C11. Elsewhere Python.h asks for them.
+  c_args += '-D_USE_MATH_DEFINES'
+endif
 if not openmp.found()
   warning('This compiler has no OpenMP: treecore will run on one thread.')
 elif cc.has_function('omp_pause_resource_all', prefix: '#include <omp.h>', dependencies: openmp)
