@@ -1,7 +1,10 @@
 """Fast, exact tree models for research, behind scikit-learn's API."""
 
+from treecore._core.affinity import loading_openmp as _loading_openmp
+
 try:
-    from treecore._ext._runtime import VERSION as __version__
+    with _loading_openmp():
+        from treecore._ext._runtime import VERSION as __version__
 except ModuleNotFoundError as error:
     if error.name != "treecore._ext._runtime":
         raise

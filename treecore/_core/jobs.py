@@ -14,8 +14,9 @@ from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
+from treecore._core.affinity import MAY_BE_BOUND
 from treecore._core.options import check_flag
-from treecore._core.threads import count_threads, one_blas_thread
+from treecore._core.threads import count_threads, one_blas_thread, spread
 from treecore._ext._runtime import Monitor, release_threads
 
 S = TypeVar("S")
@@ -84,6 +85,8 @@ class Job:
         ``stopped(pulse)``. Code that would go on to use its result calls ``monitor.check()``,
         which raises. What a stopped task returns or raises is dropped.
         """
+        if MAY_BE_BOUND:
+            task = spread(self.n_threads)(task)
         monitor, enclosing, shown = Monitor(), _enclosing.get(), 0
         if self.work < _LONG_JOB and bar is None and enclosing is None and not self._blas:
             return task(self.n_threads, monitor)  # What follows would slow a single row by a tenth.
@@ -131,6 +134,7 @@ def map_in_threads(task: Callable[[S], T], items: Iterable[S], n_threads: int) -
     if n_threads == 1:
         yield from map(task, items)
         return
+    task = spread(1)(task)
     with Workers(n_threads) as pool:
         submitted = (pool.submit(task, item) for item in items)
         running = deque(itertools.islice(submitted, 4 * n_threads))

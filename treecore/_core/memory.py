@@ -1,29 +1,31 @@
 """Refuse a job that cannot fit in memory, before it starts; cut others into blocks."""
 
-import math
 import os
 import sys
-from contextlib import suppress
-from pathlib import Path
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from treecore._core.cgroups import memory_quota
+
 # Smaller jobs are not worth the file reads.
 _ALWAYS_FITS = 2**27
 
 
 def memory_limit() -> float:
-    """The bytes that this process can hold at most: the machine's, its container's or its own."""
-    limits = [math.inf]
-    if sys.platform != "win32":
-        import resource
+    """The bytes that this process can hold at most: the machine's, its cgroups' or its own."""
+    if sys.platform == "win32":
+        import ctypes
 
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-        address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
-        if address_space != resource.RLIM_INFINITY:
-            limits.append(address_space)
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+        # MEMORYSTATUSEX: its own size in the low half of the first word, then the physical memory.
+        status = (ctypes.c_uint64 * 8)(64)
+        if not ctypes.windll.kernel32.GlobalMemoryStatusEx(status):
+            raise ctypes.WinError()
+        return status[1]
+
+    import resource
+
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_quota()]
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if address_space != resource.RLIM_INFINITY:
+        limits.append(address_space)
     return min(limits)
 
 

@@ -1,4 +1,4 @@
-"""How many threads a call uses, BLAS held to one, and safety across ``fork``."""
+"""How many threads a call uses and where, BLAS held to one, and safety across ``fork``."""
 
 import functools
 import os
@@ -10,6 +10,8 @@ from typing import Any
 import joblib
 from threadpoolctl import ThreadpoolController
 
+from treecore._core.affinity import MAY_BE_BOUND, move_to, unbound, usable_cpus
+from treecore._core.cgroups import cpu_quota
 from treecore._core.options import bad_option, is_int
 from treecore._ext import _runtime
 
@@ -22,16 +24,16 @@ _team_released = True
 _openmp_usable = bool(_runtime.OPENMP_VERSION)
 
 
-@functools.cache
-def _cpu_quota() -> int:
-    return int(joblib.cpu_count())
-
-
 def _cpu_count() -> int:
-    # The quota takes file reads, so it is cached; affinity is cheap and can change.
-    if hasattr(os, "sched_getaffinity"):
-        return min(_cpu_quota(), len(os.sched_getaffinity(0)))
-    return _cpu_quota()
+    # The quotas take file reads, so they are cached; affinity is cheap and can change.
+    return _count_within_quotas(usable_cpus() if hasattr(os, "sched_getaffinity") else None)
+
+
+@functools.lru_cache(maxsize=64)
+def _count_within_quotas(cpus: frozenset[int] | None) -> int:
+    # joblib counts the calling thread's affinity, and knows the quota of the root group alone.
+    with unbound():
+        return int(min(joblib.cpu_count(), cpu_quota()))
 
 
 def count_threads(n_jobs: Any, work: float = float("inf")) -> int:
@@ -48,6 +50,22 @@ def count_threads(n_jobs: Any, work: float = float("inf")) -> int:
     else:
         wanted = min(n_jobs, _MOST_THREADS_PER_CPU * cpus)
     return int(min(wanted, work / _WORK_PER_THREAD))
+
+
+@contextmanager
+def spread(n_threads: int) -> Iterator[None]:
+    """Keep OpenMP's binding from crowding the calling thread, or its team, onto one place."""
+    if not MAY_BE_BOUND:
+        yield
+        return
+    cpus = usable_cpus()
+    # Workers keep their places, unless the runtime has the wrong ones, as when another library
+    # loaded it from a bound thread. Callers never do: they may be many, and all get the first.
+    n_moved = 1 if _runtime.count_placed_cpus() == len(cpus) else n_threads
+    with unbound():
+        # A runtime binds a thread once, in its first parallel region, so what is set there lasts.
+        _runtime.run_in_team(n_moved, functools.partial(move_to, cpus))
+        yield
 
 
 class _BlasLimit:

@@ -6,6 +6,7 @@ import os
 import numpy as np
 
 from cython cimport floating
+from cython.parallel cimport parallel
 from libc.stdlib cimport calloc, free, malloc
 
 from treecore._ext._simd cimport PAD
@@ -22,6 +23,7 @@ cdef extern from "runtime.h" nogil:
     int TC_OPENMP
     int tc_max_threads()
     bint tc_release_threads()
+    int tc_count_placed_cpus()
 
 cdef extern from "simd/checks.h" nogil:
     enum:
@@ -70,6 +72,26 @@ def max_threads():
 def release_threads():
     """End the calling thread's OpenMP workers, and tell whether that was possible."""
     return tc_release_threads()
+
+
+def count_placed_cpus():
+    return tc_count_placed_cpus()
+
+
+def run_in_team(int n_threads, task):
+    """Call ``task()`` in each thread of the calling thread's team, itself included."""
+    cdef list errors = []
+    with nogil, parallel(num_threads=n_threads):
+        call(task, errors)
+    if errors:
+        raise errors[0]
+
+
+cdef void call(task, list errors) noexcept with gil:
+    try:
+        task()
+    except BaseException as error:
+        errors.append(error)
 
 
 def find_non_finite(const floating[::1] values):

@@ -30,6 +30,17 @@ static inline int tc_release_threads(void)
 #endif
 }
 
+/* The CPUs that the runtime's teams are bound to: 0 if it does not bind them. */
+static inline int tc_count_placed_cpus(void)
+{
+    int count = 0;
+#if TC_OPENMP >= 201511
+    for (int place = 0; place < omp_get_num_places(); place++)
+        count += omp_get_place_num_procs(place);
+#endif
+    return count;
+}
+
 #define tc_atomic_load(p) __atomic_load_n((p), __ATOMIC_RELAXED)
 #define tc_atomic_add(p, n) __atomic_fetch_add((p), (n), __ATOMIC_RELAXED)
 

@@ -219,6 +219,7 @@ class Training:
             n_threads = max(
                 count_threads(n_jobs, shared_work), min(count_threads(n_jobs), n_shards)
             )
+        self._n_threads = n_threads
         self._stepper = Stepper(
             self._forest,
             adam=settings.optimizer == "adam",
@@ -253,7 +254,7 @@ class Training:
                 rates = schedule.rates(epoch, self._n_batches)
                 self._trainer.run(self.rows, self._order, rates, monitor)
 
-        Job(len(epochs) * self.epoch_work).run(task, bar)
+        Job(len(epochs) * self.epoch_work, self._n_threads).run(task, bar)
 
     def checkpoint(self, epoch: int) -> Checkpoint:
         keeps_chains = self._chains is not None and self.settings.method == "pcd"
