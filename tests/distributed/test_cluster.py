@@ -111,6 +111,31 @@ def mixed_frame():
     )
 
 
+@pytest.mark.parametrize(
+    "model",
+    [RandomForestClassifier(2), GridCARTClassifier(), TreeNTKClassifier(solver="nystrom")],
+    ids=repr,
+)
+def test_labels_and_weights_are_read_as_in_a_local_fit(model):
+    def parts(values, n):
+        return dd.from_pandas(values, npartitions=n, sort=False)
+
+    frame, y = pd.DataFrame(X[:300], columns=list("abc")), pd.cut(pd.Series(NUMBERS[:300]), 2)
+    rows, backwards = parts(frame, 3), y.iloc[::-1]
+    assert fit(model, rows, parts(y, 2)).classes_.tolist() == y.cat.categories.tolist()
+    for reordered in (backwards, parts(backwards, 3), parts(backwards, 2)):
+        with pytest.warns(UserWarning, match="y has the index of X in another order"):
+            fit(model, rows, reordered)
+    with pytest.warns(UserWarning, match="sample_weight has the index of X in another order"):
+        fit(model, rows, y, sample_weight=1 + backwards.cat.codes)
+    masked = np.ma.array(np.ones(300), mask=np.arange(300) == 7)
+    for gaps in (masked, lazy(masked, 100), lazy(masked, 70)):
+        with pytest.raises(ValueError, match=r"row 7\..*missing"):
+            fit(model, lazy(X[:300], 100), gaps)
+        with pytest.raises(ValueError, match=r"row 7\..*missing"):
+            fit(model, lazy(X[:300], 100), y, sample_weight=gaps)
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():

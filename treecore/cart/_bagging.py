@@ -10,7 +10,7 @@ from scipy import sparse
 from treecore._core.alerts import warn
 from treecore._core.jobs import map_in_threads
 from treecore._core.options import check_flag, check_int, check_real, is_int
-from treecore._core.targets import scale_weights
+from treecore._core.targets import LIGHT, scale_weights
 from treecore._ext._runtime import Monitor
 from treecore._ext.cart._cart import (
     Bootstrap,
@@ -21,7 +21,7 @@ from treecore._ext.cart._cart import (
     derive_seed,
 )
 from treecore.cart._training import Training, balanced_weights
-from treecore.tree import Tree, arrays_of, narrow
+from treecore.tree import Tree, arrays_of, find_leaves, narrow
 
 # A tree's rows, leaf after leaf, and their weights.
 Bag = tuple[np.ndarray, np.ndarray]
@@ -30,11 +30,21 @@ Bag = tuple[np.ndarray, np.ndarray]
 _BAG_STREAM = 2**40
 _SHUFFLE_STREAM = 2**40 + 1
 _MOST_DRAWS = 2**40
+# A bag with more draws for each row is not drawn again: hardly a row is out of it.
+_MOST_REPLAYED = 100
 
 
 class BaggedTree(NamedTuple):
     tree: Tree
     bag: Bag | None
+
+
+class Trial(NamedTuple):
+    """A tree, and what its bag is drawn again from."""
+
+    tree: Tree
+    seed: int
+    n_draws: int
 
 
 class Bagging:
@@ -66,10 +76,52 @@ class Bagging:
 
         return map_in_threads(grow_one, seeds, n_threads)
 
+    def find_bags(
+        self, trees: list[tuple[Tree, int]], n_earlier: int, n_threads: int, monitor: Monitor
+    ) -> list[Trial]:
+        """Each (tree, seed) whose bag is known. The first so many are from earlier fits.
+
+        Those may have had other rows, weights or options. One counts only if a bag drawn now puts
+        as many rows in each of its leaves as it grew with.
+        """
+        X = self.training.X
+        X = X.tocsr() if n_earlier and sparse.issparse(X) else X
+
+        def confirm(item: tuple[Tree, int]) -> Trial | None:
+            tree, seed = item
+            arrays, leaves = arrays_of(tree), find_leaves([tree], X, 1)[:, 0]
+            # The root's weight is the number of draws, unless several outputs were balanced.
+            own = min(arrays.node_weights()[0], _MOST_REPLAYED * len(leaves))
+            for n_draws in dict.fromkeys([round(own), self._n_draws]):
+                drawn = leaves[self._counts(seed, n_draws, monitor) > 0]
+                sizes = np.bincount(drawn, minlength=tree.node_count)[~arrays.is_inner()]
+                if np.array_equal(sizes, arrays.leaf_sizes()):
+                    return Trial(tree, seed, n_draws)
+            return None
+
+        earlier = filter(None, map_in_threads(confirm, trees[:n_earlier], n_threads))
+        return [*earlier, *(Trial(*item, self._n_draws) for item in trees[n_earlier:])]
+
+    def explain_unscored(self, unscored: np.ndarray) -> str:
+        """Why these rows were in every bag, and what to do."""
+        training = self.training
+        weights = scale_weights(training.weights)[0]
+        ratio = 1.0 if weights is None else np.median(weights[unscored]) / weights.mean()
+        if ratio < 1.5:
+            are_large = self._n_draws > 2 * training.n_rows
+            return "Lower max_samples, or use more trees." if are_large else "Use more trees."
+        cause = f"Rows are drawn in proportion to their weights, and theirs are {ratio:.3g} times"
+        if not training.n_classes:
+            return f"{cause} the mean. Even out sample_weight, or lower max_samples."
+        return (
+            f"{cause} the mean, by class_weight or sample_weight. Lower max_samples, or use "
+            'class_weight="balanced_subsample", which weighs the classes after the draw.'
+        )
+
     def try_out_of_bag(
-        self, trees: list[tuple[Tree, int]], n_threads: int, monitor: Monitor
+        self, trees: list[Trial], n_threads: int, monitor: Monitor
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Try each (tree, seed) on the rows that it did not draw.
+        """Try each tree on the rows that it did not draw.
 
         Returns the rows' mean values, of shape (rows, outputs, values) and NaN for a row that is
         in every bag; and each feature's importance, as the mean drop in a tree's accuracy or R².
@@ -77,9 +129,10 @@ class Bagging:
         training = self.training
         data = _trial_data(training)
 
-        def try_one(item: tuple[Tree, int]) -> tuple[Tree, np.ndarray, np.ndarray, np.ndarray]:
-            tree, seed = item
-            rows = np.flatnonzero(self._weights(seed, monitor) == 0).astype(np.int64, copy=False)
+        def try_one(item: Trial) -> tuple[Tree, np.ndarray, np.ndarray, np.ndarray]:
+            tree, seed, n_draws = item
+            is_out = self._counts(seed, n_draws, monitor) == 0
+            rows = np.flatnonzero(is_out).astype(np.int64, copy=False)
             shuffle_seed = derive_seed(seed, _SHUFFLE_STREAM)
             return tree, rows, *data.try_tree(arrays_of(tree).checked, rows, shuffle_seed, monitor)
 
@@ -98,11 +151,15 @@ class Bagging:
         importances /= n_tried or np.nan
         return sums.reshape(training.n_rows, training.n_outputs, -1), importances
 
+    def _counts(self, tree_seed: int, n_draws: int, monitor: Monitor) -> np.ndarray:
+        assert self._bootstrap is not None
+        return self._bootstrap.counts(n_draws, derive_seed(tree_seed, _BAG_STREAM), monitor)
+
     def _weights(self, tree_seed: int, monitor: Monitor) -> np.ndarray | None:
         """Each row's weight in the tree with this seed: 0 if it is out of the bag."""
         if self._bootstrap is None:
             return self.training.weights
-        counts = self._bootstrap.counts(self._n_draws, derive_seed(tree_seed, _BAG_STREAM), monitor)
+        counts = self._counts(tree_seed, self._n_draws, monitor)
         if self._balance_each:
             counts *= balanced_weights(self.training.targets, counts)
         return counts
@@ -130,8 +187,11 @@ def _count_draws(max_samples: Any, training: Training) -> int:
     origin = f"max_samples={max_samples} of a total weight of {total:g}"
     if n_draws > _MOST_DRAWS:
         raise ValueError(f"{origin} is too many draws. Give max_samples as an integer.")
-    if n_draws < min(10, share * training.n_rows / 2):
-        warn(f"{origin} is only {n_draws} row(s). Give it as an integer.")
+    if total < LIGHT * training.n_rows or n_draws < min(10, share * training.n_rows / 2):
+        warn(
+            f"{origin} is only {n_draws} row(s) of {training.n_rows:,}. Give it as an integer, or "
+            "scale sample_weight and class_weight to a mean of 1."
+        )
     return n_draws
 
 

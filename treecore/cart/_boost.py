@@ -11,11 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 from treecore._core.docs import documented
 from treecore._core.estimator import atomic, expect_array, with_options
 from treecore._core.jobs import Bar, Job
+from treecore._core.labels import known_codes
 from treecore._core.memory import check_memory
 from treecore._core.options import check_int, check_real, draw_seed
+from treecore._core.row_order import check_order
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import Matrix
-from treecore._core.targets import known_codes, read_y
+from treecore._core.targets import read_y
 from treecore._core.training import (
     Report,
     check_history,
@@ -173,6 +175,7 @@ class LogisticBoostClassifier(TreeClassifier):
         bar = Bar(self.verbose, n_rounds, type(self).__name__, "round")
         matrix = self._learn_table(X)
         targets = self._learn_targets(y, matrix.shape[0])
+        check_order(X, y=y, sample_weight=sample_weight)
         training = self._training(matrix, targets, sample_weight, self.class_weight)
         held = self._read_validation(X_val, y_val) if is_validated(X_val, y_val) else None
         is_random = training.is_random or (held is None and fraction is not None)
@@ -262,6 +265,7 @@ class LogisticBoostClassifier(TreeClassifier):
         with reading_validation():
             matrix = self._read_table(X_val)
             codes = known_codes("y_val", read_y(y_val, matrix.shape[0]), self.classes_)
+        check_order(X_val, y_val=y_val)
         weights = None
         if self.class_weight is not None:
             weights = class_factors(self.class_weight, [self.classes_], codes[None], None)

@@ -9,6 +9,7 @@ from treecore._core.docs import documented
 from treecore._core.estimator import atomic, with_options
 from treecore._core.jobs import Bar, Job
 from treecore._core.options import draw_seed
+from treecore._core.row_order import check_order
 from treecore._core.state import stored_as
 from treecore._ext._runtime import Monitor
 from treecore.cart._options import CART_DOCS, GrowthOptions, SplitOptions
@@ -33,6 +34,7 @@ class CART(MultiOutputMixin, SingleTree, GrowthOptions):
         """
         matrix = self._learn_table(X)
         targets = self._learn_targets(y, matrix.shape[0])
+        check_order(X, y=y, sample_weight=sample_weight)
         class_weight = getattr(self, "class_weight", None)
         training = self._training_type(
             self, matrix, targets, sample_weight, class_weight=class_weight

@@ -15,7 +15,9 @@ from treecore._core.alerts import warn
 from treecore._core.docs import documented
 from treecore._core.estimator import atomic, with_options
 from treecore._core.jobs import Bar, Job
+from treecore._core.labels import label_keys
 from treecore._core.options import check_flag, check_int, draw_seed
+from treecore._core.row_order import check_order
 from treecore._core.state import stored_as
 from treecore._core.tables import Matrix, extend_table
 from treecore._ext._runtime import Monitor
@@ -24,7 +26,7 @@ from treecore.cart._bagging import Bag, BaggedTree, Bagging
 from treecore.cart._cart import CART, CARTClassifier, CARTRegressor
 from treecore.cart._options import CART_DOCS, BagOptions, GrowthOptions, SplitOptions
 from treecore.cart._quantiles import LeafSamples, read_levels
-from treecore.cart._training import Training
+from treecore.cart._training import Training, read_directions
 from treecore.tree import Tree, TreeClassifier, TreeModel, TreeRegressor, arrays_of
 
 # Python's share of growing one tree, in nanoseconds. Threads gain nothing on trees smaller than it.
@@ -64,6 +66,7 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
             )
         wants_oob = callable(self.oob_score) or check_flag("oob_score", self.oob_score)
         matrix, targets = self._learn_data(X, y, warm=warm)
+        check_order(X, y=y, sample_weight=sample_weight)
         class_weight = getattr(self, "class_weight", None)
         balance_each = isinstance(class_weight, str) and class_weight == "balanced_subsample"
         if balance_each:
@@ -86,6 +89,15 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
         )
         training.check_memory(job.n_threads, n_trees)
 
+        wanted = training.directions
+        if wanted is not None and any(
+            (wanted * self._directions(one) < abs(wanted)).any() for one in earlier
+        ):
+            warn(
+                "warm_start keeps trees that were grown without this monotonic_cst, so the forest "
+                "need not be monotone. Fit it afresh."
+            )
+
         seed = draw_seed(self.random_state)
         seeds = [derive_seed(seed, index) for index in range(len(earlier), n_trees)]
         if seeds:
@@ -99,7 +111,7 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
         for name in [name for name in vars(self) if name.startswith("oob_") and name[-1] == "_"]:
             delattr(self, name)
         if wants_oob:
-            self._estimate_out_of_bag(matrix, bagging, job.n_threads)
+            self._estimate_out_of_bag(matrix, bagging, len(earlier), job.n_threads)
         return self
 
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
@@ -111,6 +123,11 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
 
     def _trees(self) -> list[Tree]:
         return [estimator.tree_ for estimator in self.estimators_]
+
+    def _directions(self, tree: CART) -> Any:
+        """The ``monotonic_cst`` that a tree grew under, for each column; or 0 if it had none."""
+        directions = read_directions(tree.monotonic_cst, self._schema, 1, 0)
+        return 0 if directions is None else directions
 
     def _keep_bags(self, bags: list[Bag], training: Training, *, warm: bool) -> None:
         """Only a forest that `_keeps_bags` is given any."""
@@ -134,7 +151,7 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
 
     def _outputs(self) -> list[Any]:
         if hasattr(self, "classes_"):
-            return [classes.tolist() for classes in self._classes()]
+            return list(map(label_keys, self._classes()))
         return ["number"] * self.n_outputs_
 
     def _wrap(self, trees: list[Tree], seeds: list[int], training: Training) -> list[CART]:
@@ -148,17 +165,27 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
             estimator.__dict__ = state | {"tree_": tree, "random_state": seed}
         return estimators
 
-    def _estimate_out_of_bag(self, matrix: Matrix, bagging: Bagging, n_threads: int) -> None:
+    def _estimate_out_of_bag(
+        self, matrix: Matrix, bagging: Bagging, n_earlier: int, n_threads: int
+    ) -> None:
         training = bagging.training
         seeds = [draw_seed(estimator.random_state) for estimator in self.estimators_]
         trees = list(zip(self._valid_trees(), seeds, strict=True))
         job = Job(training.work(worst=True) * len(trees), n_threads)
-        values, self.oob_importances_ = job.run(partial(bagging.try_out_of_bag, trees))
+        trials = job.run(partial(bagging.find_bags, trees, n_earlier))
+        if len(trials) < len(trees):
+            warn(
+                f"{len(trees) - len(trials)} of the {len(trees)} trees were grown before this "
+                "warm_start on other rows or weights, or without bootstrap. The out-of-bag results "
+                "leave them out. For those of the whole forest, fit it afresh."
+            )
+        values, self.oob_importances_ = job.run(partial(bagging.try_out_of_bag, trials))
         scored = ~np.isnan(values[:, 0, 0])
-        if not scored.all():
+        if trials and not scored.all():
             warn(
                 f"{np.count_nonzero(~scored)} of {len(scored)} rows were never out of bag. Their "
-                "predictions are NaN and are left out of oob_score_. Use more trees."
+                "predictions are NaN and are left out of oob_score_. "
+                + bagging.explain_unscored(~scored)
             )
         self.oob_score_ = self._score(training, values, scored) if scored.any() else np.nan
         if not training.kept.all():
@@ -225,7 +252,8 @@ class ForestRegressor(TreeRegressor, Forest):
 
         Each tree has one vote, which the rows that it drew into that leaf share by weight. A
         quantile is the least target at which the votes reach its level. Intervals are too narrow
-        when leaves are small, so set ``min_samples_leaf`` to about 20.
+        when leaves are small, so set ``min_samples_leaf`` to about 20. ``monotonic_cst`` does not
+        hold for quantiles, and a warning says so.
 
         Parameters
         ----------
@@ -240,6 +268,11 @@ class ForestRegressor(TreeRegressor, Forest):
         levels = read_levels(quantiles)
         leaves = self._leaves(self._read_table(X))
         result = self._leaf_samples.quantiles(self._trees(), leaves, levels, self.n_jobs)
+        if np.any(self._directions(self.estimators_[-1])):
+            warn(
+                "monotonic_cst holds for predict, and not for predict_quantiles: quantiles come "
+                "from the training targets, and need not be monotone."
+            )
         return result if self.n_outputs_ > 1 else result[:, 0]
 
     def _keep_bags(self, bags: list[Bag], training: Training, *, warm: bool) -> None:

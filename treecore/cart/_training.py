@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 
+from treecore._core.labels import label_keys
 from treecore._core.memory import check_memory
 from treecore._core.options import bad_option, check_choice, check_int, check_real, is_int
 from treecore._core.tables import Matrix, Schema, find_column, listing
@@ -75,7 +76,7 @@ class Training:
         self.max_features = _read_max_features(model.max_features, self.n_features)
         self.max_bins = min(check_limit("max_bins", model.max_bins, 2), self.n_rows)
         self.ccp_alpha = check_real("ccp_alpha", model.ccp_alpha, 0)
-        self.directions = _read_directions(
+        self.directions = read_directions(
             model.monotonic_cst, model._schema, self.n_outputs, self.n_classes
         )
         self._scale_targets()
@@ -239,7 +240,7 @@ def _read_max_features(value: Any, n_features: int) -> int:
     return max(1, int(share * n_features))
 
 
-def _read_directions(value: Any, schema: Schema, n_outputs: int, n_classes: int) -> Any:
+def read_directions(value: Any, schema: Schema, n_outputs: int, n_classes: int) -> Any:
     """``monotonic_cst`` as int8 for each column, or None if nothing is constrained."""
     if value is None:
         return None
@@ -292,7 +293,8 @@ def class_factors(
         raise bad_option("class_weight", option, f"{expected} output(s)")
     factors = np.ones(labels.shape[1])
     for table, known, codes in zip(tables, classes, labels, strict=True):
-        names = known.tolist()
+        names = label_keys(known)
+        table = dict(zip(label_keys(table), table.values(), strict=True))
         # A fold may lack a class; but an unknown key beside a class without one is a misspelling.
         unknown = list(set(table).difference(names))
         if unknown and not set(table).issuperset(names):

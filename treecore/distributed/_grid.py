@@ -7,12 +7,15 @@ import numpy as np
 from dask.sizeof import sizeof
 from scipy import sparse
 
+from treecore._core.labels import encode_labels, find_labels, merge_classes
 from treecore._core.memory import check_memory
 from treecore._core.tables import Matrix, read_table
-from treecore._core.targets import encode_labels, read_numbers, read_weights, read_y, scale_weights
+from treecore._core.targets import read_numbers, read_weights, read_y, scale_weights
 from treecore.distributed._cluster import Cluster, constant, merge_all
 from treecore.distributed._partitions import (
     Partition,
+    check_partition_order,
+    index_gaps,
     on_partition,
     partition_weights,
     split_training,
@@ -43,6 +46,7 @@ class _Extent(NamedTuple):
     largest: float
     spans: np.ndarray | None
     is_sparse: bool
+    index_gaps: tuple[int | None, int | None]
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,9 @@ class GridSource(RowSource):
             self.cluster,
             lambda partition, matrix: _measure(partition, matrix, has_classes),
         )
+        check_partition_order(one.index_gaps for one in extents)
         if has_classes:
-            classes = encode_labels(np.concatenate([one.classes for one in extents]))[0]
+            classes = merge_classes([one.classes for one in extents])
         ranges = np.ravel([one.weight_range for one in extents])
         weights, unit = scale_weights(read_weights(ranges, len(ranges)))
         if len({one.is_sparse for one in extents}) > 1:
@@ -138,6 +143,7 @@ def _measure(partition: Partition, matrix: Matrix, has_classes: bool) -> _Extent
         float(abs(y).max(initial=0)),
         measure_spans(matrix, 1) if len(y) else None,
         sparse.issparse(matrix),
+        index_gaps(partition),
     )
 
 
@@ -150,9 +156,9 @@ def _read(
         y = read_numbers(partition.y, matrix.shape[0])
     else:
         own, codes = encode_labels(read_y(partition.y, matrix.shape[0]))
-        if not np.isin(own, survey.classes).all():
+        if ((places := find_labels(own, survey.classes)) < 0).any():
             raise ValueError(f"y {_CHANGED}")
-        y = np.searchsorted(survey.classes, own).astype(np.int32)[codes]
+        y = places[codes]
     with np.errstate(under="ignore"):
         weights = partition_weights(partition) / survey.weight_unit if is_weighted else None
     rows = LocalRows(survey, matrix, y, weights)

@@ -3,18 +3,20 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import dask.dataframe as dd
+import narwhals.stable.v2 as nw
 import numpy as np
 from dask.delayed import Delayed
 from scipy import sparse
 
+from treecore._core.row_order import index_gap, warn_if_reordered
 from treecore._core.tables import as_table
-from treecore._core.targets import read_weights, read_y
+from treecore._core.targets import as_array, read_weights, read_y
 from treecore.distributed._cluster import Cluster, call, constant
 
 # Local tables are cut by size, so that a model does not depend on the number of workers.
@@ -73,8 +75,10 @@ def split_training(X: Any, y: Any, sample_weight: Any, cluster: Cluster) -> list
             _check_length(name, sum(own_lengths), sum(lengths))
             columns.append(_recut(parts, own_lengths, lengths))
         else:
-            values = read_y(values, sum(lengths), several_outputs=True) if name == "y" else values
-            values = np.atleast_1d(values)
+            if name == "y" and not hasattr(values, "iloc"):
+                values = read_y(values, sum(lengths), several_outputs=True)
+            elif not hasattr(values, "iloc"):  # pandas keeps its index, for `index_gaps`.
+                values = np.atleast_1d(as_array(values, name))
             _check_length(name, len(values), sum(lengths))
             columns.append(_cut(values, lengths))
     return [Partition(i, *parts) for i, parts in enumerate(zip(tables, *columns, strict=True))]
@@ -103,10 +107,20 @@ def on_partition(task: Callable[..., Any], partition: Partition, *args: Any) -> 
 def partition_weights(partition: Partition) -> np.ndarray:
     """Checked weights, which in one partition may all be zero."""
     n_rows, given = partition.X.shape[0], partition.sample_weight
-    if given is not None and np.shape(given) in ((), (n_rows,)) and (np.asarray(given) == 0).all():
+    if given is not None and np.shape(given) in ((), (n_rows,)) and (as_array(given) == 0).all():
         return np.zeros(n_rows)
     weights = read_weights(given, n_rows)
     return np.ones(n_rows) if weights is None else weights
+
+
+def index_gaps(partition: Partition) -> tuple[int | None, int | None]:
+    return index_gap(partition.X, partition.y), index_gap(partition.X, partition.sample_weight)
+
+
+def check_partition_order(gaps: Iterable[tuple[int | None, int | None]]) -> None:
+    """On the client, since a worker's warning would not reach the user."""
+    for name, own in zip(("y", "sample_weight"), zip(*gaps, strict=True), strict=True):
+        warn_if_reordered(name, own)
 
 
 def count_rows(part: Any) -> int:
@@ -158,5 +172,7 @@ def _recut(parts: list[Delayed], lengths: list[int], wanted: list[int]) -> list[
     return pieces
 
 
-def _join(start: int, stop: int, *parts: Any) -> np.ndarray:
-    return np.concatenate([np.asarray(part) for part in parts])[start:stop]
+def _join(start: int, stop: int, *parts: Any) -> Any:
+    if hasattr(parts[0], "iloc"):
+        return nw.dependencies.get_pandas().concat(parts).iloc[start:stop]
+    return np.concatenate(list(map(as_array, parts)))[start:stop]

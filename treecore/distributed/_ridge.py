@@ -23,6 +23,8 @@ from treecore.distributed._cluster import Cluster, add, call, constant, merge_al
 from treecore.distributed._operator import BlockOperator
 from treecore.distributed._partitions import (
     Partition,
+    check_partition_order,
+    index_gaps,
     on_partition,
     partition_weights,
     split_training,
@@ -47,7 +49,8 @@ def ridge_arguments(
         cluster,
         _read_vectors,
     )
-    targets, weights = zip(*vectors, strict=True)
+    targets, weights, gaps = zip(*vectors, strict=True)
+    check_partition_order(gaps)
     ends = np.cumsum([len(part) for part in targets])
     table = _Table(cluster, schema, partitions, ends[:-1], int(ends[-1]))
     return (
@@ -126,9 +129,10 @@ class _Table(RemoteTable):
         return ClusterRows(cluster, blocks, np.cumsum([0, *counts]), encoder.n_features), encoder
 
 
-def _read_vectors(partition: Partition, matrix: Any) -> tuple[np.ndarray, np.ndarray | None]:
+def _read_vectors(partition: Partition, matrix: Any) -> tuple[np.ndarray, np.ndarray | None, Any]:
     y = read_y(partition.y, matrix.shape[0], several_outputs=True)
-    return y, None if partition.sample_weight is None else partition_weights(partition)
+    weights = None if partition.sample_weight is None else partition_weights(partition)
+    return y, weights, index_gaps(partition)
 
 
 def _fingerprints(X: np.ndarray) -> np.ndarray:

@@ -7,10 +7,11 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 
 from treecore._core.estimator import expect_array
 from treecore._core.options import bad_option, check_int
+from treecore._core.scoring import accuracy, r_squared
 from treecore._core.state import Stored, stored_as
 from treecore._draw import count
 from treecore._ext.hyperbolic._hyperbolic import extract
@@ -55,8 +56,8 @@ class _MonotonicModel(ABC):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy; in regression, R²."""
-        metric = accuracy_score if self._parts.link.classes else r2_score
-        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+        metric = accuracy if self._parts.link.classes else r_squared
+        return metric(self.predict(X), X, y, sample_weight)
 
     def agreement(self, X: Any, *, n_jobs: int | None = None) -> float:
         """The share of rows that get the source's class; in regression, R² against the source."""

@@ -8,7 +8,7 @@ import numpy as np
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, check_real
 from treecore._core.tables import Schema
-from treecore._core.targets import read_numbers
+from treecore._core.targets import as_array, read_numbers
 from treecore._draw import class_name
 from treecore.cart import LogisticBoostClassifier
 from treecore.tree import (
@@ -168,9 +168,10 @@ def _import(model: Any, X: Any, y: Any, output: Any) -> tuple[TreeEnsemble, Any]
         return source, y
     if y is None:
         return _one_target(ensemble, output), None
-    if np.shape(y)[1:] != (n_targets,):
-        raise ValueError(f"y must have a column for each of {n_targets} targets: {np.shape(y)}.")
-    y = np.asarray(y)[:, output]
+    y = as_array(y)
+    if y.shape[1:] != (n_targets,):
+        raise ValueError(f"y must have a column for each of {n_targets} targets: {y.shape}.")
+    y = y[:, output]
     return import_trees(_one_target(ensemble, output), X, y), y
 
 
@@ -274,7 +275,7 @@ def _means(ensemble: EnsembleParts, X: Any, y: Any) -> tuple[list[Reading], Scal
         unit = float(np.mean(list(map(_deviation, readings))))
     else:
         matrix = ensemble.read(X)
-        targets = read_numbers(np.ravel(y), matrix.shape[0])
+        targets = read_numbers(as_array(y).ravel(), matrix.shape[0])
         center = targets.mean()
         unit = _root_mean_square(targets - center, np.ones(len(targets)))
         for index, (tree, reading) in enumerate(zip(ensemble.trees, readings, strict=True)):

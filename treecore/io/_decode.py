@@ -9,6 +9,7 @@ from treecore._core.options import check_choice, check_int, is_int
 from treecore._core.state import Record, Stored, find_class, restore
 from treecore.io._encode import BIT_GENERATORS, MAX_DEPTH, NotSaved, check_attribute_name
 from treecore.io._pools import PoolReader, read_shape
+from treecore.io._values import put_together
 
 T = TypeVar("T")
 
@@ -123,6 +124,8 @@ class Decoder:
                 return float(check_choice("A tagged float", content, ("inf", "-inf", "nan")))
             case "bytes":
                 return bytes.fromhex(content)
+            case "typed":
+                return put_together(*self._values(content, depth))
             case "not_saved":
                 option, name = (expect("A placeholder's name", part, str) for part in content)
                 return NotSaved(option, name)

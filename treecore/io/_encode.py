@@ -9,6 +9,7 @@ import numpy as np
 
 from treecore._core.state import NAMES, Record, Stored, stored_as
 from treecore.io._pools import PoolWriter, is_portable
+from treecore.io._values import take_apart
 
 MAX_DEPTH = 32
 BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -78,6 +79,8 @@ class Encoder:
             return {"dict": [self._values(pair, where, depth) for pair in value.items()]}
         if isinstance(value, np.generic):
             return {"scalar": self._place(np.asarray(value), where, depth)}
+        if parts := take_apart(value):
+            return {"typed": self._values(parts, where, depth)}
         return {"ref": self._place(value, where, depth)}
 
     def _values(self, values: Any, where: str, depth: int) -> list[Any]:
@@ -111,7 +114,10 @@ class Encoder:
                 f"{where} is {_name_of(value)}, which the model may need in order to predict, "
                 "and model files hold no code. Choose a built-in option, or use pickle."
             )
-        raise TypeError(f"{where} holds a {type(value).__name__}, which model files cannot hold.")
+        raise TypeError(
+            f"{where} holds a {type(value).__name__}, which model files cannot hold. Use numbers "
+            "or text in its place, or use pickle."
+        )
 
     def _estimator(self, estimator: Any, where: str, depth: int) -> Record:
         record = estimator._to_record()

@@ -6,18 +6,21 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import LinAlgWarning
-from sklearn.base import RegressorMixin, clone
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.alerts import warn
 from treecore._core.estimator import Estimator, atomic, expect_array, finite_array, with_options
 from treecore._core.jobs import Bar
+from treecore._core.labels import encode_labels
 from treecore._core.memory import blocks, check_memory
 from treecore._core.options import bad_option, check_flag, check_int, check_real, is_auto
-from treecore._core.state import stored_as
+from treecore._core.row_order import check_order
+from treecore._core.scoring import Regressor
+from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import read_numeric
-from treecore._core.targets import encode_labels, read_numbers, read_y
+from treecore._core.targets import read_numbers, read_y
 from treecore._core.threads import count_threads, one_blas_thread
 from treecore.ntk._blas import matmul
 from treecore.ntk._dynamics import Descent, diverged
@@ -31,7 +34,7 @@ _DIAGONAL_ROWS = 256
 
 @stored_as("treecore.KernelGradientDescent")
 @with_options
-class KernelGradientDescent(RegressorMixin, Estimator):
+class KernelGradientDescent(Regressor, Estimator):
     """The function that gradient descent has learnt at any time, for a model with a fixed kernel.
 
     The objective is the mean loss of the n training rows. For squared loss, ``(f - y)**2 / 2``, one
@@ -106,12 +109,12 @@ class KernelGradientDescent(RegressorMixin, Estimator):
         count_threads(self.n_jobs)
         check_flag("verbose", self.verbose)
         self._options = (self.loss, self.ridge, self.discrete, self.momentum)
-        self.kernel_ = TreeNTK(n_jobs=self.n_jobs)
-        if self.kernel is not None:
-            self.kernel_ = clone(self.kernel) if hasattr(self.kernel, "get_params") else self.kernel
+        self.kernel_ = TreeNTK(n_jobs=self.n_jobs) if self.kernel is None else _own(self.kernel)
+        self._output_kernel = _own(self.output_kernel)
         loss, ridge, discrete, momentum = self._checked_options()
         if not is_auto(self.learning_rate):
             check_real("learning_rate", self.learning_rate, 0, above=True, alternatives="'auto'")
+        check_order(X, y=y)
         X = read_numeric(self, X, reset=True, dtype=np.float64, checked=True)
         curvature = self._learn_targets(y, len(X), loss)
         check_memory(
@@ -306,7 +309,7 @@ class KernelGradientDescent(RegressorMixin, Estimator):
 
     def _spread(self, X: np.ndarray, times: np.ndarray, *, full: bool) -> np.ndarray:
         """With f = f0 + B (y − f0(X_fit_)), the covariance of f0 − B f0(X_fit_)."""
-        output = self.output_kernel
+        output = self._output_kernel
         if output is None and isinstance(self.kernel_, TreeNTK):
             output = clone(self.kernel_).set_params(part="leaves")
         if not callable(output) or _is(self.kernel_, "precomputed"):
@@ -336,6 +339,8 @@ class KernelGradientDescent(RegressorMixin, Estimator):
     def _check_state(self) -> None:
         n_features = check_int("n_features_in_", getattr(self, "n_features_in_", None), 1)
         self._checked_options()
+        if not hasattr(self, "_output_kernel"):
+            raise ValueError("_output_kernel is missing.")
         n_rows = len(finite_array(self, "eigenvalues_", (None,)))
         finite_array(self, "eigenvectors_", (n_rows, n_rows))
         ndim = check_int("target_ndim_", getattr(self, "target_ndim_", None), 1, 2)
@@ -344,6 +349,17 @@ class KernelGradientDescent(RegressorMixin, Estimator):
         expect_array("X_fit_", self.X_fit_, np.float64, (n_rows, width))
         for name in ("learning_rate_", "max_learning_rate_"):
             check_real(name, getattr(self, name, None), 0, above=True)
+
+
+@migration("KernelGradientDescent", to=3)
+def _keep_output_kernel(record: Record) -> None:
+    if "kernel_" in (state := record["attributes"]):
+        state["_output_kernel"] = _own(record["params"].get("output_kernel"))
+
+
+def _own(kernel: Any) -> Any:
+    """A copy that ``set_params`` on the option does not reach."""
+    return clone(kernel) if hasattr(kernel, "get_params") else kernel
 
 
 def _is(option: Any, name: str) -> bool:

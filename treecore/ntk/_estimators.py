@@ -8,14 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from treecore._core.docs import documented
 from treecore._core.estimator import atomic, count_classes, expect_array, finite_array, with_options
+from treecore._core.labels import encode_outputs
 from treecore._core.options import bad_option, check_flag, check_int, check_real
-from treecore._core.state import stored_as
+from treecore._core.row_order import check_order
+from treecore._core.scoring import Classifier, Regressor
+from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import Matrix
-from treecore._core.targets import encode_labels, read_numbers, read_y
+from treecore._core.targets import read_numbers, read_y
 from treecore._core.threads import one_blas_thread
 from treecore.ntk._model import best_classes, class_logits, class_members, count_scores
 from treecore.ntk._ridge import Candidate, TreeNTKRidge
@@ -36,7 +38,7 @@ class FixedRidge(TreeNTKRidge):
 
 @stored_as("treecore.TreeNTKRegressor")
 @documented()
-class TreeNTKRegressor(RegressorMixin, FixedRidge):
+class TreeNTKRegressor(Regressor, FixedRidge):
     """Regression by an infinite ensemble of soft trees: kernel ridge on `tree_ntk`.
 
     The fit minimises ``sum(weight * (y - intercept - f(x))**2) + penalty * |f|**2``, where the
@@ -111,12 +113,14 @@ class TreeNTKRegressor(RegressorMixin, FixedRidge):
     @atomic
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit y of shape (rows,) or (rows, outputs). A weight multiplies a row's squared error."""
+        check_order(X, y=y, sample_weight=sample_weight)
         training = self._read_training(
             X, lambda n_rows: read_numbers(y, n_rows, several_outputs=True), sample_weight
         )
         fit = self._fit_targets(training, training.y.reshape(len(training.y), -1), same_units=False)
         self.amplitude_, self.target_ndim_ = fit.amplitude, training.y.ndim
         self._noise, self._variance_factors = fit.solution.noise, fit.solution.variance_factors
+        self._variance_options = self._solver_options()
         return self
 
     def predict(
@@ -148,7 +152,9 @@ class TreeNTKRegressor(RegressorMixin, FixedRidge):
             self._noise,
             self._variance_factors,
         )
-        variance = self._solver(self.solver_).variance(self._kernel, solution)
+        variance = self._solver(self.solver_, self._variance_options).variance(
+            self._kernel, solution
+        )
         return self._by_blocks(X, variance, "Deviations")
 
     def _check_state(self) -> None:
@@ -163,10 +169,20 @@ class TreeNTKRegressor(RegressorMixin, FixedRidge):
         for name, length in lengths.items():
             if finite_array(self, name, (length,)).min() < 0:
                 raise ValueError(f"{name} must not be negative.")
+        options = getattr(self, "_variance_options", None)
+        if not (isinstance(options, tuple) and len(options) == 3):
+            raise bad_option("_variance_options", options, "n_components, tol and max_iter")
+
+
+@migration("TreeNTKRegressor", "TreeNTKRegressorCV", to=3)
+def _keep_solver_options(record: Record) -> None:
+    if "dual_coef_" in (state := record["attributes"]):
+        names = "n_components", "tol", "max_iter"
+        state["_variance_options"] = tuple(map(record["params"].get, names))
 
 
 @stored_as("treecore.TreeNTKClassifier")
-class TreeNTKClassifier(ClassifierMixin, FixedRidge):
+class TreeNTKClassifier(Classifier, FixedRidge):
     """Classification by an infinite ensemble of soft trees: kernel ridge on `tree_ntk`.
 
     Each class is fitted by least squares, as 1 against −1 for the rest, and the highest score
@@ -215,12 +231,13 @@ class TreeNTKClassifier(ClassifierMixin, FixedRidge):
     @atomic
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit labels of shape (rows,) or (rows, outputs). A weight multiplies a row's error."""
+        check_order(X, y=y, sample_weight=sample_weight)
         training = self._read_training(
             X, lambda n_rows: read_y(y, n_rows, several_outputs=True), sample_weight
         )
-        self.classes_, codes = encode_labels(training.y.ravel())
+        self.classes_, codes = encode_outputs(training.y)
         self.n_outputs_ = training.y.size // len(training.y)
-        targets = np.where(class_members(codes, len(self.classes_)), 1.0, -1.0)
+        targets = np.where(class_members(codes.ravel(), len(self.classes_)), 1.0, -1.0)
         fit = self._fit_targets(training, targets.reshape(len(training.X), -1), same_units=True)
         scores, labels = (
             self._by_output(centred + self.intercept_)

@@ -5,16 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from treecore._core.alerts import warn
 from treecore._core.estimator import atomic, count_classes, finite_array, with_options
 from treecore._core.jobs import Bar, Job
+from treecore._core.labels import encode_labels
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, check_real
+from treecore._core.row_order import check_order
+from treecore._core.scoring import Classifier
 from treecore._core.state import stored_as
-from treecore._core.targets import encode_labels, read_y
+from treecore._core.targets import read_y, warn_if_light
 from treecore._ext.ntk._tangent_kernel import quadratic_forms, solve_margin
 from treecore.ntk._model import KernelModel, best_classes, class_members, count_scores
 from treecore.ntk.kernels._shapes import count_subsets
@@ -30,7 +32,7 @@ Subset = tuple[int, ...]
 
 @stored_as("treecore.TreeMKLClassifier")
 @with_options
-class TreeMKLClassifier(ClassifierMixin, KernelModel):
+class TreeMKLClassifier(Classifier, KernelModel):
     """Finds which sets of features matter, and classifies with trees on those sets.
 
     Each set S of at most ``max_order`` features has the tangent kernel K_S of axis-aligned
@@ -71,8 +73,9 @@ class TreeMKLClassifier(ClassifierMixin, KernelModel):
     Notes
     -----
     The method is that of Kanoh and Sugiyama (ICML 2024). With more than two classes treecore sets
-    each against the rest, and averages their weights. A row's weight divides λ and multiplies C.
-    Only the 16 heaviest levels of a text column are told apart.
+    each against the rest, and averages their weights. A row's weight divides λ and multiplies C,
+    so weights should have a mean near 1. Only the 16 heaviest levels of a text column are
+    told apart.
 
     Examples
     --------
@@ -106,10 +109,12 @@ class TreeMKLClassifier(ClassifierMixin, KernelModel):
         check_real("regularization", self.regularization, 1e-12, 1 - 1e-12)
         check_real("C", self.C, 0, above=True)
         check_real("tol", self.tol, 0, 1, above=True)
+        check_order(X, y=y, sample_weight=sample_weight)
         rows, labels, weights, heaviest, _ = self._learn_rows(
             X, lambda n_rows: read_y(y, n_rows), sample_weight, self._kernel_of("subsets")
         )
         self.classes_, codes = encode_labels(labels)
+        warn_if_light(weights, heaviest, "C acts as if smaller, and regularization as if larger")
         # Sorted and merged, the problem is the same for repeated rows as for weighted ones.
         order = np.lexsort([codes, *rows.T])
         first, groups = group_rows(np.column_stack([rows, codes])[order])

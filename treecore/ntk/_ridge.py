@@ -21,6 +21,7 @@ from treecore._core.options import (
     is_auto,
 )
 from treecore._core.tables import apply_scaling, weighted_moments
+from treecore._core.targets import warn_if_light
 from treecore._core.threads import one_blas_thread
 from treecore.ntk._model import KernelModel, Training
 from treecore.ntk.kernels._tree import TreeKernel
@@ -34,6 +35,8 @@ SOLVERS = ("cholesky", "cg", "nystrom")
 # The most distinct rows for which "auto" takes each exact solver. The factor then takes 0.6 GB,
 # and a pass of conjugate gradients about a second.
 _MOST_FOR_CHOLESKY, _MOST_FOR_CG = 12_000, 60_000
+# Beside a mean weight of 1, a ridge below this still nearly interpolates.
+_SLIGHT_RIDGE = 0.01
 
 
 class Candidate(NamedTuple):
@@ -89,16 +92,20 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
     def _choose(self, candidates: list[Candidate]) -> Candidate:
         return candidates[0]
 
-    def _solver(self, name: str, seed: int = 0) -> Solver:
+    def _solver_options(self) -> tuple[Any, Any, Any]:
+        return self.n_components, self.tol, self.max_iter
+
+    def _solver(self, name: str, options: tuple[Any, Any, Any], seed: int = 0) -> Solver:
+        rank, tol, max_iter = options
         shared: dict[str, Any] = {"n_jobs": self.n_jobs, "verbose": self.verbose}
         if name == "cholesky":
             return Cholesky(**shared)
-        if (rank := self.n_components) is not None:
+        if rank is not None:
             rank = check_int("n_components", rank, 1, alternatives="None")
         if name == "nystrom":
             return Nystrom(rank=rank, seed=seed, **shared)
-        tol = check_real("tol", self.tol, 0, 1, above=True)
-        max_iter = check_int("max_iter", self.max_iter, 1)
+        tol = check_real("tol", tol, 0, 1, above=True)
+        max_iter = check_int("max_iter", max_iter, 1)
         return ConjugateGradients(rank=rank, tol=tol, max_iter=max_iter, seed=seed, **shared)
 
     def _check_options(self) -> None:
@@ -107,7 +114,7 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
         check_choice("ridge_scale", self.ridge_scale, ("relative", "absolute"))
         check_choice("solver", self.solver, ("auto", *SOLVERS))
         check_int("tuning_rows", self.tuning_rows, 2)
-        self._solver("cg")  # It takes the options of all solvers.
+        self._solver("cg", self._solver_options())  # It takes the options of all solvers.
 
     def _read_training(self, X: Any, read_y: Callable[[int], Any], sample_weight: Any) -> Training:
         self._check_options()
@@ -124,12 +131,16 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
         targets = apply_scaling(targets, self.intercept_, target_unit)
         problem = Problem.merged(training.X, targets, training.weights)
         self.solver_ = self.solver if self.solver != "auto" else _choose_solver(len(problem.X))
-        solver = self._solver(self.solver_, seed)
+        solver = self._solver(self.solver_, self._solver_options(), seed)
         problem = solver.admit(problem)
 
         sample = problem.sample(self.tuning_rows)
         chosen = self._choose(self._tune(problem, sample, training.heaviest))
         self._kernel, self.ridge_ = chosen.kernel, chosen.ridge
+        mean_weight = float(training.weights.mean()) * training.heaviest
+        if not is_auto(self.ridge) and chosen.ridge > _SLIGHT_RIDGE * mean_weight:
+            effect = f"ridge={chosen.ridge:g} acts as a far larger one"
+            warn_if_light(training.weights, training.heaviest, effect)
         if chosen.ridge == 0 and problem.has_conflicts():
             warn(
                 "X has equal rows with different targets, which ridge=0 cannot interpolate. "

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse, special
 
 from treecore._core.estimator import expect_array
+from treecore._core.labels import stack_outputs
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, check_real
 from treecore._core.state import Stored, stored_as
@@ -74,7 +75,7 @@ class Link:
         else:
             best = [scores.argmax(axis=1) for scores in self.by_target(raw)]
         labels = [classes.take(codes) for classes, codes in zip(self.classes, best, strict=True)]
-        return np.column_stack(labels) if len(labels) > 1 else labels[0]
+        return stack_outputs(labels) if len(labels) > 1 else labels[0]
 
     def predict_proba(self, raw: np.ndarray) -> np.ndarray | list[np.ndarray]:
         proba = self._apply(raw)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from treecore._core.labels import encode_labels, stack_outputs
 from treecore._core.options import check_int, check_real, is_int
+from treecore._core.scoring import Classifier, Regressor
 from treecore._core.tables import Matrix, SchemaEstimator
-from treecore._core.targets import encode_labels, read_numbers, read_y
+from treecore._core.targets import read_numbers, read_y
 from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
 from treecore.tree._tree import Tree, arrays_of, find_leaves, sum_values
 
@@ -175,7 +176,7 @@ class SingleTree(TreeModel):
         return [self.tree_]
 
 
-class TreeClassifier(ClassifierMixin, TreeModel):
+class TreeClassifier(Classifier, TreeModel):
     """Values are class fractions. With several outputs, ``classes_`` is a list of arrays."""
 
     classes_: Any
@@ -206,7 +207,7 @@ class TreeClassifier(ClassifierMixin, TreeModel):
 
     def _label(self, codes: np.ndarray) -> np.ndarray:
         labels = [classes.take(codes[:, k]) for k, classes in enumerate(self._classes())]
-        return np.column_stack(labels) if self.n_outputs_ > 1 else labels[0]
+        return stack_outputs(labels) if self.n_outputs_ > 1 else labels[0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -238,7 +239,7 @@ class TreeClassifier(ClassifierMixin, TreeModel):
         super()._check_state()
 
 
-class TreeRegressor(RegressorMixin, TreeModel):
+class TreeRegressor(Regressor, TreeModel):
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (rows,), or (rows, outputs) if there are several."""
         return self._decide(self._mean_values(X))

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from treecore._core.docs import documented
 from treecore._core.estimator import Transformer, atomic, finite_array, with_options
 from treecore._core.options import bad_option, check_flag, draw_seed, is_auto
+from treecore._core.row_order import check_order
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import (
     Encoder,
@@ -92,6 +93,7 @@ class Stack(TableEstimator):
         layers = None if self.layers is None else self._given_layers()
         self._encoder: Encoder | None = None
         self._input_range: np.ndarray | None = None
+        self._has_default_layers = layers is None
         if layers and not _is_own_forest(layers[0]):
             inputs = [[X] if X_val is None else [X, X_val]]
             if not is_auto(self.categorical_features):
@@ -176,7 +178,7 @@ class Stack(TableEstimator):
 
     def _scales(self, schema: Schema, first: Any) -> bool:
         """A given forest takes a table of numbers as it is, and so does one with a threshold."""
-        return self.layers is None or (not schema.is_numeric and first.binarize is None)
+        return self._has_default_layers or (not schema.is_numeric and first.binarize is None)
 
     def _rescale(self, matrix: np.ndarray) -> np.ndarray:
         low, half_span = np.asarray(self._input_range)
@@ -190,6 +192,7 @@ class Stack(TableEstimator):
         width, state = check_columns(self), vars(self)
         if not _are_layers(state.get("layers_")):
             raise ValueError("layers_ must be a list of fitted layers.")
+        check_flag("_has_default_layers", state.get("_has_default_layers"))
         encoder = state.get("_encoder", ())
         if _is_own_forest(self.layers_[0]):
             if not (isinstance(encoder, Encoder) and encoder.schema.n_columns == width):
@@ -226,6 +229,12 @@ def _add_encoder(record: Record) -> None:
                 means += first.binarize - 0.5
             schema = Schema(len(means), state.get("feature_names_in_"))
             state["_encoder"] = Encoder.of_numbers(schema, means)
+
+
+@migration("DeepWoods", "DeepWoodsClassifier", "DeepWoodsRegressor", to=3)
+def _note_default_layers(record: Record) -> None:
+    if "layers_" in (state := record["attributes"]):
+        state["_has_default_layers"] = record["params"].get("layers") is None
 
 
 def drop_weightless(X: Any, sample_weight: Any) -> tuple[Any, Any, np.ndarray | None]:
@@ -382,6 +391,7 @@ class DeepWoods(Transformer, Stack):
         left out. The others are repeated in proportion to their weights, to at most twice as many
         rows, with fractions of a row rounded at random.
         """
+        check_order(X, sample_weight=sample_weight)
         X, _, weights = drop_weightless(X, sample_weight)
         self._fit_layers(X, weights, X_val, draw_seed(self.random_state), read_patience(self))
         return self

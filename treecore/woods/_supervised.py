@@ -7,14 +7,17 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from scipy.special import softmax
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 
 from treecore._core.docs import documented
 from treecore._core.estimator import atomic, count_classes, expect_array, finite_array, with_options
+from treecore._core.labels import encode_labels, known_codes
 from treecore._core.options import check_flag, check_int, check_real, draw_seed, is_auto
+from treecore._core.row_order import check_order
+from treecore._core.scoring import Classifier, Regressor
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import as_table
-from treecore._core.targets import encode_labels, known_codes, read_numbers, read_y
+from treecore._core.targets import read_numbers, read_y
 from treecore._core.threads import one_blas_thread
 from treecore._core.training import (
     check_history,
@@ -215,7 +218,7 @@ def _read_outputs(X: Any, y: Any) -> np.ndarray:
 
 @stored_as("treecore.DeepWoodsClassifier")
 @documented({"shared": _OPTIONS})
-class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
+class DeepWoodsClassifier(Classifier, SupervisedStack):
     """A stack of woods under a softmax head.
 
     {shared}
@@ -241,6 +244,8 @@ class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
         ``X_val`` and ``y_val`` take the place of ``validation_fraction``, and have equal weights.
         """
         labels = read_y(y, as_table(X).shape[0])
+        check_order(X, y=y, sample_weight=sample_weight)
+        check_order(X_val, y_val=y_val)
         X, rows, weights = drop_weightless(X, sample_weight)
         self.classes_, codes = encode_labels(labels[rows])
         n_classes, held = len(self.classes_), None
@@ -268,7 +273,7 @@ class DeepWoodsClassifier(ClassifierMixin, SupervisedStack):
 @stored_as("treecore.DeepWoodsRegressor")
 @documented({"shared": _OPTIONS})
 @with_options
-class DeepWoodsRegressor(MultiOutputMixin, RegressorMixin, SupervisedStack):
+class DeepWoodsRegressor(MultiOutputMixin, Regressor, SupervisedStack):
     """A stack of woods under a linear head, for one or several targets.
 
     {shared}
@@ -288,6 +293,8 @@ class DeepWoodsRegressor(MultiOutputMixin, RegressorMixin, SupervisedStack):
         ``X_val`` and ``y_val`` take the place of ``validation_fraction``, and have equal weights.
         """
         numbers = _read_outputs(X, y)
+        check_order(X, y=y, sample_weight=sample_weight)
+        check_order(X_val, y_val=y_val)
         X, rows, weights = drop_weightless(X, sample_weight)
         numbers = numbers[rows]
         # In units of a power of two near the largest size, squares neither overflow nor vanish.

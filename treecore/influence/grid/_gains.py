@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property, partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from treecore._core.jobs import Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, is_auto
 from treecore._core.tables import Schema
+from treecore._core.targets import as_array
 from treecore._core.threads import count_threads
 from treecore._ext.influence import _grids
 from treecore.influence._bounds import MOST_BINS, read_bounds
@@ -206,7 +209,7 @@ class Root:
         check_choice("criterion", criterion, ("auto", "gini", "entropy", "squared_error"))
         count_threads(n_jobs, 0)
         if criterion == "auto":
-            criterion = "gini" if _holds_classes(np.asarray(y)) else "squared_error"
+            criterion = "gini" if _holds_classes(as_array(y)) else "squared_error"
         if sparse.issparse(X) and weighting == "product":
             # The masses of sparse cells are known only up to a common factor.
             check_memory(32 * math.prod(X.shape), "Product weighting", "Use weighting='joint'.")
@@ -336,8 +339,9 @@ class Root:
 
 
 def _holds_classes(y: np.ndarray) -> bool:
-    if y.dtype.kind == "O" and y.size and not isinstance(y.flat[0], str):
-        y = np.array(y.tolist())
+    kinds = set(map(type, y.flat)) if y.dtype == object else ()
+    if kinds and all(issubclass(kind, Real | Decimal) for kind in kinds):
+        y = y.astype(np.float64)
     if y.dtype.kind not in "iuf":
         return True
     distinct = np.unique(y)

@@ -8,8 +8,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from treecore._core.labels import encode_labels
+from treecore._core.row_order import check_order
 from treecore._core.tables import Matrix, Schema, learn_table
-from treecore._core.targets import encode_labels, read_numbers, read_weights, read_y, scale_weights
+from treecore._core.targets import read_numbers, read_weights, read_y, scale_weights
 from treecore.influence._bounds import MOST_BINS
 from treecore.influence._tallies import Targets, largest_size
 from treecore.influence.grid._cells import Cells, Grid, find_cells, lay_grid, measure_spans
@@ -93,6 +95,7 @@ class LocalRows(GridRows):
         criterion: str,
         n_jobs: Any,
     ) -> Self:
+        check_order(X, y=y, sample_weight=sample_weight)
         X, schema = learn_table(X, categorical_features)
         if criterion == "squared_error":
             classes, y = None, read_numbers(y, X.shape[0])

@@ -20,6 +20,7 @@ from treecore._core.options import (
     check_real,
     draw_seed,
 )
+from treecore._core.row_order import check_order
 from treecore._core.state import stored_as
 from treecore._core.tables import densify
 from treecore._core.threads import count_threads
@@ -208,6 +209,7 @@ class _InfCART(SingleTree):
         classes = None
         if y is not None:
             targets = self._learn_targets(y, n_rows)[0]
+            check_order(X, y=y)
             classes = getattr(self, "classes_", None)
             y = targets if classes is None else classes[targets]
         if model is None:

@@ -8,9 +8,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
+from treecore._core.labels import encode_labels, find_labels, label_keys, merge_classes
 from treecore._core.memory import blocks
 from treecore._core.tables import Schema, listing
-from treecore._core.targets import encode_labels
+from treecore._core.targets import as_array
 from treecore.influence._tallies import ClassTally, Tally, Targets
 
 # One call's points hold about this many numbers: enough to hide its overhead, and still in cache.
@@ -68,7 +69,7 @@ class Oracle:
         if not self._classifies:
             return Targets(answers[:, 0], 0, weights).tally(groups, n_groups)
         if self._codes:
-            places = {label: place for place, label in enumerate(self.classes().tolist())}
+            places = {label: place for place, label in enumerate(label_keys(self.classes()))}
             recode = np.array([places[label] for label in self._codes], dtype=np.int32)
             labels = recode[answers[:, 0].astype(np.intp)]
             return Targets(labels, len(places), weights).tally(groups, n_groups)
@@ -81,7 +82,7 @@ class Oracle:
         if self._classifies:
             expected = f"{n_points} labels, or probabilities of shape ({n_points}, classes)"
         try:
-            answers = np.asarray(given)
+            answers = as_array(given, "its answer")
         except ValueError as error:
             raise ValueError(f"The oracle must return {expected}: {error}") from None
         if answers.shape == (n_points, 1):
@@ -114,18 +115,20 @@ class Oracle:
         except ValueError:
             odd = next((one for one in answers.tolist() if not _is_label(one)), answers[0])
             raise ValueError(
-                f"The oracle answered {odd!r:.60}. Labels must be all text or all whole numbers. "
-                "Return a column of probabilities for each class, or use InfCARTRegressor."
+                f"The oracle answered {odd!r:.60}. Labels must be of one kind, such as all text or "
+                "all whole numbers, with none missing. Return a column of probabilities for each "
+                "class, or use InfCARTRegressor."
             ) from None
         known = labels if self._classes is None else self._classes
-        if isinstance(known[0], str) != isinstance(labels[0], str):
+        keys, is_new = label_keys(labels), (find_labels(labels, known) < 0).any()
+        try:
+            self._classes = merge_classes([known, labels]) if is_new else known
+        except ValueError:
             raise ValueError(
-                f"The oracle answered {listing(labels.tolist())}, and the classes so far are "
-                f"{listing(known.tolist())}. Labels must be all text or all numbers."
-            )
-        is_new = not set(known.tolist()).issuperset(labels.tolist())
-        self._classes = np.union1d(known, labels) if is_new else known
-        codes = [self._codes.setdefault(label, len(self._codes)) for label in labels.tolist()]
+                f"The oracle answered {listing(keys)}, and the classes so far are "
+                f"{listing(label_keys(known))}. Labels must be of one kind, such as all text."
+            ) from None
+        codes = [self._codes.setdefault(key, len(self._codes)) for key in keys]
         return np.array(codes, dtype=np.float64)[places]
 
     def _check_probabilities(self, table: np.ndarray) -> None:

@@ -19,6 +19,7 @@ from treecore._core.options import (
     draw_seed,
     is_auto,
 )
+from treecore._core.row_order import check_order
 from treecore._core.state import Record, migration
 from treecore._core.tables import read_table
 from treecore._core.training import (
@@ -167,6 +168,7 @@ class SoftTreeEnsemble(TableModel):
     ) -> Examples | None:
         if not is_validated(X_val, y_val):
             return None
+        check_order(X_val, y_val=y_val)
         with reading_validation():
             rows = self._encode(X_val)
             return rows, read_targets(len(rows))

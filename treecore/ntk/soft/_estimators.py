@@ -5,19 +5,22 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 
 from treecore._core.estimator import atomic, count_classes, finite_array
+from treecore._core.labels import encode_labels, known_codes, label_keys
 from treecore._core.options import check_int
+from treecore._core.row_order import check_order
+from treecore._core.scoring import Classifier, Regressor
 from treecore._core.state import stored_as
 from treecore._core.tables import apply_scaling, weighted_moments
-from treecore._core.targets import encode_labels, known_codes, read_numbers, read_y
+from treecore._core.targets import read_numbers, read_y
 from treecore.ntk._model import best_classes, class_logits, class_members, count_scores
 from treecore.ntk.soft._ensemble import SoftTreeEnsemble
 
 
 @stored_as("treecore.SoftTreeEnsembleRegressor")
-class SoftTreeEnsembleRegressor(MultiOutputMixin, RegressorMixin, SoftTreeEnsemble):
+class SoftTreeEnsembleRegressor(MultiOutputMixin, Regressor, SoftTreeEnsemble):
     """A finite ensemble of soft trees, trained on the mean of ``|f - y|**2 / 2``.
 
     A node sends the share ``1/2 + erf(hardness * (w·x + bias_scale * b)) / 2`` of a row to its
@@ -105,6 +108,7 @@ class SoftTreeEnsembleRegressor(MultiOutputMixin, RegressorMixin, SoftTreeEnsemb
 
         ``X_val`` and ``y_val`` are rows to validate on, in place of those held out.
         """
+        check_order(X, y=y, sample_weight=sample_weight)
         rows, y, weights = self._start(
             X, lambda n_rows: read_numbers(y, n_rows, several_outputs=True), sample_weight
         )
@@ -144,7 +148,7 @@ class SoftTreeEnsembleRegressor(MultiOutputMixin, RegressorMixin, SoftTreeEnsemb
 
 
 @stored_as("treecore.SoftTreeEnsembleClassifier")
-class SoftTreeEnsembleClassifier(ClassifierMixin, SoftTreeEnsemble):
+class SoftTreeEnsembleClassifier(Classifier, SoftTreeEnsemble):
     """A finite ensemble of soft trees, trained on the mean log-loss.
 
     Two classes have one logit, and more have one each. The parameters are those of
@@ -183,6 +187,7 @@ class SoftTreeEnsembleClassifier(ClassifierMixin, SoftTreeEnsemble):
 
         ``X_val`` and ``y_val`` are rows to validate on, in place of those held out.
         """
+        check_order(X, y=y, sample_weight=sample_weight)
         rows, labels, weights = self._start(X, lambda n_rows: read_y(y, n_rows), sample_weight)
         classes, codes = encode_labels(labels)
         targets = class_members(codes, len(classes)).astype(np.float64)
@@ -191,7 +196,7 @@ class SoftTreeEnsembleClassifier(ClassifierMixin, SoftTreeEnsemble):
             if self.scaling is not None:
                 logs = np.log(np.bincount(codes, weights))
                 self.intercept_ = logs - logs.mean() if len(logs) > 2 else logs[-1:] - logs[0]
-        elif not np.array_equal(classes, self.classes_):
+        elif label_keys(classes) != label_keys(self.classes_):
             raise ValueError(f"warm_start needs the classes of the last fit, {self.classes_}.")
 
         def members(n_rows: int) -> np.ndarray:

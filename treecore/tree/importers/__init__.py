@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from treecore._core.labels import known_codes
 from treecore._core.memory import check_memory
+from treecore._core.row_order import check_order
 from treecore._core.tables import Schema
-from treecore._core.targets import known_codes, read_y
+from treecore._core.targets import read_y
 from treecore.tree._ensemble import Link, TreeEnsemble, ensemble_of, make_ensemble, parts_of
 from treecore.tree._model import TreeModel
 from treecore.tree._tree import Tree, arrays_of, with_counts
@@ -86,6 +88,7 @@ def _count_rows(ensemble: TreeEnsemble, X: Any, y: Any) -> TreeEnsemble:
     """The same ensemble with X's counts, and y's class counts if it classifies one target."""
     parts = parts_of(ensemble)
     matrix = parts.read(X)
+    check_order(X, y=y)
     codes, n_classes = np.zeros(matrix.shape[0], dtype=np.intp), 1
     by_class = y is not None and len(parts.link.classes) == 1
     if by_class:

@@ -13,6 +13,7 @@ from treecore._core.estimator import Transformer, atomic, expect_array, finite_a
 from treecore._core.jobs import Job
 from treecore._core.memory import blocks, check_memory
 from treecore._core.options import check_choice, check_flag, draw_seed
+from treecore._core.row_order import check_order
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import (
     Encoder,
@@ -25,6 +26,7 @@ from treecore._core.tables import (
     learn_table,
     read_table,
 )
+from treecore._core.targets import as_array
 from treecore._core.training import check_history, hold_out, read_fraction, reading_validation
 from treecore._ext.woods._reconstruction import write_paths
 from treecore.tree import Tree, arrays_of, find_leaves, sum_values
@@ -174,6 +176,8 @@ class ReconstructionTrees(Transformer, SchemaEstimator):
         check_flag("sparse_output", self.sparse_output)
         if (targets_val is not None) != (targets is not None and X_val is not None):
             raise ValueError("targets_val must be given if, and only if, targets and X_val are.")
+        check_order(X, targets=targets)
+        check_order(X_val, targets_val=targets_val)
         matrix, self._encoder = self._learn_table(X), None
         schema, n_rows = self._schema, matrix.shape[0]
         name = "X" if targets is None else "targets"
@@ -247,6 +251,7 @@ class ReconstructionTrees(Transformer, SchemaEstimator):
     def score(self, X: Any, y: Any = None, *, targets: Any = None) -> float:
         """Minus the loss of reconstruction per row. ``y`` is ignored."""
         matrix, loss = self._read_table(X), self._loss()
+        check_order(X, targets=targets)
         names, n_outputs = ("X", "targets"), len(loss.intercept)
         wanted = self._read_targets(X, matrix, targets, names, n_outputs, loss.is_log)
         parts = blocks(len(wanted), max(1, _CELLS_AT_ONCE // wanted.shape[1]))
@@ -362,7 +367,7 @@ def _as_columns(targets: Any) -> Any:
     if nw.dependencies.is_into_series(targets):
         return nw.from_native(targets, series_only=True).to_frame().to_native()
     shape = targets.shape if hasattr(targets, "shape") else np.shape(targets)
-    return np.asarray(targets)[:, None] if len(shape) == 1 else targets
+    return as_array(targets, "targets")[:, None] if len(shape) == 1 else targets
 
 
 def _outside(cells: np.ndarray, schema: Schema, low: float, high: float) -> np.ndarray:
