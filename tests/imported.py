@@ -11,6 +11,10 @@ from treecore.tree import import_trees
 N_ROWS = 300
 
 
+def release(module):
+    return tuple(map(int, module.__version__.split(".")[:2]))
+
+
 def library(name):
     """A source library, or a skip: these fail to load in many ways, as without libgomp."""
     try:
@@ -58,6 +62,17 @@ def with_unseen(X):
         X[name] = X[name].cat.set_categories(levels)
     X.loc[::4, "town"], X.loc[::5, "size"], X.loc[::7, "size"] = "elsewhere", 40, np.nan
     return X
+
+
+def retyped(X):
+    """The numbers of X in frames of other types, by name. Each has zeros and missing cells."""
+    plain = pd.DataFrame(X, columns=list("abcd"))
+    return {
+        "sparse": plain.astype(pd.SparseDtype(float, 0.0)),
+        "sparse NaN": plain.astype(pd.SparseDtype(float, np.nan)),
+        "partly sparse": plain.astype({"c": pd.SparseDtype(int, 0)}),
+        "nullable": plain.astype({"a": "Float64", "b": "Float32", "c": "Int64"}),
+    }
 
 
 def _target(score, kind):

@@ -1,4 +1,8 @@
+import json
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from imported import (
@@ -8,6 +12,7 @@ from imported import (
     library,
     numbers,
     probes,
+    retyped,
     source_leaves,
     with_unseen,
 )
@@ -79,6 +84,138 @@ def test_one_hot_categories_need_their_levels(policy):
     new = with_unseen(X).dropna()
     for rows in (X, pl.DataFrame(X.to_dict("list"))):
         assert_same_predictions(model, new, ensemble=import_trees(model, rows))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        *["MAE", "MAPE", "Quantile", "LogLinQuantile", "LogCosh", "Cox"],
+        *["Lq:q=3", "Huber:delta=1", "Expectile:alpha=0.3"],
+    ],
+)
+def test_other_losses_of_regression(loss):
+    X, y = numbers("positive")
+    assert_same_predictions(wrapper("positive", loss_function=loss).fit(X, y), X)
+
+
+@pytest.mark.parametrize(
+    ("loss", "target"),
+    [("MultiRMSEWithMissingValues", "outputs"), ("MultiCrossEntropy", "labels")],
+)
+def test_other_losses_of_several_targets(loss, target):
+    X, y = numbers(target)
+    assert_same_predictions(wrapper(target, loss_function=loss).fit(X, y), X)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        *["YetiRank", "YetiRankPairwise", "PairLogit", "PairLogitPairwise", "QueryRMSE"],
+        *["QuerySoftMax", "LambdaMart", "StochasticFilter", "StochasticRank:metric=NDCG"],
+    ],
+)
+def test_ranking(loss):
+    X, y = numbers("binary")
+    model = catboost.CatBoostRanker(loss_function=loss, **QUIET)
+    assert_same_predictions(model.fit(X, y, group_id=np.arange(len(y)) // 10), X)
+
+
+@pytest.mark.parametrize("file_format", ["cbm", "json"])
+@pytest.mark.parametrize(
+    ("target", "loss", "kind"),
+    [
+        ("positive", "Poisson", "Regressor"),
+        ("positive", "Poisson", "Ranker"),
+        ("binary", "Logloss", "Regressor"),
+        ("labels", "MultiLogloss", "Regressor"),
+        ("words", "MultiClass", "Classifier"),
+    ],
+)
+def test_a_file_answers_as_the_class_that_loaded_it(target, loss, kind, file_format, tmp_path):
+    X, y = numbers(target)
+    wrapper(target, objective=loss).fit(X, y).save_model(str(tmp_path / "m"), file_format)
+    model = getattr(catboost, f"CatBoost{kind}")().load_model(str(tmp_path / "m"), file_format)
+    assert_same_predictions(model, X)
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("words", {"class_names": ["mid", "low", "high"]}),
+        ("binary", {"class_names": [1, 0]}),
+        ("positive", {"objective": "Poisson"}),
+    ],
+    ids=str,
+)
+def test_options_that_bear_on_the_answer(target, options):
+    X, y = numbers(target)
+    assert_same_predictions(wrapper(target, **options).fit(X, y), X)
+
+
+@pytest.mark.parametrize("kind", ["sparse", "sparse NaN", "partly sparse"])
+def test_frames_of_other_types(kind):
+    X, y = numbers()
+    X = retyped(X)[kind]
+    assert_same_predictions(wrapper("regression").fit(X, y), X)
+
+
+@pytest.mark.parametrize("dtype", [None, "category"])
+@pytest.mark.parametrize("levels", [[True, False], [7, -3], ["007", "7"], ["é", "nan"]], ids=str)
+def test_kinds_of_level(levels, dtype):
+    X = pd.DataFrame({"kind": pd.Series(levels * 20, dtype=dtype)})
+    model = wrapper("regression", cat_features=["kind"]).fit(X, [0, 1] * 20)
+    assert_same_predictions(model, X, ensemble=import_trees(model, X))
+
+
+def altered(monkeypatch, path, value):
+    """A fitted wrapper whose JSON has ``value`` at ``path``."""
+    policy = "Depthwise" if path.startswith("trees") else "SymmetricTree"
+    model = wrapper("binary", grow_policy=policy).fit(*numbers("binary"))
+    save_model = model.save_model
+
+    def save_altered(file, **options):
+        save_model(file, **options)
+        document = record = json.loads(Path(file).read_bytes())
+        *parents, last = (int(step) if step.isdigit() else step for step in path.split("."))
+        for step in parents:
+            record = record[step]
+        record[last] = value
+        Path(file).write_text(json.dumps(document))
+
+    monkeypatch.setattr(model, "save_model", save_altered)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("novel", "field 'novel'"),
+        ("features_info.novel", "field 'features_info.novel'"),
+        ("features_info.float_features.1.novel", "float_features.novel'"),
+        ("features_info.float_features.1.nan_value_treatment", "nan_value_treatment 'novel'"),
+        ("model_info.class_params.novel", "class_params.novel'"),
+        ("oblivious_trees.3.novel", "field 'oblivious_trees.novel'"),
+        ("oblivious_trees.3.splits.0.novel", "field 'split.novel'"),
+        ("oblivious_trees.3.splits.0.split_type", "split_type 'novel'"),
+        ("trees.3.left.novel", "field 'trees.novel'"),
+        ("trees.3.split.split_type", "split_type 'novel'"),
+    ],
+)
+def test_what_is_not_known_is_refused_by_name(monkeypatch, path, message):
+    with pytest.raises(ValueError, match=message):
+        import_trees(altered(monkeypatch, path, "novel"))
+
+
+def test_an_unknown_loss_is_refused_by_name(monkeypatch):
+    model = wrapper("regression").fit(*numbers())
+    monkeypatch.setattr(model, "get_all_params", lambda: {"loss_function": "Novel:power=2"})
+    with pytest.raises(ValueError, match="loss 'Novel'"):
+        import_trees(model)
+
+
+@pytest.mark.parametrize("path", ["model_info.author", "model_info.params.boosting_options.novel"])
+def test_notes_and_options_of_training_are_no_obstacle(monkeypatch, path):
+    assert_same_predictions(altered(monkeypatch, path, "novel"), numbers()[0])
 
 
 def test_a_sum_of_models():

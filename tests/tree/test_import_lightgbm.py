@@ -1,4 +1,8 @@
+import re
+
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from imported import (
     assert_close,
@@ -7,12 +11,14 @@ from imported import (
     library,
     numbers,
     probes,
+    retyped,
     source_leaves,
     with_unseen,
 )
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
+from treecore import load, save
 from treecore.tree import export_text, import_trees
 
 lgb = library("lightgbm")
@@ -119,6 +125,108 @@ def test_levels_are_not_given_to_a_column_of_codes():
     with pytest.raises(ValueError, match="Pass the training frame as X"):
         import_trees(model)
     assert_same_predictions(model, X, ensemble=import_trees(model, X))
+
+
+@pytest.mark.parametrize("options", [{}, {"zero_as_missing": True}], ids=str)
+@pytest.mark.parametrize("levels", [[30, 10, 20], [2, 0, 1], ["S", "M", "L"]], ids=str)
+def test_an_ordered_category_beside_a_listed_column_of_codes(levels, options, tmp_path):
+    size, shop = np.random.default_rng(0).integers(3, size=(2, 300))
+    X = pd.DataFrame({"size": pd.Categorical.from_codes(size, levels, ordered=True), "shop": shop})
+    y = 3.0 * size + (shop == 1)
+    X.loc[::7, "size"], y[::7] = np.nan, 9
+    model = wrapper("regression", **options).fit(X, y, categorical_feature=["shop"])
+    new = X.assign(size=X["size"].cat.rename_categories({levels[1]: levels[0] * 9}))
+    save(import_trees(model), tmp_path / "model")
+    for ensemble in (import_trees(model), load(tmp_path / "model"), import_trees(model, X)):
+        for rows in (X, new):
+            assert_same_predictions(model, rows, ensemble=ensemble)
+    assert "is a guess" in export_text(model)
+    assert "is a guess" not in export_text(import_trees(model, X))
+
+
+def test_a_guess_that_the_rows_cannot_confirm_is_told():
+    size, flag = np.random.default_rng(0).integers([[3], [2]], size=(2, 300))
+    X = pd.DataFrame({"size": pd.Categorical.from_codes(size, [30, 10, 20]), "flag": flag})
+    model = wrapper("regression").fit(X, size + flag)
+    assert_same_predictions(model, X)
+    plain = pl.DataFrame(X.to_dict("list"))
+    with pytest.warns(UserWarning, match="column 'size' is taken for one"):
+        assert_close(import_trees(model).predict(plain), model.predict(X))
+    assert_close(import_trees(model, X).predict(plain), model.predict(X))
+
+
+@pytest.mark.parametrize("kind", retyped(numbers()[0]))
+def test_frames_of_other_types(kind):
+    X, y = numbers()
+    X = retyped(X)[kind]
+    assert_same_predictions(wrapper("regression").fit(X, y), X)
+
+
+STOPPING = {"pred_early_stop": True, "pred_early_stop_freq": 1, "pred_early_stop_margin": 0.1}
+
+
+@pytest.mark.parametrize("target", ["binary", "words"])
+def test_prediction_that_stops_early_is_refused(target):
+    X, y = numbers(target)
+    model = wrapper(target, **STOPPING).fit(X, y)
+    stopped = model.predict_proba(X)
+    with pytest.raises(ValueError, match="pred_early_stop"):
+        import_trees(model)
+    assert_same_predictions(model.set_params(pred_early_stop=False), X)
+    assert not np.allclose(model.predict_proba(X), stopped)
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("regression", STOPPING),
+        ("binary", STOPPING | {"pred_early_stop_freq": 4}),
+        ("binary", {"start_iteration_predict": 1, "num_iteration_predict": 2}),
+        ("binary", {"predict_raw_score": True, "predict_disable_shape_check": True}),
+        ("binary", {"predict_leaf_index": True, "predict_contrib": True}),
+        ("binary", {"novel_option_of_training": 1}),
+    ],
+    ids=str,
+)
+def test_options_that_leave_prediction_as_it_is(target, options):
+    X, y = numbers(target)
+    assert_same_predictions(wrapper(target, **options).fit(X, y), X)
+
+
+def test_an_unknown_option_of_prediction_is_refused_by_name():
+    with pytest.raises(ValueError, match="option 'predict_novel'"):
+        import_trees(wrapper("binary", predict_novel=True).fit(*numbers("binary")))
+
+
+def altered(monkeypatch, pattern, replacement):
+    model = wrapper("binary").fit(*numbers("binary"))
+    text, count = re.subn(pattern, replacement, model.booster_.model_to_string(), count=1)
+    assert count
+    monkeypatch.setattr(lgb.Booster, "model_to_string", lambda _: text)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "message"),
+    [
+        ("label_index", "novel=1\nlabel_index", "field 'novel'"),
+        ("label_index", "novel\nlabel_index", "field 'novel'"),
+        ("version=v.", "version=v9", "version 'v9'"),
+        ("objective=binary", "objective=novel", "objective 'novel'"),
+        ("objective=binary", "objective=binary novel:2", "option 'novel'"),
+        ("Tree=3", "Tree=3\nnovel=1 2", "field 'Tree.novel'"),
+        (r"decision_type=\d+", "decision_type=18", "decision_type 18"),
+        (r"decision_type=\d+", "decision_type=12", "decision_type 12"),
+    ],
+)
+def test_what_is_not_known_is_refused_by_name(monkeypatch, pattern, replacement, message):
+    with pytest.raises(ValueError, match=message):
+        import_trees(altered(monkeypatch, pattern, replacement))
+
+
+def test_a_new_option_of_training_is_no_obstacle(monkeypatch):
+    model = altered(monkeypatch, "parameters:", "parameters:\n[novel: 1]")
+    assert_same_predictions(model, numbers()[0])
 
 
 def test_categories_given_as_codes():

@@ -1,3 +1,7 @@
+import json
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,12 +12,16 @@ from imported import (
     library,
     numbers,
     probes,
+    release,
+    retyped,
     source_leaves,
     with_unseen,
 )
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
+from treecore import load, save
+from treecore.hyperbolic import monotonic_tree
 from treecore.tree import _ensemble, import_trees
 
 xgb = library("xgboost")
@@ -51,6 +59,7 @@ def wrapper(target, **options):
         ("regression", {"objective": "reg:pseudohubererror"}),
         ("regression", {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]}),
         ("regression", {"gamma": 1e9}),
+        ("regression", {"objective": lambda y, raw: (raw - y, np.ones_like(y))}),
         ("outputs", {}),
         ("outputs", {"multi_strategy": "multi_output_tree"}),
         ("positive", {"objective": "count:poisson"}),
@@ -61,7 +70,7 @@ def wrapper(target, **options):
         ("fraction", {"objective": "reg:logistic"}),
         ("fraction", {"objective": "binary:logitraw"}),
     ],
-    ids=str,
+    ids=lambda value: re.sub(" at 0x.*>", "", str(value)),
 )
 def test_wrappers(target, options):
     X, y = numbers(target)
@@ -85,6 +94,50 @@ def test_dropout_in_the_tree_booster(dropping):
     assert_close(import_trees(booster).predict(X), booster.predict(data), FLOAT32)
 
 
+@pytest.mark.filterwarnings("ignore:(?s).*are not used")
+@pytest.mark.parametrize("options", [{"booster": "dart"}, {}], ids=str)
+def test_dropout_in_a_wrapper(options):
+    X, y = numbers("classes")
+    model = wrapper("classes", n_estimators=8, rate_drop=0.3, **options).fit(X, y)
+    assert_same_predictions(model, X, FLOAT32)
+
+
+def quantiles():
+    X, y = numbers()
+    options = {"objective": "reg:quantileerror", "quantile_alpha": [0.45, 0.5, 0.55]}
+    return wrapper("regression", n_estimators=10, **options).fit(X, y), X
+
+
+def test_crossing_quantiles_are_sorted_if_the_release_sorts_them(tmp_path):
+    model, X = quantiles()
+    ensemble = import_trees(model)
+    assert (np.diff(ensemble.predict_raw(X)) < -0.01).any()
+    save(ensemble, tmp_path / "model")
+    assert_same_predictions(model, X, FLOAT32, load(tmp_path / "model"))
+
+
+@pytest.mark.skipif(release(xgb) < (3, 4), reason="it does not sort")
+def test_a_disk_of_one_sorted_quantile_says_that_it_shows_the_raw_score():
+    with pytest.warns(UserWarning, match="sorted link mixes its outputs"):
+        monotonic_tree(quantiles()[0], output=1)
+
+
+@pytest.mark.skipif(release(xgb) < (3, 3), reason="it has no expectiles")
+@pytest.mark.parametrize("alpha", [0.3, [0.1, 0.5, 0.9]], ids=str)
+@pytest.mark.parametrize("base_score", [None, 0.5])
+def test_expectiles(alpha, base_score):
+    X, y = numbers()
+    options = {"objective": "reg:expectileerror", "expectile_alpha": alpha}
+    model = wrapper("regression", base_score=base_score, **options).fit(X, y)
+    assert_same_predictions(model, X, FLOAT32)
+
+
+def test_a_regressor_under_softmax_answers_with_classes():
+    X, y = numbers("classes")
+    model = wrapper("regression", objective="multi:softmax", num_class=3).fit(X, y)
+    assert_close(import_trees(model).predict(X), model.predict(X))
+
+
 def test_a_random_forest():
     X, y = numbers("binary")
     assert_same_predictions(xgb.XGBRFClassifier(n_estimators=4, n_jobs=1).fit(X, y), X, FLOAT32)
@@ -94,7 +147,9 @@ def test_a_random_forest():
 def test_native_ranking_and_survival(objective):
     X, y = numbers("binary")
     data = xgb.DMatrix(X, y, group=[100] * 3, label_lower_bound=y + 1, label_upper_bound=y + 2)
-    booster = xgb.train({"objective": objective, "nthread": 1}, data, 3)
+    options = {"lambdarank_unbiased": True, "lambdarank_pair_method": "topk"}
+    options = options if objective == "rank:ndcg" else {}
+    booster = xgb.train({"objective": objective, "nthread": 1} | options, data, 3)
     assert_close(import_trees(booster).predict(X), booster.predict(data), FLOAT32)
 
 
@@ -129,18 +184,52 @@ def test_cells_that_sparse_rows_omit_are_missing(monkeypatch):
     assert_same_predictions(model, X.toarray(), FLOAT32)
 
 
+@pytest.mark.filterwarnings("ignore:Sparse arrays from pandas")
+@pytest.mark.parametrize("kind", retyped(numbers()[0]))
+def test_frames_of_other_types(kind):
+    X, y = numbers()
+    X = retyped(X)[kind]
+    model = wrapper("regression").fit(X, y)
+    assert_same_predictions(model, X, FLOAT32)
+    assert_same_predictions(model, X, FLOAT32, import_trees(model, X))
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("columns", [["size"], ["size", "town"], ["dose mg", "size"]], ids=str)
+def test_integer_and_ordered_categories(columns, ordered):
+    X, y = frame()
+    X = X.assign(size=X["size"].cat.set_categories([20, 30, 10], ordered=ordered))[columns]
+    model = wrapper("regression", enable_categorical=True).fit(X, y)
+    assert_same_predictions(model, X, FLOAT32, import_trees(model, X))
+
+
+@pytest.mark.parametrize("kind", [xgb.XGBRegressor, xgb.Booster])
+def test_a_file_from_before_levels_were_stored_needs_the_frame(kind):
+    model = kind()
+    model.load_model(Path(__file__).parent / "sources" / "xgboost-3.0.json")
+    X = pd.DataFrame({"size": pd.Categorical([0, 1, 2, 3], categories=[3, 1, 0, 2])})
+    assert import_trees(model, X).predict(X).tolist() == [20, 10, 30, 0]
+    too_few = pd.DataFrame({"size": pd.Categorical([1])})
+    for rows in (None, too_few, pd.DataFrame({"size": ["S", "M"]})):
+        with pytest.raises(ValueError, match="only the codes of the categories of column 'size'"):
+            import_trees(model, rows)
+    codes = pd.DataFrame({"size": [0, 1, 2, 3]})
+    assert import_trees(model, codes).predict(codes).tolist() == [0, 10, 20, 30]
+
+
 @pytest.mark.parametrize("options", [{}, {"max_cat_to_onehot": 100}, {"missing": 0.0}], ids=str)
 def test_categories_of_a_frame(options):
     X, y = frame()
     model = wrapper("regression", enable_categorical=True, **options).fit(X, y)
-    assert_same_predictions(model, X, FLOAT32)
+    ensemble = import_trees(model, None if release(xgb) >= (3, 1) else X)
+    assert_same_predictions(model, X, FLOAT32, ensemble)
     # XGBoost refuses a frame with new levels, but takes their codes.
     new = with_unseen(X)
     codes = new.astype(object)
     for name in ("town", "size"):
         known = X[name].cat.categories.get_indexer(new[name].astype(object))
         codes[name] = np.where(new[name].isna(), np.nan, np.where(known < 0, 99, known))
-    assert_close(import_trees(model).predict(new), model.predict(codes.to_numpy(float)), FLOAT32)
+    assert_close(ensemble.predict(new), model.predict(codes.to_numpy(float)), FLOAT32)
 
 
 def test_categories_given_as_codes():
@@ -157,8 +246,58 @@ def test_levels_outside_ascii_are_right_or_refused(levels):
     X = pd.DataFrame({"town": pd.Categorical(levels * 20, categories=levels)})
     model = wrapper("regression", enable_categorical=True).fit(X, [0, 5, 9] * 20)
     assert_same_predictions(model, X, FLOAT32, import_trees(model, X))
-    with pytest.raises(ValueError, match="'town' has levels outside ASCII"):
+    reason = "'town' has levels outside ASCII" if release(xgb) >= (3, 1) else "only the codes"
+    with pytest.raises(ValueError, match=reason):
         import_trees(model)
+
+
+def altered(monkeypatch, path, value):
+    """A fitted wrapper whose JSON has ``value`` at ``path``, or lacks that field if it is None."""
+    X, y = frame()
+    model = wrapper("regression", enable_categorical=True).fit(X, y)
+    document = record = json.loads(model.get_booster().save_raw("json"))
+    *parents, last = (int(step) if step.isdigit() else step for step in path.split("."))
+    for step in parents:
+        record = record[step]
+    record[last] = value
+    if value is None:
+        del record[last]
+    monkeypatch.setattr(xgb.Booster, "save_raw", lambda *_: json.dumps(document))
+    return model, X
+
+
+FOREST = "learner.gradient_booster.model"
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        ("novel", 1, "field 'novel'"),
+        ("learner.novel", 1, "field 'learner.novel'"),
+        ("learner.learner_model_param.novel", "1", "learner_model_param.novel'"),
+        ("learner.objective.name", "reg:novel", "objective 'reg:novel'"),
+        ("learner.objective.novel_param", {}, "objective.novel_param'"),
+        ("learner.objective.reg_loss_param.novel", "1", "reg_loss_param.novel'"),
+        ("learner.gradient_booster.name", "novel", "booster 'novel'"),
+        ("learner.gradient_booster.novel", [], "gradient_booster.novel'"),
+        (f"{FOREST}.novel", [], "model.novel'"),
+        (f"{FOREST}.trees.3.novel", [], "trees.novel'"),
+        (f"{FOREST}.trees.3.tree_param.novel", "1", "tree_param.novel'"),
+        (f"{FOREST}.trees.3.split_type.0", 2, "split_type 2"),
+        (f"{FOREST}.trees.3.default_left", None, "lacks the field 'default_left'"),
+        (f"{FOREST}.cats", {"enc": [{"novel": 1}]}, "enc.novel'"),
+        (f"{FOREST}.cats", {"enc": [{"type": 99, "values": []}]}, "type of levels 99"),
+    ],
+    ids=str,
+)
+def test_what_is_not_known_is_refused_by_name(monkeypatch, path, value, message):
+    with pytest.raises(ValueError, match=message):
+        import_trees(*altered(monkeypatch, path, value))
+
+
+def test_a_users_own_attribute_is_no_obstacle(monkeypatch):
+    model, X = altered(monkeypatch, "learner.attributes.author", "me")
+    assert_same_predictions(model, X, FLOAT32, import_trees(model, X))
 
 
 def test_refusals():
@@ -168,7 +307,7 @@ def test_refusals():
     with pytest.raises(ValueError, match="binary:logitraw, gives no probabilities"):
         import_trees(wrapper("binary", objective="binary:logitraw").fit(X, y))
     with pytest.raises(ValueError, match="base_score"):
-        import_trees(wrapper("positive", objective="count:poisson").fit(X, 0 * y))
+        import_trees(wrapper("positive", objective="count:poisson", base_score=0).fit(X, 0 * y))
     with pytest.raises(ValueError, match="no trees"):
         import_trees(wrapper("binary", n_estimators=0).fit(X, y))
     with pytest.raises(NotFittedError):

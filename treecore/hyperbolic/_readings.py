@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from treecore._core.alerts import warn
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, check_real
 from treecore._core.tables import Schema
@@ -189,6 +190,11 @@ def _check_rounds(booster: LogisticBoostClassifier, ensemble: EnsembleParts) -> 
 
 def _one_target(ensemble: EnsembleParts, target: int) -> TreeEnsemble:
     link = ensemble.link
+    if link.mixes_outputs:
+        warn(
+            f"The model's {link.name} link mixes its outputs, so the disk shows raw score {target} "
+            f"and not prediction {target}."
+        )
     start, width = target, 1
     if link.holds_fractions:
         start, width = target * max(map(len, link.classes)), len(link.classes[target])
@@ -201,7 +207,7 @@ def _one_target(ensemble: EnsembleParts, target: int) -> TreeEnsemble:
     return make_ensemble(
         trees,
         ensemble.schema,
-        replace(link, classes=link.classes[target : target + 1]),
+        Link() if link.mixes_outputs else replace(link, classes=link.classes[target : target + 1]),
         base=ensemble.base[start : start + width],
         divisor=ensemble.divisor,
         missing=ensemble.missing,
@@ -210,7 +216,13 @@ def _one_target(ensemble: EnsembleParts, target: int) -> TreeEnsemble:
 
 def _alone(ensemble: EnsembleParts, tree: Tree, classes: np.ndarray | None = None) -> TreeEnsemble:
     link = Link(classes=() if classes is None else (classes,))
-    return make_ensemble([tree], ensemble.schema, link, missing=ensemble.missing)
+    return make_ensemble(
+        [tree],
+        ensemble.schema,
+        link,
+        missing=ensemble.missing,
+        guessed_columns=ensemble.guessed_columns,
+    )
 
 
 def _weights(tree: Tree) -> np.ndarray:

@@ -4,19 +4,30 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NoReturn, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
 
+from treecore._core.alerts import warn
 from treecore._core.estimator import expect_array
 from treecore._core.labels import stack_outputs
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, check_real
-from treecore._core.state import Stored, stored_as
-from treecore._core.tables import Matrix, Schema, column_names, read_table
+from treecore._core.state import Record, Stored, migration, stored_as
+from treecore._core.tables import Matrix, Schema, column_names, densify, read_table
 from treecore.tree._tree import Tree, arrays_of, find_leaves, sum_values
 
 _BLOCK_CELLS = 2**22
+# XGBoost keeps each expectile this far above the one before.
+LEAST_GAP = 1e-6
+
+
+def _rising(raw: np.ndarray) -> np.ndarray:
+    """The first score is a value, and the softplus of each later one is the gap to the next."""
+    return np.hstack([raw[:, :1], LEAST_GAP + np.logaddexp(0, raw[:, 1:])]).cumsum(axis=1)
+
+
 # Model files hold these names.
 _FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "identity": lambda raw: raw,
@@ -26,6 +37,8 @@ _FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "softplus": lambda raw: np.logaddexp(0, raw),
     "signed_square": lambda raw: raw * abs(raw),
     "step": lambda raw: (raw > 0).astype(np.float64),
+    "sorted": lambda raw: np.sort(raw, axis=1),
+    "cumulative_softplus": _rising,
 }
 _YES_OR_NO = ("logistic", "step")
 
@@ -36,11 +49,18 @@ class Link:
 
     A classifier's raw scores are class fractions (``"identity"``, padded to one width for all
     targets), one score for each class, or one score for the second class of each target.
+    A score of 0 for the second class picks it only if ``second_on_tie``.
     """
 
     name: str = "identity"
     scale: float = 1.0
     classes: tuple[np.ndarray, ...] = ()
+    second_on_tie: bool = False
+
+    @property
+    def mixes_outputs(self) -> bool:
+        """Whether a regressor's output depends on raw scores other than its own."""
+        return not self.classes and self.name in ("softmax", "sorted", "cumulative_softplus")
 
     @property
     def holds_fractions(self) -> bool:
@@ -50,6 +70,8 @@ class Link:
         """Raise ValueError unless the link suits ``width`` raw scores."""
         check_choice("An ensemble's link", self.name, _FUNCTIONS)
         check_real("An ensemble's link_scale", self.scale, 0, above=True)
+        if not isinstance(self.second_on_tie, bool):
+            raise ValueError("An ensemble's second_on_tie must be True or False.")
         if not isinstance(self.classes, tuple) or not all(
             isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.size
             for labels in self.classes
@@ -71,7 +93,7 @@ class Link:
             return values[:, 0] if values.shape[1] == 1 else values
         # Links keep order but saturate, so the raw scores decide.
         if self._scores_second_class(raw.shape[1]):
-            best = list((raw > 0).T.astype(np.intp))
+            best = list((raw >= 0 if self.second_on_tie else raw > 0).T.astype(np.intp))
         else:
             best = [scores.argmax(axis=1) for scores in self.by_target(raw)]
         labels = [classes.take(codes) for classes, codes in zip(self.classes, best, strict=True)]
@@ -151,6 +173,8 @@ class EnsembleParts:
     missing: MissingCells
     # For each tree, the (nodes, classes) counts of the labelled rows given to `import_trees`.
     class_weights: tuple[np.ndarray, ...] | None
+    # LightGBM keeps lists of levels but not their columns, and here other columns would fit too.
+    guessed_columns: bool
 
     def __post_init__(self) -> None:
         if not isinstance(self.schema, Schema):
@@ -167,6 +191,8 @@ class EnsembleParts:
             if not 0 <= offset <= len(base) - arrays_of(tree).width:
                 raise ValueError(f"The values of tree {index} do not fit the ensemble's outputs.")
         check_int("An ensemble's divisor", self.divisor, 1, len(self.trees))
+        if not isinstance(self.guessed_columns, bool):
+            raise ValueError("An ensemble's guessed_columns must be True or False.")
         self.link.check(len(base))
         self.missing.check(self.schema.n_columns)
         if self.class_weights is not None:
@@ -179,16 +205,38 @@ class EnsembleParts:
             array.flags.writeable = False
 
     def read(self, X: Any) -> Matrix:
-        return read_table(X, self.schema_for(X), "TreeEnsemble")
+        schema = self.schema_for(X)
+        matrix = read_table(X, schema, "TreeEnsemble")
+        if self.guessed_columns:
+            self._warn_of_guess(X)
+            for column in schema.levels:
+                # To LightGBM an unseen level is missing, also where codes meet a threshold.
+                matrix[matrix[:, column] < 0, column] = np.nan
+        # Only a sparse matrix omits cells: the zeros of a sparse frame are values.
+        return densify(matrix) if self.missing.absent and not sparse.issparse(X) else matrix
 
     def schema_for(self, X: Any) -> Schema:
-        """The schema, with X's names if they are the ones that LightGBM stored without spaces."""
-        schema, names = self.schema, column_names(X)
-        if names is None or tuple(names) == schema.names:
+        """The schema, with what LightGBM forgets: X's spaces in names, and its category columns."""
+        schema = self.schema
+        names, levels, given = schema.names, schema.levels, column_names(X)
+        if given is not None and tuple(name.replace(" ", "_") for name in given) == names:
+            names = tuple(given)
+        if self.guessed_columns and len(columns := pandas_categories(X)) == len(levels):
+            levels = dict(zip(columns, map(levels.__getitem__, sorted(levels)), strict=True))
+        if names == schema.names and levels.keys() == schema.levels.keys():
             return schema
-        if tuple(name.replace(" ", "_") for name in names) != schema.names:
-            return schema
-        return Schema(schema.n_columns, names, schema.levels, schema.dates)
+        return Schema(schema.n_columns, names, levels, schema.dates)
+
+    def _warn_of_guess(self, X: Any) -> None:
+        """Text that the guess gave to the wrong column is refused when read, but numbers pass."""
+        levels = self.schema.levels
+        numeric = [c for c, values in levels.items() if values and not isinstance(values[0], str)]
+        if numeric and len(pandas_categories(X)) != len(levels):
+            warn(
+                "LightGBM does not record which columns held pandas categories, and X does not "
+                f"show it: {self.schema.describe(numeric[0])} is taken for one. Pass the training "
+                "frame to import_trees as X."
+            )
 
     def leaves(self, X: Matrix, trees: Sequence[Tree], n_jobs: int | None = None) -> np.ndarray:
         """`find_leaves`, for rows from `read`, whose missing cells may not be NaN yet."""
@@ -257,7 +305,7 @@ class TreeEnsemble(Stored):
         return raw
 
     def predict(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
-        """Labels (the first on a tie) or values, of shape (rows,) or (rows, targets)."""
+        """Labels or values, of shape (rows,) or (rows, targets)."""
         return self._parts.link.predict(self.predict_raw(X, n_jobs=n_jobs))
 
     @property
@@ -296,6 +344,22 @@ class TreeEnsemble(Stored):
         return cls.__new__(cls)._adopt(EnsembleParts(**state | nested))
 
 
+@migration("TreeEnsemble", to=3)
+def _add_guessed_columns(record: Record) -> None:
+    record["state"]["guessed_columns"] = False
+
+
+def pandas_categories(X: Any) -> dict[int, Any]:
+    """The categories of each such column of a pandas frame; nothing for any other X."""
+    if not nw.dependencies.is_pandas_dataframe(X):
+        return {}
+    return {
+        column: dtype.categories
+        for column, dtype in enumerate(X.dtypes)
+        if dtype.name == "category"
+    }
+
+
 def parts_of(ensemble: TreeEnsemble) -> EnsembleParts:
     return ensemble._parts
 
@@ -318,6 +382,7 @@ def make_ensemble(
     offsets: ArrayLike | None = None,
     divisor: int = 1,
     missing: MissingCells | None = None,
+    guessed_columns: bool = False,
 ) -> TreeEnsemble:
     """By default the base is 0, and every tree adds to every output."""
     trees = tuple(trees)
@@ -332,5 +397,6 @@ def make_ensemble(
         link=replace(link, classes=tuple(map(np.array, link.classes))),
         missing=missing or MissingCells(),
         class_weights=None,
+        guessed_columns=guessed_columns,
     )
     return ensemble_of(parts)

@@ -73,6 +73,8 @@ def _preamble(ensemble: EnsembleParts) -> Iterator[str]:
         names = ", ".join(column_text(column, ensemble.schema) for column in missing.columns)
         span = f"{number_text(missing.low)} to {number_text(missing.high)}"
         yield f"# values from {span} count as missing in {names}"
+    if ensemble.guessed_columns:
+        yield "# which columns hold levels is a guess: pass the training frame to import_trees as X"
 
 
 def _meaning(link: Link, width: int) -> str:

@@ -1,11 +1,13 @@
 """Read the trees of a fitted model. No source library is imported: the model brings its own."""
 
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from treecore._core.alerts import warn
 from treecore._core.labels import known_codes
 from treecore._core.memory import check_memory
 from treecore._core.row_order import check_order
@@ -15,7 +17,7 @@ from treecore.tree._ensemble import Link, TreeEnsemble, ensemble_of, make_ensemb
 from treecore.tree._model import TreeModel
 from treecore.tree._tree import Tree, arrays_of, with_counts
 from treecore.tree.importers import _catboost, _lightgbm, _sklearn, _xgboost
-from treecore.tree.importers._source import unknown_model
+from treecore.tree.importers._source import refusal, unknown_model
 
 __all__ = ["import_trees"]
 
@@ -26,6 +28,7 @@ _READERS = {
     "catboost": _catboost.read,
     "sklearn": _sklearn.read,
 }
+_ANSWERING = ("predict", "predict_proba", "decision_function")
 
 
 def import_trees(model: Any, X: Any = None, y: Any = None) -> TreeEnsemble:
@@ -51,7 +54,8 @@ def import_trees(model: Any, X: Any = None, y: Any = None) -> TreeEnsemble:
     TypeError
         If the model is of no kind listed above.
     ValueError
-        If it has a part that trees cannot represent, such as linear leaves.
+        If it has a part that trees cannot represent, such as linear leaves, or a field,
+        kind of split, objective or option of prediction that treecore does not know.
 
     Examples
     --------
@@ -76,12 +80,36 @@ def _read(model: Any, X: Any) -> TreeEnsemble:
         return make_ensemble([model], Schema(model.n_features), Link())
     if isinstance(model, TreeModel):
         check_is_fitted(model)
+        _warn_of_overrides(model, "treecore")
         return model._as_ensemble()
-    libraries = {cls.__module__.partition(".")[0] for cls in type(model).__mro__}
+    libraries = set(map(_library_of, type(model).__mro__))
     for library, read in _READERS.items():
         if library in libraries:
-            return read(model, X)
+            try:
+                ensemble = read(model, X)
+            except KeyError as error:
+                raise refusal(
+                    model, f"it lacks the field {error}, so its format is not one known here"
+                ) from error
+            _warn_of_overrides(model, library)
+            return ensemble
     raise unknown_model(model)
+
+
+def _library_of(cls: type) -> str:
+    return cls.__module__.partition(".")[0]
+
+
+def _warn_of_overrides(model: Any, library: str) -> None:
+    """An override may only log or check, so it is no ground for a refusal."""
+    own = set(vars(model))
+    for cls in takewhile(lambda cls: _library_of(cls) != library, type(model).__mro__):
+        own.update(vars(cls))
+    if overridden := [name for name in _ANSWERING if name in own]:
+        warn(
+            f"This {type(model).__name__} overrides {' and '.join(overridden)}, which cannot be "
+            f"imported: its trees will answer as they do in {library} itself."
+        )
 
 
 def _count_rows(ensemble: TreeEnsemble, X: Any, y: Any) -> TreeEnsemble:

@@ -15,7 +15,10 @@ from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
     boosted_tree,
+    check_form,
+    check_known,
     fold_float32,
+    form_of,
     given_names,
     refusal,
     unknown_model,
@@ -30,7 +33,34 @@ _CLASSIFYING = {
 }
 _MULTI_LABEL = ("MultiLogloss", "MultiCrossEntropy")
 _EXPONENTIAL = ("Poisson", "Tweedie")
+# CatBoost answers with the raw score under each of these.
+_PLAIN = form_of(
+    "RMSE RMSPE LogCosh Lq MAE MAPE Quantile MultiQuantile Expectile LogLinQuantile Huber Cox "
+    "SurvivalAft MultiRMSE MultiRMSEWithMissingValues PairLogit PairLogitPairwise YetiRank "
+    "YetiRankPairwise QueryRMSE GroupQuantile QuerySoftMax QueryCrossEntropy StochasticFilter "
+    "StochasticRank LambdaMart Combination PythonUserDefinedPerObject PythonUserDefinedMultiTarget "
+    "UserPerObjMetric UserQuerywiseMetric"
+)
 _BYTES_A_NODE = 48
+
+_NAMING = "feature_id feature_index feature_name flat_feature_index"
+_DOCUMENT = form_of(
+    "scale_and_bias trees",
+    # Apart from what `_link` reads, this has the options of training, and the user's own notes.
+    model_info=None,
+    features_info=form_of(
+        cat_features_hash=form_of("hash value"),
+        categorical_features=form_of(f"{_NAMING} values string_values"),
+        float_features=form_of(f"{_NAMING} borders has_nans nan_value_treatment"),
+    ),
+    oblivious_trees=form_of("leaf_values leaf_weights splits"),
+)
+_CLASS_PARAMS = form_of("class_label_type class_names class_to_label classes_count")
+_INNER_NODE, _LEAF = form_of("left right split"), form_of("value weight")
+_SPLITS = {
+    "FloatFeature": form_of("split_type split_index float_feature_index border"),
+    "OneHotFeature": form_of("split_type split_index cat_feature_index value"),
+}
 
 
 def read(model: Any, X: Any) -> TreeEnsemble:
@@ -43,12 +73,21 @@ def read(model: Any, X: Any) -> TreeEnsemble:
     n_nodes = 2 * int(model.get_tree_leaf_counts().sum())
     check_memory(_BYTES_A_NODE * n_nodes, "The model's trees", "Use a smaller depth.")
     document = _export(model, X)
+    if document["features_info"].get("ctrs"):
+        raise refusal(
+            model,
+            "it splits on target statistics of categories (OnlineCtr). Fit it with "
+            "one_hot_max_size at least the largest number of levels",
+        )
+    check_form(model, document, _DOCUMENT)
+    classes = document.get("model_info", {}).get("class_params")
+    check_form(model, classes, _CLASS_PARAMS, "model_info.class_params.")
     splits = _Splits(model, document["features_info"])
     scale, bias = document["scale_and_bias"]
     if "oblivious_trees" in document:
         layouts = [_symmetric(tree, splits) for tree in document["oblivious_trees"]]
     else:
-        layouts = [_nested(tree, splits) for tree in document["trees"]]
+        layouts = [_nested(model, tree, splits) for tree in document["trees"]]
     trees = [_tree(*layout, scale, splits.schema.n_columns) for layout in layouts]
     width = trees[0].n_outputs
     link = _link(model, width)
@@ -75,17 +114,27 @@ def _link(model: Any, width: int) -> Link:
         raise refusal(model, "its probability threshold is not 0.5. Set it back first")
     # A sum of models has no parameters, and predicts its raw scores.
     params = model.get_all_params() if "params" in notes else {}
-    loss = str(params.get("loss_function")).partition(":")[0]
+    loss = str(params.get("loss_function", "")).partition(":")[0]
+    if loss == "RMSEWithUncertainty":
+        raise refusal(model, "RMSEWithUncertainty gives each of its outputs a link of its own")
+    check_known(model, "loss", [loss], {"", *_CLASSIFYING, *_MULTI_LABEL, *_EXPONENTIAL, *_PLAIN})
     kinds = {cls.__name__ for cls in type(model).__mro__}
+    if "CatBoostRanker" in kinds:
+        return Link()
+    if "CatBoostRegressor" in kinds:
+        # Its predict goes by the loss among its own options, and not by the fitted one.
+        options = model.get_params()
+        asked = options.get("objective", options.get("loss_function"))
+        return Link("exp" if str(asked).startswith(_EXPONENTIAL) else "identity")
     if loss in _MULTI_LABEL:
         return Link("logistic", classes=(np.arange(2),) * width)
-    if loss in _CLASSIFYING and "CatBoostRegressor" not in kinds:
+    if loss in _CLASSIFYING:
         classes = np.asarray(model.classes_) if len(model.classes_) else np.arange(2)
         if len(classes) != max(width, 2):
             raise refusal(model, "its classes_count includes classes that it has no scores for")
         return Link(_CLASSIFYING[loss], classes=(classes,))
-    if "CatBoostClassifier" in kinds or loss == "RMSEWithUncertainty":
-        raise refusal(model, f"the link of its loss, {loss}, is not known")
+    if "CatBoostClassifier" in kinds:
+        raise refusal(model, f"the link of its loss, {loss or None}, is not known")
     return Link("exp" if loss in _EXPONENTIAL else "identity")
 
 
@@ -100,12 +149,8 @@ class _Splits:
         }
         texts = {one["hash"]: one["value"] for one in features.get("cat_features_hash", ())}
         names = given_names(model.feature_names_)
-        if features.get("ctrs"):
-            raise refusal(
-                model,
-                "it splits on target statistics of categories (OnlineCtr). Fit it with "
-                "one_hot_max_size at least the largest number of levels",
-            )
+        treatments = (one["nan_value_treatment"] for one in self._floats.values())
+        check_known(model, "nan_value_treatment", treatments, ("AsIs", "AsFalse", "AsTrue"))
         # Only the levels that some split tests need a code: all others go left everywhere.
         levels = {}
         for feature in self._levelled.values():
@@ -121,12 +166,13 @@ class _Splits:
         self.schema = Schema(len(model.feature_names_), names, levels)
 
     def read(self, split: Any) -> tuple[int, float, bool, int]:
-        if split["split_type"] == "FloatFeature":
+        kind = split["split_type"]
+        check_known(self._model, "split_type", [kind], _SPLITS)
+        check_form(self._model, split, _SPLITS[kind], "split.")
+        if kind == "FloatFeature":
             feature = self._floats[split["float_feature_index"]]
             nan_left = feature["nan_value_treatment"] != "AsTrue"
             return feature["flat_feature_index"], split["border"], nan_left, -1
-        if split["split_type"] != "OneHotFeature":
-            raise refusal(self._model, f"it has splits of type {split['split_type']}")
         feature = self._levelled[split["cat_feature_index"]]
         return feature["flat_feature_index"], 0.0, True, feature["values"].index(split["value"])
 
@@ -146,12 +192,13 @@ def _symmetric(tree: Any, splits: _Splits) -> Layout:
     return children, tests, tree["leaf_values"], tree["leaf_weights"]
 
 
-def _nested(root: Any, splits: _Splits) -> Layout:
+def _nested(model: Any, root: Any, splits: _Splits) -> Layout:
     children: list[list[int]] = []
     tests, values, weights = [], [], []
     pending = [(root, -1, 0)]
     while pending:
         node, parent, side = pending.pop()
+        check_form(model, node, _INNER_NODE if "split" in node else _LEAF, "trees.")
         if parent >= 0:
             children[parent][side] = len(children)
         if "split" in node:

@@ -7,12 +7,20 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from treecore._core.tables import Level, Schema
-from treecore.tree._ensemble import Link, MissingCells, TreeEnsemble, make_ensemble
+from treecore.tree._ensemble import (
+    Link,
+    MissingCells,
+    TreeEnsemble,
+    make_ensemble,
+    pandas_categories,
+)
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
     boosted_tree,
+    check_form,
+    check_known,
+    form_of,
     given_names,
-    pandas_categories,
     read_levels,
     refusal,
     set_bits,
@@ -45,6 +53,28 @@ _ZERO = float(np.float32(1e-35))
 # The fields of a split's decision_type.
 _IS_CATEGORICAL, _DEFAULT_LEFT, _MISSING_TYPE = 1, 2, 12
 _NOTHING_MISSING, _ZERO_MISSING = 0, 4
+_DECISION_TYPES = range(12)
+
+# The options of training follow the trees, and LightGBM does not read them to predict.
+_HEADER = form_of(
+    "tree version num_class num_tree_per_iteration label_index max_feature_idx objective "
+    "average_output feature_names monotone_constraints feature_infos tree_sizes"
+)
+_TREE = form_of(
+    "Tree num_leaves num_cat split_feature split_gain threshold decision_type left_child "
+    "right_child leaf_value leaf_weight leaf_count internal_value internal_weight internal_count "
+    "cat_boundaries cat_threshold is_linear shrinkage"
+)
+# A wrapper hands its options to each prediction. LightGBM has "pred" in the name of those that
+# belong there, and of these only pred_early_stop acts outside its command line.
+_PREDICTION_OPTIONS = form_of(
+    "pred_early_stop pred_early_stop_freq pred_early_stop_margin predict_disable_shape_check "
+    "start_iteration_predict num_iteration_predict predict_raw_score is_predict_raw_score "
+    "predict_rawscore predict_leaf_index is_predict_leaf_index predict_contrib is_predict_contrib "
+    "pred_leaf pred_contrib predict_result prediction_result predict_name prediction_name "
+    "pred_name name_pred"
+)
+_MAY_STOP_EARLY = (*_CLASSIFYING, "lambdarank", "rank_xendcg")
 
 Fields = dict[str, str]
 
@@ -56,39 +86,61 @@ def read(model: Any, X: Any) -> TreeEnsemble:
         raise unknown_model(model)
     # Like predict, this stops at the best round.
     text, _, footer = booster.model_to_string().partition("\nend of trees\n")
-    header, *members = map(_fields, text.split("\nTree="))
+    header, *members = map(_fields, re.split(r"\n(?=Tree=)", text))
     if any(member.get("is_linear", "0") != "0" for member in members):
         raise refusal(model, "its leaves are linear models (linear_tree)")
+    check_form(model, header, _HEADER)
+    check_form(model, members, _TREE, "Tree.")
+    check_known(model, "version", [header["version"]], ("v3", "v4"))
 
     width = int(header["num_tree_per_iteration"])
     link = _link(model, is_wrapper, header.get("objective", "custom"), width)
+    if is_wrapper:
+        _check_options(model, header, len(members) // width)
     names = header["feature_names"].split(" ")
-    levels = _levels(model, booster.pandas_categorical or [], header, footer, X)
+    levels, guessed = _levels(model, booster.pandas_categorical or [], header, footer, X)
     schema = Schema(len(names), given_names(given_names(names, "Column_")), levels)
     return make_ensemble(
-        [_tree(member, schema) for member in members],
+        [_tree(model, member, schema) for member in members],
         schema,
         link,
         base=np.zeros(width),
         offsets=np.arange(len(members)) % width,
         divisor=len(members) // width if "average_output" in header else 1,
         missing=_missing_cells(model, members),
+        guessed_columns=guessed,
     )
 
 
 def _fields(block: str) -> Fields:
-    return dict(line.partition("=")[::2] for line in block.split("\n"))
+    return dict(line.partition("=")[::2] for line in block.split("\n") if line)
 
 
 def _numbers(fields: Fields, name: str, dtype: type = np.int64) -> np.ndarray:
     return np.array(fields.get(name, "").split(), dtype=dtype)
 
 
+def _check_options(model: Any, header: Fields, n_rounds: int) -> None:
+    options = {name: value for name, value in model.get_params().items() if value is not None}
+    found = (name for name in options if re.search(r"(^|_)pred(ict|iction)?(_|$)", name))
+    check_known(model, "option", found, _PREDICTION_OPTIONS)
+    if (
+        str(options.get("pred_early_stop")).lower() in ("true", "+")
+        and header.get("objective", "custom").split()[0] in _MAY_STOP_EARLY
+        and n_rounds > int(options.get("pred_early_stop_freq", 10))
+    ):
+        raise refusal(
+            model,
+            "with pred_early_stop, each row sums its own number of trees. Turn it off by "
+            "set_params, or import booster_",
+        )
+
+
 def _link(model: Any, is_wrapper: bool, description: str, width: int) -> Link:
     objective, *words = description.split()
     options = dict(word.partition(":")[::2] for word in words)
-    if objective not in _LINKS:
-        raise refusal(model, f"the link of its objective, {objective}, is not known")
+    check_known(model, "objective", [objective], _LINKS)
+    check_known(model, "objective's option", options, ("num_class", "sigmoid", "sqrt"))
     name = _LINKS[objective]
     if "sqrt" in options and name == "identity":
         name = "signed_square"
@@ -102,15 +154,17 @@ def _link(model: Any, is_wrapper: bool, description: str, width: int) -> Link:
 
 def _levels(
     model: Any, categories: list[list[Any]], header: Fields, footer: str, X: Any
-) -> dict[int, list[Level]]:
+) -> tuple[dict[int, list[Level]], bool]:
     """LightGBM keeps the levels of a frame's category columns, but not which columns those are.
 
-    Without a frame to tell, they are taken to be the columns that it split as categories.
+    Without a frame to tell, they are taken to be the columns that it split as categories. The flag
+    says that another column's values could be their codes too, as an ordered category's would.
     """
     if not categories:
-        return {}
+        return {}, False
     columns = list(pandas_categories(X))
-    if len(columns) != len(categories):
+    is_told = len(columns) == len(categories)
+    if not is_told:
         listed = re.search(r"^\[categorical_feature: ([\d,]+)\]$", footer, re.MULTILINE)
         columns = sorted(map(int, listed[1].split(","))) if listed else []
     seen = header["feature_infos"].split(" ")
@@ -122,7 +176,15 @@ def _levels(
             model,
             "it does not record which columns held pandas categories. Pass the training frame as X",
         )
-    return dict(zip(columns, map(read_levels, categories), strict=True))
+    most = max(map(len, categories))
+    others = (values for column, values in enumerate(seen) if column not in columns)
+    guessed = not is_told and any(_may_be_codes(values, most) for values in others)
+    return dict(zip(columns, map(read_levels, categories), strict=True)), guessed
+
+
+def _may_be_codes(seen: str, n_levels: int) -> bool:
+    ends = () if seen == "none" else map(float, seen.strip("[]").split(":"))
+    return all(end.is_integer() and 0 <= end < n_levels for end in ends)
 
 
 def _largest_code(seen: str) -> float:
@@ -143,11 +205,12 @@ def _missing_cells(model: Any, members: list[Fields]) -> MissingCells:
     return MissingCells(tuple(sorted(zero_missing)), -_ZERO, _ZERO)
 
 
-def _tree(fields: Fields, schema: Schema) -> Tree:
+def _tree(model: Any, fields: Fields, schema: Schema) -> Tree:
     """Splits and leaves are numbered apart. Here the splits come first."""
     n_leaves = int(fields["num_leaves"])
     n_splits = n_leaves - 1
     feature, decision = _numbers(fields, "split_feature"), _numbers(fields, "decision_type")
+    check_known(model, "decision_type", decision.tolist(), _DECISION_TYPES)
     given = _numbers(fields, "threshold", float)
     near_zero = (given >= -_ZERO) & (given < _ZERO)
     threshold = np.where(near_zero, np.where(given < 0, np.nextafter(-_ZERO, -1), _ZERO), given)

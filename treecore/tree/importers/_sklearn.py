@@ -1,9 +1,13 @@
 """scikit-learn's trees, forests and both kinds of gradient boosting.
 
-All but histogram boosting cast X to float32. That one shows its trees only in private attributes.
+All but histogram boosting cast X to float32. Its trees, and the categories and losses of all, are
+shown only in private attributes.
 """
 
+import inspect
 from dataclasses import dataclass
+from functools import cache
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -12,25 +16,64 @@ from scipy import special
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from treecore._core.memory import check_memory
 from treecore._core.tables import Schema
 from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
     boosted_tree,
+    check_known,
     fold_float32,
+    form_of,
     read_levels,
     refusal,
     set_bits,
     unknown_model,
 )
 
-_REGRESSION_LINKS = {
-    "squared_error": "identity",
-    "absolute_error": "identity",
-    "quantile": "identity",
-    "poisson": "exp",
-    "gamma": "exp",
+# By the class of the fitted loss, which decides even if the option has been set anew.
+_LINKS = {
+    "HalfSquaredError": "identity",
+    "AbsoluteError": "identity",
+    "PinballLoss": "identity",
+    "HuberLoss": "identity",
+    "HalfPoissonLoss": "exp",
+    "HalfGammaLoss": "exp",
+    "HalfBinomialLoss": "logistic",
+    "ExponentialLoss": "logistic",
+    "HalfMultinomialLoss": "softmax",
 }
+_LOSSES = form_of("squared_error absolute_error quantile huber poisson gamma log_loss exponential")
+_CONSTANT_STRATEGIES = ("prior", "most_frequent", "uniform", "constant")
+
+# The attributes that prediction may read. Those that only fitting reads need no entry.
+_ATTRIBUTES = form_of(
+    "_baseline_prediction _bin_mapper _categorical_counts _categorical_encoder "
+    "_is_categorical_remapped _loss _predictors _preprocessor categorical_features classes_ "
+    "criterion estimators_ feature_names_in_ init_ is_categorical_ learning_rate max_bins "
+    "monotonic_cst n_classes_ n_estimators n_features_in_ n_jobs n_outputs_ "
+    "n_trees_per_iteration_ splitter tree_ verbose"
+)
+_TREE_STATE = form_of("max_depth node_count nodes values")
+_NODE = form_of(
+    "left_child right_child feature threshold impurity n_node_samples weighted_n_node_samples "
+    "missing_go_to_left split_kind left_cat_bitset"
+)
+_LEAF, _BY_THRESHOLD, _BY_BITSET, _BY_HASH = _SPLIT_KINDS = range(-1, 3)
+_PREDICTOR = form_of("nodes binned_left_cat_bitsets raw_left_cat_bitsets")
+_HISTOGRAM_NODE = form_of(
+    "value count feature_idx num_threshold missing_go_to_left left right gain depth is_leaf "
+    "bin_threshold is_categorical bitset_idx"
+)
+
+
+@dataclass
+class _Coding:
+    """The source's code for each level of a column, and for None if it took that for a level."""
+
+    levels: list[Any] | None  # None if the model takes the codes themselves
+    codes: np.ndarray
+    none_code: int | None = None
 
 
 def read(model: Any, X: Any) -> TreeEnsemble:
@@ -52,31 +95,92 @@ def read(model: Any, X: Any) -> TreeEnsemble:
     for cls, reader in readers.items():
         if isinstance(model, cls):
             check_is_fitted(model)
-            return reader(model)
+            _check_attributes(model)
+            try:
+                return reader(model)
+            except (AttributeError, KeyError, IndexError, TypeError) as error:
+                raise refusal(
+                    model,
+                    f"scikit-learn {sklearn.__version__} keeps its trees in a private form that "
+                    f"this treecore does not know ({error!r}). Upgrade treecore",
+                ) from error
     raise unknown_model(model)
 
 
+def _check_attributes(model: Any) -> None:
+    cls: type = type(model)
+    check_known(model, "attribute", vars(model).keys() & _names_in_prediction(cls), _ATTRIBUTES)
+
+
+@cache
+def _names_in_prediction(cls: type) -> frozenset[str]:
+    """The options and fitted attributes named by a class's predicting methods, or by their callees.
+
+    An estimator keeps what it predicts by among its options of training and its user's own notes.
+    Only its code tells them apart.
+    """
+    bases: list[Any] = [base for base in cls.__mro__ if base.__module__.startswith("sklearn.")]
+    names: set[str] = set()
+    pending: list[Any] = ["predict", "predict_proba", "decision_function"]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, CodeType):
+            pending += [*item.co_names, *item.co_consts]
+        elif isinstance(item, str) and item not in names:
+            names.add(item)
+            for member in (vars(base)[item] for base in bases if item in vars(base)):
+                function = inspect.unwrap(getattr(member, "fget", member))
+                pending.append(getattr(function, "__code__", None))
+    options = {name for base in bases for name in inspect.signature(base.__init__).parameters}
+    return frozenset(name for name in names if name in options or name != name.strip("_"))
+
+
 def _read_forest(model: Any) -> TreeEnsemble:
-    trees = [Tree(**_arrays(member.tree_)) for member in getattr(model, "estimators_", [model])]
+    members = getattr(model, "estimators_", [model])
+    codings = _forest_codings(model)
+    trees = [Tree(**_arrays(model, member, codings)) for member in members]
     classes = ()
     if is_classifier(model):
         classes = tuple(model.classes_) if model.n_outputs_ > 1 else (model.classes_,)
-    return make_ensemble(trees, _schema(model), Link(classes=classes), divisor=len(trees))
+    return make_ensemble(trees, _schema(model, codings), Link(classes=classes), divisor=len(trees))
+
+
+def _forest_codings(model: Any) -> dict[int, _Coding]:
+    if getattr(model, "is_categorical_", None) is None:
+        return {}
+    counts = model._categorical_counts
+    n_nodes = sum(member.tree_.node_count for member in getattr(model, "estimators_", [model]))
+    # A split by hash lists about half of its column's levels, and half of the nodes are splits.
+    check_memory(n_nodes * int(counts.max()), "The model's sets of levels", "Use smaller trees.")
+    if model._categorical_encoder is not None:
+        return _codings(model, model._categorical_encoder)
+    # A forest hands its members codes.
+    columns = np.flatnonzero(model.is_categorical_).tolist()
+    return {column: _Coding(None, np.arange(counts[column])) for column in columns}
 
 
 def _read_boosting(model: Any) -> TreeEnsemble:
     n_rounds, width = model.estimators_.shape
-    link = Link()
-    if is_classifier(model):
-        scale = 2.0 if model.loss == "exponential" else 1.0
-        link = Link("logistic" if width == 1 else "softmax", scale, (model.classes_,))
+    link = _link(model, second_on_tie=True)
     trees = [
-        boosted_tree(**_arrays(member.tree_, model.learning_rate))
+        boosted_tree(**_arrays(model, member, {}, model.learning_rate))
         for member in model.estimators_.flat
     ]
     base = _initial_score(model, width) / link.scale
     offsets = np.tile(np.arange(width), n_rounds)
-    return make_ensemble(trees, _schema(model), link, base=base, offsets=offsets)
+    return make_ensemble(trees, _schema(model, {}), link, base=base, offsets=offsets)
+
+
+def _link(model: Any, *, second_on_tie: bool = False) -> Link:
+    if isinstance(model.loss, str):
+        check_known(model, "loss", [model.loss], _LOSSES)
+    kind = type(model._loss)
+    loss = kind.__name__ if kind.__module__.startswith("sklearn.") else repr(kind)
+    check_known(model, "loss", [loss], _LINKS)
+    if not is_classifier(model):
+        return Link(_LINKS[loss])
+    scale = 2.0 if loss == "ExponentialLoss" else 1.0
+    return Link(_LINKS[loss], scale, (model.classes_,), second_on_tie)
 
 
 def _initial_score(model: Any, width: int) -> np.ndarray:
@@ -84,21 +188,45 @@ def _initial_score(model: Any, width: int) -> np.ndarray:
 
     first = model.init_
     if isinstance(first, str):
+        check_known(model, "init", [first], ["zero"])
         return np.zeros(width)
-    if isinstance(first, DummyRegressor):
+    # By its method, since a subclass may answer in its own way.
+    if getattr(type(first), "predict", None) is DummyRegressor.predict:
         return np.ravel(first.constant_)
-    if not isinstance(first, DummyClassifier) or first.strategy == "stratified":
+    is_dummy = getattr(type(first), "predict_proba", None) is DummyClassifier.predict_proba
+    if not is_dummy or first.strategy not in _CONSTANT_STRATEGIES:
         raise refusal(model, f"it starts from init={first!r}, which is not a constant")
     eps = np.finfo(np.float64).eps
     prior = first.predict_proba(np.zeros((1, model.n_features_in_)))[0].clip(eps, 1 - eps)
     return special.logit(prior[1:]) if width == 1 else np.log(prior) - np.log(prior).mean()
 
 
-def _schema(model: Any) -> Schema:
-    return Schema(model.n_features_in_, getattr(model, "feature_names_in_", None))
+def _schema(model: Any, codings: dict[int, _Coding]) -> Schema:
+    levels = {column: one.levels for column, one in codings.items() if one.levels is not None}
+    return Schema(model.n_features_in_, getattr(model, "feature_names_in_", None), levels)
 
 
-def _arrays(tree: Any, shrinkage: float = 1.0) -> dict[str, Any]:
+def _arrays(
+    model: Any, member: Any, codings: dict[int, _Coding], shrinkage: float = 1.0
+) -> dict[str, Any]:
+    _check_attributes(member)
+    tree = member.tree_
+    state = tree.__getstate__()
+    nodes = state["nodes"]
+    check_known(model, "tree field", state, _TREE_STATE)
+    check_known(model, "node field", nodes.dtype.names, _NODE)
+    unseen_left = tree.missing_go_to_left != 0
+    missing_left, categories = unseen_left.copy(), {}
+    if "split_kind" in nodes.dtype.names:
+        kinds, words = nodes["split_kind"], nodes["left_cat_bitset"]
+        check_known(model, "split_kind", np.unique(kinds).tolist(), _SPLIT_KINDS)
+        for node in np.flatnonzero((kinds >= _BY_BITSET) & (tree.children_left >= 0)).tolist():
+            coding = codings[nodes["feature"][node]]
+            if kinds[node] == _BY_BITSET:
+                left = set_bits(words[node])
+            else:
+                left = _hashed_left(words[node, 0], len(coding.codes) + 1)
+            categories[node], missing_left[node] = _set_split(coding, left, unseen_left[node])
     return {
         "children_left": tree.children_left,
         "children_right": tree.children_right,
@@ -106,62 +234,47 @@ def _arrays(tree: Any, shrinkage: float = 1.0) -> dict[str, Any]:
         "threshold": fold_float32(tree.threshold),
         "value": shrinkage * tree.value,
         "n_features": tree.n_features,
-        "missing_go_to_left": tree.missing_go_to_left,
+        "missing_go_to_left": missing_left,
         "impurity": tree.impurity,
         "n_node_samples": tree.n_node_samples,
         "weighted_n_node_samples": tree.weighted_n_node_samples,
+        "categories": categories,
+        "categories_go_left": ~unseen_left,
     }
 
 
-@dataclass
-class _Coding:
-    """The source's code for each level of a column, and for None if it took that for a level."""
+def _hashed_left(seed: np.uint32, n_codes: int) -> np.ndarray:
+    """The codes that a random split sends left: those whose lowbias32 hash with the seed is odd."""
+    hashes = np.arange(n_codes, dtype=np.uint32) ^ seed
+    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1)):
+        hashes = (hashes ^ (hashes >> shift)) * np.uint32(factor)
+    return np.flatnonzero(hashes & 1)
 
-    levels: list[Any]
-    codes: np.ndarray
-    none_code: int | None
+
+def _set_split(coding: _Coding, left: np.ndarray, unseen_left: bool) -> tuple[np.ndarray, bool]:
+    """Our codes to list, and whether a missing cell goes left, given the source's that go left."""
+    # Unlisted codes go the way of unseen levels, so the other side is the one to list.
+    listed = np.flatnonzero(np.isin(coding.codes, left) != unseen_left)
+    return listed, unseen_left if coding.none_code is None else coding.none_code in left
 
 
 def _read_histogram(model: Any) -> TreeEnsemble:
-    link = _histogram_link(model)
-    try:
-        return _read_private(model, link)
-    except (AttributeError, KeyError, IndexError, TypeError) as error:
-        raise refusal(
-            model,
-            f"scikit-learn {sklearn.__version__} keeps its trees in a private form that this "
-            f"treecore does not know ({error!r}). Upgrade treecore",
-        ) from error
-
-
-def _histogram_link(model: Any) -> Link:
-    loss = model.loss if isinstance(model.loss, str) else type(model.loss).__name__
-    if is_classifier(model) and loss == "log_loss":
-        name = "logistic" if model.n_trees_per_iteration_ == 1 else "softmax"
-        return Link(name, classes=(model.classes_,))
-    if loss not in _REGRESSION_LINKS:
-        raise refusal(model, f"the link of its loss, {loss}, is not known")
-    return Link(_REGRESSION_LINKS[loss])
-
-
-def _read_private(model: Any, link: Link) -> TreeEnsemble:
-    n_columns = model.n_features_in_
-    columns = np.arange(n_columns)
+    columns = np.arange(model.n_features_in_)
     codings = {}
     if model.is_categorical_ is not None:
         # The trees see the categorical columns first.
         columns = np.argsort(~model.is_categorical_, kind="stable")
-        known = model._preprocessor.named_transformers_["encoder"].categories_
-        for column, categories in zip(columns.tolist(), known, strict=False):
-            codings[column] = _coding(model, column, list(categories))
-    levels = {column: coding.levels for column, coding in codings.items()}
-    schema = Schema(n_columns, getattr(model, "feature_names_in_", None), levels)
+        codings = _codings(model, model._preprocessor.named_transformers_["encoder"])
     rounds = model._predictors
-    trees = [
-        _histogram_tree(predictor, columns, codings) for members in rounds for predictor in members
-    ]
+    trees = [_histogram_tree(model, one, columns, codings) for members in rounds for one in members]
     offsets = np.tile(np.arange(model.n_trees_per_iteration_), len(rounds))
-    return make_ensemble(trees, schema, link, base=model._baseline_prediction, offsets=offsets)
+    schema, base = _schema(model, codings), model._baseline_prediction
+    return make_ensemble(trees, schema, _link(model), base=base, offsets=offsets)
+
+
+def _codings(model: Any, encoder: Any) -> dict[int, _Coding]:
+    known = zip(np.flatnonzero(model.is_categorical_).tolist(), encoder.categories_, strict=True)
+    return {column: _coding(model, column, list(categories)) for column, categories in known}
 
 
 def _coding(model: Any, column: int, categories: list[Any]) -> _Coding:
@@ -172,7 +285,12 @@ def _coding(model: Any, column: int, categories: list[Any]) -> _Coding:
     return _Coding(read_levels([categories[code] for code in codes]), np.array(codes), none_code)
 
 
-def _histogram_tree(predictor: Any, columns: np.ndarray, codings: dict[int, _Coding]) -> Tree:
+def _histogram_tree(
+    model: Any, predictor: Any, columns: np.ndarray, codings: dict[int, _Coding]
+) -> Tree:
+    check_known(model, "tree field", vars(predictor), _PREDICTOR)
+    check_known(model, "node field", predictor.nodes.dtype.names, _HISTOGRAM_NODE)
+    check_known(model, "is_categorical", predictor.nodes["is_categorical"].tolist(), (0, 1))
     nodes = {name: predictor.nodes[name] for name in predictor.nodes.dtype.names}
     is_leaf = nodes["is_leaf"] != 0
     feature = columns[nodes["feature_idx"]]
@@ -182,10 +300,7 @@ def _histogram_tree(predictor: Any, columns: np.ndarray, codings: dict[int, _Cod
     for node in np.flatnonzero((nodes["is_categorical"] != 0) & ~is_leaf).tolist():
         coding = codings[feature[node]]
         left = set_bits(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]])
-        # Unlisted codes go the way of unseen levels, so the other side is the one to list.
-        categories[node] = np.flatnonzero(np.isin(coding.codes, left) != unseen_left[node])
-        if coding.none_code is not None:
-            missing_left[node] = coding.none_code in left
+        categories[node], missing_left[node] = _set_split(coding, left, unseen_left[node])
     return boosted_tree(
         children_left=np.where(is_leaf, -1, nodes["left"].astype(np.int64)),
         children_right=np.where(is_leaf, -1, nodes["right"].astype(np.int64)),

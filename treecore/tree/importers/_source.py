@@ -1,22 +1,28 @@
-"""What the importers share: exact thresholds, levels, inner values and refusals."""
+"""What the importers share: refusals, exact thresholds, levels and inner values.
+
+Each importer lists what it reads, and what it knows to have no part in prediction. `check_known`
+and `check_form` refuse the rest by name, so that a newer library's model is never read in part.
+"""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Number
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 
-from treecore._core.tables import Level, Levels, as_levels, read_array
+from treecore._core.tables import Level, Levels, as_levels, listing, read_array
 from treecore.tree._tree import Tree, arrays_of, tree_of
 
 # Where the float32 after the largest would lie. Rounding to infinity starts half-way to it.
 _FLOAT32_END = 2.0**128
 _PLAIN = (str, bytes, Number, np.bool_)
 _TIMES = (dt.date, dt.time, dt.timedelta, np.datetime64, np.timedelta64)
+
+# The fields that a record may have. Each has a form of its own, or None if it is not looked into.
+Form = Mapping[str, "Form | None"]
 
 
 def unknown_model(model: Any) -> TypeError:
@@ -30,6 +36,30 @@ def unknown_model(model: Any) -> TypeError:
 
 def refusal(model: Any, reason: str) -> ValueError:
     return ValueError(f"This {type(model).__name__} cannot be imported: {reason}.")
+
+
+def check_known(model: Any, what: str, found: Iterable[Any], known: Collection[Any]) -> None:
+    """Refuse the model if anything in ``found`` is not ``known``."""
+    if unknown := sorted({one for one in found if one not in known}, key=str):
+        raise refusal(
+            model,
+            f"treecore does not know its {what} {listing(unknown)}, which may change its "
+            "predictions. Upgrade treecore, or fit the model without it",
+        )
+
+
+def check_form(model: Any, record: Any, form: Form, path: str = "") -> None:
+    """Refuse the model if a record, or any in a list of them, has a field outside ``form``."""
+    for one in record if isinstance(record, list) else [record or {}]:
+        check_known(model, "field", (path + name for name in one.keys() - form.keys()), ())
+        for name, inner in form.items():
+            if inner is not None and name in one:
+                check_form(model, one[name], inner, f"{path}{name}.")
+
+
+def form_of(plain: str = "", **nested: Form | None) -> Form:
+    """A form with the fields in ``plain``, between spaces, and those that have forms."""
+    return dict.fromkeys(plain.split()) | nested
 
 
 def fold_float32(thresholds: ArrayLike) -> np.ndarray:
@@ -58,7 +88,7 @@ def given_names(names: Sequence[str] | None, prefix: str = "") -> Sequence[str] 
     return names
 
 
-def read_levels(categories: Sequence[Any]) -> list[Level]:
+def read_levels(categories: Collection[Any]) -> list[Level]:
     """A source's categories in their order, as a `Schema` will see the same cells."""
     if not len(categories):
         return []
@@ -72,17 +102,6 @@ def read_levels(categories: Sequence[Any]) -> list[Level]:
     if not isinstance(cells, Levels):
         cells = as_levels(cells.values)
     return [cells.levels[code] for code in cells.codes]
-
-
-def pandas_categories(X: Any) -> dict[int, list[Any]]:
-    """The categories of each such column of a pandas frame; nothing for any other X."""
-    if not nw.dependencies.is_pandas_dataframe(X):
-        return {}
-    return {
-        column: list(dtype.categories)
-        for column, dtype in enumerate(X.dtypes)
-        if dtype.name == "category"
-    }
 
 
 def set_bits(words: np.ndarray) -> np.ndarray:

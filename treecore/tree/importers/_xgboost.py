@@ -7,15 +7,24 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from treecore._core.tables import Level, Schema, describe_column
-from treecore.tree._ensemble import Link, MissingCells, TreeEnsemble, make_ensemble
+from treecore._core.tables import Level, Schema, describe_column, find_text
+from treecore.tree._ensemble import (
+    LEAST_GAP,
+    Link,
+    MissingCells,
+    TreeEnsemble,
+    make_ensemble,
+    pandas_categories,
+)
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
     boosted_tree,
+    check_form,
+    check_known,
     fold_float32,
     fold_strict_float32,
+    form_of,
     given_names,
-    pandas_categories,
     read_levels,
     refusal,
     unknown_model,
@@ -26,7 +35,8 @@ _LINKS = {
     "reg:squaredlogerror": "identity",
     "reg:pseudohubererror": "identity",
     "reg:absoluteerror": "identity",
-    "reg:quantileerror": "identity",
+    "reg:quantileerror": "sorted",
+    "reg:expectileerror": "cumulative_softplus",
     "binary:logitraw": "identity",
     "rank:pairwise": "identity",
     "rank:ndcg": "identity",
@@ -44,6 +54,48 @@ _LINKS = {
 }
 _CLASSIFYING = ("binary:logistic", "binary:hinge", "multi:softprob", "multi:softmax")
 _LEAST_PRIOR = 1e-6
+# The first releases to do these in prediction, whichever release fitted the model.
+_CLIPS_PRIOR, _SORTS_QUANTILES = [3, 2], [3, 4]
+_SPLIT_TYPES = (0, 1)  # by a threshold, and by a set
+_INTEGER_LEVELS = range(9, 17)  # from int8 to uint64
+
+# The options of training are kept apart from this, in the booster's configuration.
+_FOREST = form_of(
+    "iteration_indptr tree_info weight_drop",
+    cats=form_of("feature_segments sorted_idx", enc=form_of("offsets type values")),
+    gbtree_model_param=form_of("num_parallel_tree num_trees size_leaf_vector"),
+    trees=form_of(
+        "base_weights categories categories_nodes categories_segments categories_sizes "
+        "default_left id leaf_weights left_children loss_changes parents right_children "
+        "split_conditions split_indices split_type sum_hessian",
+        tree_param=form_of("num_deleted num_feature num_nodes size_leaf_vector"),
+    ),
+)
+_OBJECTIVE = form_of(
+    # A ranking score has no link, so all that a ranking objective keeps is for training.
+    "name lambda_rank_param lambdarank_param ti+ tj-",
+    aft_loss_param=form_of("aft_loss_distribution aft_loss_distribution_scale"),
+    expectile_loss_param=form_of("expectile_alpha"),
+    poisson_regression_param=form_of("max_delta_step"),
+    pseudo_huber_param=form_of("huber_slope"),
+    quantile_loss_param=form_of("quantile_alpha"),
+    reg_loss_param=form_of("scale_pos_weight"),
+    softmax_multiclass_param=form_of("num_class"),
+    tweedie_regression_param=form_of("tweedie_variance_power"),
+)
+_DOCUMENT = form_of(
+    "version",
+    learner=form_of(
+        "attributes feature_names feature_types",
+        gradient_booster=form_of(
+            "name weight_drop", model=_FOREST, gbtree=form_of("name", model=_FOREST)
+        ),
+        learner_model_param=form_of(
+            "base_score boost_from_average num_class num_feature num_target"
+        ),
+        objective=_OBJECTIVE,
+    ),
+)
 
 
 def read(model: Any, X: Any) -> TreeEnsemble:
@@ -51,16 +103,20 @@ def read(model: Any, X: Any) -> TreeEnsemble:
     booster = model.get_booster() if is_wrapper else model
     if not hasattr(booster, "save_raw"):
         raise unknown_model(model)
-    learner = json.loads(booster.save_raw("json"))["learner"]
-    boosting = learner["gradient_booster"]
-    if boosting["name"] not in ("gbtree", "dart"):
-        raise refusal(model, f"its booster, {boosting['name']}, has no trees")
+    document = json.loads(booster.save_raw("json"))
+    learner, release = document["learner"], document["version"]
+    boosting, objective = learner["gradient_booster"], learner["objective"]["name"]
+    if boosting["name"] == "gblinear":
+        raise refusal(model, "its booster, gblinear, has no trees")
+    check_known(model, "booster", [boosting["name"]], ("gbtree", "dart"))
+    check_known(model, "objective", [objective], _LINKS)
+    check_form(model, document, _DOCUMENT)
     forest = boosting.get("gbtree", boosting)["model"]
 
     sizes = learner["learner_model_param"]
     n_columns = int(sizes["num_feature"])
     width = max(int(sizes["num_class"]), int(sizes["num_target"]))
-    link = _link(model, is_wrapper, learner["objective"]["name"], width)
+    link = _link(model, is_wrapper, objective, width, release)
     names = given_names(learner["feature_names"])
     schema = Schema(n_columns, names, _levels(model, learner, forest, X))
 
@@ -74,17 +130,21 @@ def read(model: Any, X: Any) -> TreeEnsemble:
         [_tree(model, forest["trees"][t], weights[t], n_columns) for t in range(n_trees)],
         schema,
         link,
-        base=np.broadcast_to(_base_margin(model, sizes["base_score"], link), width),
+        base=np.broadcast_to(_base_margin(model, sizes["base_score"], link, release), width),
         offsets=forest["tree_info"][:n_trees],
         missing=_missing_cells(model.missing if is_wrapper else None, schema),
     )
 
 
-def _link(model: Any, is_wrapper: bool, objective: str, width: int) -> Link:
-    if objective not in _LINKS:
-        raise refusal(model, f"the link of its objective, {objective}, is not known")
+def _link(model: Any, is_wrapper: bool, objective: str, width: int, release: list[int]) -> Link:
     name = _LINKS[objective]
-    if not (is_classifier(model) if is_wrapper else objective in _CLASSIFYING):
+    if name == "sorted" and release < _SORTS_QUANTILES:
+        name = "identity"
+    if name in ("sorted", "cumulative_softplus") and width == 1:
+        name = "identity"
+    classifies = is_classifier(model) if is_wrapper else objective in _CLASSIFYING
+    # Under multi:softmax even a regressor answers with classes.
+    if not classifies and objective != "multi:softmax":
         return Link(name)
     if name == "softmax":
         return Link(name, classes=(np.arange(width),))
@@ -95,13 +155,18 @@ def _link(model: Any, is_wrapper: bool, objective: str, width: int) -> Link:
     return Link(name, classes=(np.arange(2),) * width)
 
 
-def _base_margin(model: Any, base_score: str, link: Link) -> np.ndarray:
+def _base_margin(model: Any, base_score: str, link: Link, release: list[int]) -> np.ndarray:
     """XGBoost keeps the base score on the scale of its predictions, except for many classes."""
     score = _float32(base_score.strip("[]").split(","))
     if link.name == "logistic":
+        if release >= _CLIPS_PRIOR:
+            score = score.clip(_LEAST_PRIOR, 1 - _LEAST_PRIOR)
         # As XGBoost does it: near 1, the rounding to float32 shows.
-        odds_against = 1 / score.clip(_LEAST_PRIOR, 1 - _LEAST_PRIOR).astype(np.float32) - 1
+        odds_against = 1 / score.astype(np.float32) - 1
         return -np.log(odds_against, dtype=np.float64)
+    if link.name == "cumulative_softplus":
+        gaps = (np.diff(score) - LEAST_GAP).clip(min=LEAST_GAP)
+        return np.append(score[0], gaps + np.log(-np.expm1(-gaps)))
     if link.name == "exp" and not (score > 0).all():
         raise refusal(model, f"its base_score, {base_score}, has no logarithm")
     return np.log(score) if link.name == "exp" else score
@@ -118,15 +183,16 @@ def _missing_cells(mark: float | None, schema: Schema) -> MissingCells:
 
 def _levels(model: Any, learner: Any, forest: Any, X: Any) -> dict[int, list[Level]]:
     """The levels of the columns that a frame gave as categories. Other columns hold codes."""
+    if "cats" not in forest or not forest["cats"]["enc"]:
+        return _forgotten_levels(model, learner, forest, X)
     in_frame = pandas_categories(X)
-    if "cats" not in forest:  # Before 3.1 XGBoost kept only the codes.
-        return {column: read_levels(categories) for column, categories in in_frame.items()}
     levels: dict[int, list[Level]] = {}
     for column, stored in enumerate(forest["cats"]["enc"]):
         if "offsets" not in stored:
+            check_known(model, "type of levels", [stored["type"]], _INTEGER_LEVELS)
             levels[column] = stored["values"]
         elif stored["offsets"]:
-            text = _text_levels(stored, in_frame.get(column))
+            text = _text_levels(stored, list(in_frame.get(column, ())))
             if text is None:
                 raise refusal(
                     model,
@@ -138,17 +204,46 @@ def _levels(model: Any, learner: Any, forest: Any, X: Any) -> dict[int, list[Lev
     return levels
 
 
-def _text_levels(stored: Any, in_frame: list[Any] | None) -> list[Level] | None:
+def _forgotten_levels(model: Any, learner: Any, forest: Any, X: Any) -> dict[int, list[Level]]:
+    """X's levels, for a model that has only their codes, as has any from before XGBoost 3.1."""
+    names, kinds = learner["feature_names"] or None, learner["feature_types"]
+    n_codes: dict[int, int] = {}
+    for tree in forest["trees"]:
+        for node, codes in _sets(tree).items():
+            column = tree["split_indices"][node]
+            n_codes[column] = max(n_codes.get(column, 0), max(codes, default=-1) + 1)
+    levels = {
+        column: read_levels(categories)
+        for column, categories in pandas_categories(X).items()
+        if column in n_codes or kinds[column : column + 1] == ["c"]
+    }
+    if X is None:
+        # A frame always gives names, and never the type "q". Without one, codes are the input.
+        lacking = set(n_codes) if names and "q" not in kinds else set()
+    else:
+        lacking = find_text(X, "auto")[1] & n_codes.keys()
+        lacking.update(c for c in levels if len(levels[c]) < n_codes.get(c, 0))
+    if lacking:
+        raise refusal(
+            model,
+            f"it keeps only the codes of the categories of {describe_column(names, min(lacking))}, "
+            "as XGBoost did before 3.1. Pass the training frame, with its categories in their "
+            "order, as X",
+        )
+    return levels
+
+
+def _text_levels(stored: Any, in_frame: list[Any]) -> list[Level] | None:
     """The levels, or None if they cannot be told.
 
-    From pandas, XGBoost cuts UTF-8 bytes at offsets counted in characters, and drops the rest.
-    Only ASCII survives that, so other text must be confirmed by the caller's frame.
+    From pandas, some releases cut UTF-8 bytes at offsets counted in characters, and drop the rest.
+    A model does not say which one fitted it, so the caller's frame must confirm all but ASCII.
     """
     data = np.array(stored["values"], dtype=np.int64).astype(np.uint8).tobytes()
     spans = list(itertools.pairwise(stored["offsets"]))
     if data.isascii():
         return [data[start:stop].decode() for start, stop in spans]
-    texts = list(map(str, in_frame or ()))
+    texts = list(map(str, in_frame))
     encoded = [text.encode() for text in texts]
     lengths = [stop - start for start, stop in spans]
     agree = lengths in (list(map(len, texts)), list(map(len, encoded)))
@@ -156,6 +251,7 @@ def _text_levels(stored: Any, in_frame: list[Any] | None) -> list[Level] | None:
 
 
 def _tree(model: Any, tree: Any, weight: float, n_columns: int) -> Tree:
+    check_known(model, "split_type", tree["split_type"], _SPLIT_TYPES)
     left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
     is_leaf = left < 0
     conditions = _float32(tree["split_conditions"])
@@ -166,10 +262,9 @@ def _tree(model: Any, tree: Any, weight: float, n_columns: int) -> Tree:
         # Here a leaf's right child is its row among the leaves.
         values = _float32(tree["leaf_weights"]).reshape(-1, width)[np.where(is_leaf, right, 0)]
     else:
-        raise refusal(model, "its vector leaves (multi_output_tree) are in a form not known here")
-    sets = zip(
-        tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True
-    )
+        values = _float32(tree["base_weights"]).reshape(-1, width)
+    # Before 3.2, a tree with vector leaves kept none.
+    hessians = tree.get("sum_hessian", np.zeros(len(left)))
     return boosted_tree(
         children_left=left,
         children_right=np.where(is_leaf, -1, right),
@@ -178,14 +273,22 @@ def _tree(model: Any, tree: Any, weight: float, n_columns: int) -> Tree:
         value=weight * values,
         n_features=n_columns,
         missing_go_to_left=tree["default_left"],
-        weighted_n_node_samples=_float32(tree["sum_hessian"]).clip(min=0),
-        categories={
-            node: tree["categories"][start : start + size]
-            for node, start, size in sets
-            if not is_leaf[node]
-        },
+        weighted_n_node_samples=_float32(hessians).clip(min=0),
+        categories=_sets(tree),
         categories_go_left=np.zeros(len(left)),
     )
+
+
+def _sets(tree: Any) -> dict[int, list[int]]:
+    """The codes that go right, at each node that is split by a set."""
+    spans = zip(
+        tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True
+    )
+    return {
+        node: tree["categories"][start : start + size]
+        for node, start, size in spans
+        if tree["left_children"][node] >= 0
+    }
 
 
 def _float32(numbers: Any) -> np.ndarray:
