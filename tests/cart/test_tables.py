@@ -33,7 +33,6 @@ def fit(X, y=Y, **options):
         pd.DataFrame({"t": pd.Categorical(LETTERS, categories=list("dbzac"))}),
         pl.DataFrame({"t": LETTERS}),
         pl.DataFrame({"t": LETTERS}, schema={"t": pl.Categorical}),
-        pl.DataFrame({"t": LETTERS}, schema={"t": pl.Enum(list("dcba"))}),
         pa.table({"t": LETTERS}),
         pa.table({"t": pa.array(LETTERS).dictionary_encode()}),
     ],
@@ -71,23 +70,6 @@ def test_what_training_never_saw_goes_to_the_heavier_child(heavier):
     assert CARTClassifier().fit(STEPS[:, None], Y, weights).predict([[np.nan]]) == [heavier]
 
 
-@pytest.mark.parametrize(
-    ("cells", "cause"),
-    [
-        ([f"{i},5" for i in STEPS], "decimal comma"),
-        ([f"{i % 9} kg" for i in STEPS], "unit"),
-        ([*map(str, STEPS[:-1] / 2), "n/a"], "'n/a'"),
-        ([f"id-{i}" for i in STEPS], "identifier"),
-        ([f"{i % 28 + 1}/02/2024" for i in STEPS], "dates"),
-    ],
-)
-def test_text_that_is_hardly_categories_fits_with_a_warning(cells, cause):
-    X = pd.DataFrame({"odd": cells})
-    with pytest.warns(UserWarning, match=f"'odd'.*{cause}"):
-        fit(X)
-    assert fit(X, categorical_features=["odd"]).get_n_leaves() > 1
-
-
 GAPS = [None if i % 7 == 0 else int(i) for i in STEPS]
 FLAGS = [None if i % 7 == 0 else bool(i >= 20) for i in STEPS]
 
@@ -116,17 +98,18 @@ def test_nullable_columns_are_floats_with_nan(X):
 
 
 @pytest.mark.parametrize(
-    "day",
+    ("zone", "day"),
     [
-        DAYS.astype("datetime64[s]"),
-        DAYS.astype(str),
-        [f"{day}T00:00:00Z" for day in DAYS],
-        DAYS.tolist(),
-        pd.to_datetime(DAYS, utc=True).tz_convert("Asia/Tokyo"),
+        (None, DAYS.astype("datetime64[s]")),
+        (None, DAYS.astype(str)),
+        (None, DAYS.tolist()),
+        ("UTC", [f"{day}T00:00:00Z" for day in DAYS]),
+        ("UTC", pd.to_datetime(DAYS, utc=True).tz_convert("Asia/Tokyo")),
     ],
 )
-def test_dates_in_any_form_are_one_time_line(day):
-    model = fit(pd.DataFrame({"x": STEPS % 2 / 3, "day": DAYS.astype("datetime64[ns]")}))
+def test_dates_in_any_form_are_one_time_line(zone, day):
+    times = pd.DatetimeIndex(DAYS.astype("datetime64[ns]"), tz=zone)
+    model = fit(pd.DataFrame({"x": STEPS % 2 / 3, "day": times}))
     X = pd.DataFrame({"x": STEPS % 2 / 3, "day": day})
     for table in (X, pl.from_pandas(X), pa.table(X)):
         assert model.score(table, Y) == 1

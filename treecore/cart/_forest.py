@@ -139,7 +139,9 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
         if not warm:
             matrix = self._learn_table(X)
             return matrix, self._learn_targets(y, matrix.shape[0])
-        matrix, self._schema = extend_table(X, self._schema, type(self).__name__)
+        matrix, self._schema = extend_table(
+            X, self._schema, self.categorical_features, type(self).__name__
+        )
         before = self._outputs()
         targets = self._learn_targets(y, matrix.shape[0])
         if self._outputs() != before:

@@ -247,7 +247,7 @@ def read_directions(value: Any, schema: Schema, n_outputs: int, n_classes: int) 
     if isinstance(value, Mapping):
         directions = np.zeros(schema.n_columns, dtype=object)
         for column, direction in value.items():
-            index = find_column("monotonic_cst", column, schema.names, schema.n_columns)
+            index = find_column("monotonic_cst", column, schema.labels, schema.n_columns)
             directions[index] = direction
     else:
         directions = np.asarray(value, dtype=object)
@@ -261,7 +261,7 @@ def read_directions(value: Any, schema: Schema, n_outputs: int, n_classes: int) 
         if levels and directions[column]:
             raise ValueError(
                 f"monotonic_cst constrains {schema.describe(column)}, whose categories have no "
-                "order. Give it 0, or code it as numbers."
+                "order. Give it 0, or make it an ordered category."
             )
     return directions.astype(np.int8) if directions.any() and n_classes != 1 else None
 

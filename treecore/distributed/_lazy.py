@@ -7,6 +7,9 @@ import operator
 import pickle
 import sys
 import uuid
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -153,19 +156,26 @@ def _on_one_thread(estimator: Any) -> Any:
 
 def _example(method: Any, X: Any, tables: list[Any], options: dict[str, Any]) -> Any:
     """The result for a row or two. X is read only if the model refuses a made-up row."""
-    try:
-        if isinstance(X, dd.DataFrame):
-            return method(meta_nonempty(X._meta), **options)
-        if isinstance(X, da.Array):
-            return method(np.zeros((1, X.shape[1]), X.dtype), **options)
-    except (TypeError, ValueError):
-        pass
+    for made_up in _made_up_rows(X):
+        # A warning would be about these rows, and not about the user's.
+        with suppress(TypeError, ValueError), warnings.catch_warnings(action="ignore"):
+            return method(made_up, **options)
     for table in tables:
         with large_graphs():
             row = call(take_rows, table, slice(1)).compute(scheduler=None if is_lazy(X) else "sync")
         if row.shape[0]:
             break
     return method(row, **options)
+
+
+def _made_up_rows(X: Any) -> Iterator[Any]:
+    if isinstance(X, da.Array):
+        yield np.zeros((1, X.shape[1]), X.dtype)
+    elif isinstance(X, dd.DataFrame):
+        yield (rows := meta_nonempty(X._meta))
+        # Dask's made-up text is no date, number or boolean, but a missing cell is any of them.
+        is_text = np.array([dtype.kind in "OU" for dtype in rows.dtypes])
+        yield rows.mask(np.tile(is_text, (len(rows), 1)))
 
 
 def _ship(function: Any) -> Any:

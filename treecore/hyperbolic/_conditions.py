@@ -9,7 +9,7 @@ import numpy as np
 
 from treecore._core.tables import Schema
 from treecore._draw import distinct, plain
-from treecore.tree import Cut, Subset, Tree, branch, column_text, describe, fresh_view
+from treecore.tree import Cut, Subset, Tree, bound_text, branch, column_text, describe, fresh_view
 
 _FEWEST_DIGITS = 4
 
@@ -145,13 +145,15 @@ class Paths:
 
     def _bound(self, column: int, threshold: float | None) -> str:
         assert threshold is not None
-        return describe(Cut(column, threshold, True, False), self._schema).rpartition(" ")[2]
+        return bound_text(column, threshold, self._schema)
 
     def _brief_bounds(self, merged: Merged) -> list[str]:
         bounds = [merged.low, merged.high if merged.high < math.inf else None]
         if merged.column in self._schema.dates:
             dates = ["" if one is None else self._bound(merged.column, one) for one in bounds]
             return [date.replace("T", " ") for date in dates]
+        if merged.column in self._schema.orders:
+            return ["" if one is None else self._bound(merged.column, one) for one in bounds]
         given = [one for one in bounds if one is not None]
         if merged.column not in self._digits:
             self._digits[merged.column] = self._count_digits(merged.column)

@@ -155,7 +155,9 @@ def _import(model: Any, X: Any, y: Any, output: Any) -> tuple[TreeEnsemble, Any]
     """The model as an ensemble of one target, and that target's part of y."""
     if isinstance(model, Tree) and (n_classes := arrays_of(model).n_values) > 1:
         classes = (np.arange(n_classes),) * model.n_outputs
-        model = make_ensemble([model], Schema(model.n_features), Link(classes=classes))
+        model = make_ensemble(
+            [model], Schema(model.n_features, is_known=False), Link(classes=classes)
+        )
     source = import_trees(model, X, y)
     ensemble = parts_of(source)
     n_targets = len(ensemble.link.classes) or len(ensemble.base)

@@ -33,6 +33,7 @@ def read_bounds(bounds: Any, schema: Schema) -> np.ndarray:
                 limits[column] = low, high
     except (TypeError, ValueError, OverflowError):
         raise bad_option("bounds", bounds, expected) from None
+    limits[list(schema.orders)] = np.nan
     if (limits[:, 0] >= limits[:, 1]).any():
         raise bad_option("bounds", bounds, expected)
     return limits

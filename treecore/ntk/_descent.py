@@ -19,7 +19,7 @@ from treecore._core.options import bad_option, check_flag, check_int, check_real
 from treecore._core.row_order import check_order
 from treecore._core.scoring import Regressor
 from treecore._core.state import Record, migration, stored_as
-from treecore._core.tables import read_numeric
+from treecore._core.tables import numeric_schema, read_numeric
 from treecore._core.targets import read_numbers, read_y
 from treecore._core.threads import count_threads, one_blas_thread
 from treecore.ntk._blas import matmul
@@ -338,6 +338,7 @@ class KernelGradientDescent(Regressor, Estimator):
 
     def _check_state(self) -> None:
         n_features = check_int("n_features_in_", getattr(self, "n_features_in_", None), 1)
+        numeric_schema(self)
         self._checked_options()
         if not hasattr(self, "_output_kernel"):
             raise ValueError("_output_kernel is missing.")

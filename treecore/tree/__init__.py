@@ -33,7 +33,7 @@ from treecore.tree._model import (
     read_limits,
 )
 from treecore.tree._packed import COUNT_TYPES, TreeArrays, narrow
-from treecore.tree._rules import Cut, Subset, branch, column_text, describe, label_text
+from treecore.tree._rules import Cut, Subset, bound_text, branch, column_text, describe, label_text
 from treecore.tree._tree import (
     Tree,
     arrays_of,

@@ -225,7 +225,7 @@ class EnsembleParts:
             levels = dict(zip(columns, map(levels.__getitem__, sorted(levels)), strict=True))
         if names == schema.names and levels.keys() == schema.levels.keys():
             return schema
-        return Schema(schema.n_columns, names, levels, schema.dates)
+        return schema.replace(names=names, levels=levels)
 
     def _warn_of_guess(self, X: Any) -> None:
         """Text that the guess gave to the wrong column is refused when read, but numbers pass."""

@@ -83,10 +83,16 @@ def label_text(label: Any) -> str:
     return repr(label.item() if isinstance(label, np.generic) else label)
 
 
+def bound_text(column: int, threshold: float, schema: Schema) -> str:
+    """The last value of the column that is at most the threshold."""
+    if column in schema.orders and 0 <= threshold < math.inf:
+        return repr(schema.orders[column][: int(threshold) + 1][-1])
+    is_date = column in schema.dates and abs(threshold) < _LAST_DATE
+    return _date_text(threshold) if is_date else number_text(threshold)
+
+
 def _describe_cut(cut: Cut, name: str, schema: Schema) -> str:
-    is_date = cut.column in schema.dates and abs(cut.threshold) < _LAST_DATE
-    bound = _date_text(cut.threshold) if is_date else number_text(cut.threshold)
-    return f"{name} {'<=' if cut.below else '>'} {bound}"
+    return f"{name} {'<=' if cut.below else '>'} {bound_text(cut.column, cut.threshold, schema)}"
 
 
 def _describe_subset(subset: Subset, name: str, schema: Schema) -> str:

@@ -219,7 +219,7 @@ class Tree(Stored):
         raise AttributeError(f"A Tree is immutable: build a new one to change {name}.")
 
     def _read(self, X: Any) -> Matrix:
-        return read_table(X, Schema(self.n_features), "Tree")
+        return read_table(X, Schema(self.n_features, is_known=False), "Tree")
 
     def _has_flag(self, flags: int) -> np.ndarray:
         return self._packed.nodes["test"] & flags != 0

@@ -227,7 +227,7 @@ def _add_encoder(record: Record) -> None:
                 means = low + half_span * means + half_span * means
             elif first.binarize is not None:
                 means += first.binarize - 0.5
-            schema = Schema(len(means), state.get("feature_names_in_"))
+            schema = Schema(len(means), state.get("feature_names_in_"), is_known=False)
             state["_encoder"] = Encoder.of_numbers(schema, means)
 
 

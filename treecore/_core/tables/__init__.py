@@ -1,7 +1,6 @@
 """The one way in: any table becomes numbers and a `Schema`, and those become features or bins."""
 
 from treecore._core.tables._bases import SchemaEstimator, TableEstimator
-from treecore._core.tables._cells import Level, Levels, as_levels, microseconds, read_array
 from treecore._core.tables._columns import (
     check_columns,
     column_names,
@@ -21,24 +20,27 @@ from treecore._core.tables._encoder import (
     measure_columns,
     weighted_moments,
 )
+from treecore._core.tables._learning import join_types
+from treecore._core.tables._levels import Level, levels_of
 from treecore._core.tables._matrix import (
+    as_matrices,
     as_matrix,
     check_finite,
     densify,
     is_finite,
+    numeric_schema,
     read_numeric,
-    warn_of_rounded_integers,
 )
 from treecore._core.tables._reading import (
-    MAX_COLUMNS,
-    Matrix,
-    as_table,
     extend_table,
     find_column,
     find_text,
     learn_table,
+    listed_columns,
     read_table,
-    select_rows,
 )
 from treecore._core.tables._schema import Schema
+from treecore._core.tables._sources import MAX_COLUMNS, Matrix, as_table, select_rows
 from treecore._core.tables._text import warn_if_misread
+from treecore._core.tables._types import ColumnType
+from treecore._core.tables._values import EMPTY, microseconds

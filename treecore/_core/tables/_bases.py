@@ -6,8 +6,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.estimator import Estimator
 from treecore._core.tables._columns import record_columns
-from treecore._core.tables._reading import Matrix, learn_table, read_table
+from treecore._core.tables._reading import learn_table, read_table
 from treecore._core.tables._schema import Schema
+from treecore._core.tables._sources import Matrix
 
 
 class TableEstimator(Estimator):
@@ -27,7 +28,7 @@ class SchemaEstimator(TableEstimator):
     def categories_(self) -> dict[int, tuple[Any, ...]]:
         """The levels of each categorical column, by column index. A level's place is its code."""
         check_is_fitted(self)
-        return dict(self._schema.levels)
+        return dict(sorted((self._schema.levels | self._schema.orders).items()))
 
     def _learn_table(self, X: Any) -> Matrix:
         matrix, self._schema = learn_table(X, self.categorical_features)

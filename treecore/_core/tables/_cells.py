@@ -1,206 +1,230 @@
-"""One column of any table, read as numbers, dates or levels, whatever library holds it."""
+"""One column of any table, as an array of one type or as its distinct cells."""
 
-import contextlib
 import datetime as dt
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from numbers import Integral, Real
+from functools import cached_property
+from numbers import Real
 from typing import Any
+from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from treecore._core.alerts import warn
+from treecore._core.tables._values import (
+    DATE,
+    DURATION,
+    EXACT_INTEGERS,
+    FLAG,
+    INSTANT,
+    NUMBER,
+    Meaning,
+    meaning,
+)
 
-Level = str | int | float
-
-_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
-_MICROSECOND = dt.timedelta(microseconds=1)
-_EXACT_INTEGERS = 2**53
-
-
-@dataclass
-class Numbers:
-    values: np.ndarray
-
-
-@dataclass
-class Dates:
-    """``values`` are datetime64, in UTC if the column had a time zone."""
-
-    values: np.ndarray
+_CELL_TYPES = (str, Real, Decimal, np.bool_, dt.date, dt.time, dt.timedelta, np.datetime64)
+# By name, since pandas need not be installed.
+_MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 
 
 @dataclass
-class Levels:
-    """Row i holds ``levels[codes[i]]``, or nothing if its code is -1. Levels are in no order."""
+class Distinct:
+    """Row i holds ``cells[codes[i]]``, or nothing if its code is -1. Cells may repeat."""
 
     codes: np.ndarray
-    levels: list[Level]
+    cells: list[Any]
     declared: bool = False  # the column's own type says that it holds categories
+    order: list[Any] | None = None  # all of them, if that type orders them
+    untyped: bool = False  # from an array of text, which cannot say what else a column is
 
-    def spread(self, per_level: Any) -> np.ndarray:
-        """One number a level, as one a row with NaN where missing."""
-        return np.append(np.asarray(per_level, dtype=np.float64), np.nan)[self.codes]
+    @cached_property
+    def meanings(self) -> list[Meaning]:
+        return list(map(meaning, self.cells))
 
+    def meaning(self, at: int) -> Meaning:
+        """That of one cell, without the work of all."""
+        return self.meanings[at] if "meanings" in vars(self) else meaning(self.cells[at])
 
-Cells = Numbers | Dates | Levels
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes + 1, minlength=len(self.cells) + 1)[1:]
 
-
-def frame_columns(frame: Any, labels: list[str]) -> Iterator[Cells]:
-    if nw.dependencies.is_pandas_like_dataframe(frame):
-        # By position, since pandas allows any object as a name, and the same one twice.
-        columns = (nw.from_native(column, series_only=True) for _, column in frame.items())
-    else:
-        columns = (column for column in nw.from_native(frame, eager_only=True).iter_columns())
-    return map(_read_series, columns, labels)
-
-
-def read_array(column: np.ndarray, label: str) -> Cells:
-    kind = column.dtype.kind
-    if kind in "biuf":
-        return Numbers(column)
-    if kind == "M":
-        return Dates(column)
-    if kind == "m":
-        return Numbers(column / np.timedelta64(1, "s"))
-    if kind == "c":
-        raise ValueError(f"Complex data not supported: {label} of X is {column.dtype}.")
-    if kind in "US":
-        column = column.astype(str)
-        # Such an array has one type for all columns, so it cannot tell which ones are numbers.
-        with contextlib.suppress(ValueError):
-            return Numbers(column.astype(np.float64))
-    return _read_objects(column.tolist(), label)
+    def spread(self, per_cell: Any) -> np.ndarray:
+        """One number for each of the cells, as one a row with NaN where missing."""
+        return np.append(np.asarray(per_cell, dtype=np.float64), np.nan)[self.codes]
 
 
-def as_floats(values: np.ndarray, label: str | None) -> np.ndarray:
-    """float64 values. Given a label, warn if that makes different numbers equal."""
-    floats = values.astype(np.float64, copy=False)
-    large = values.dtype.kind in "iu" and max(-int(values.min()), values.max()) > _EXACT_INTEGERS
-    if label is not None and (large or values.dtype.itemsize > 8):
-        _warn_if_merged(values, floats, label, "float64. Subtract a constant first")
-    return floats
+@dataclass
+class Array:
+    """Numbers, durations or dates, as NumPy holds them. Dates that had a ``zone`` are in UTC."""
+
+    values: np.ndarray
+    zone: str | None = None
+
+    @property
+    def kind(self) -> str:
+        kinds = {"b": FLAG, "m": DURATION, "M": INSTANT if self.zone else DATE}
+        return kinds.get(self.values.dtype.kind, NUMBER)
+
+    def floats(self) -> np.ndarray:
+        """The numbers of `meaning`, and NaN for a missing cell."""
+        if self.values.dtype.kind == "m":
+            return self.values / np.timedelta64(1, "s")
+        if self.values.dtype.kind != "M":
+            return self.values.astype(np.float64, copy=False)
+        ticks = self.values.astype("datetime64[us]").view(np.int64)
+        return np.where(np.isnat(self.values), np.nan, ticks)
+
+    def distinct(self) -> Distinct:
+        cells, codes = np.unique(self.values, return_inverse=True)
+        if cells[-1] != cells[-1]:
+            cells = cells[:-1]
+            codes[codes == len(cells)] = -1
+        if cells.dtype.kind not in "mM":
+            return Distinct(codes, cells.tolist())
+        distinct = Distinct(codes, list(cells))
+        distinct.meanings = [(self.kind, value) for value in Array(cells).floats().tolist()]
+        return distinct
 
 
-def as_microseconds(dates: np.ndarray, label: str | None) -> np.ndarray:
-    """Dates as float64 microseconds since 1970, with NaN for NaT."""
-    floats = dates.astype("datetime64[us]").view(np.int64).astype(np.float64)
-    floats[np.isnat(dates)] = np.nan
-    if label is not None and np.result_type(dates, "datetime64[us]") != "datetime64[us]":
-        _warn_if_merged(dates, floats, label, "microseconds. Pass a count of nanoseconds instead")
-    return floats
+Cells = Array | Distinct
 
 
-def microseconds(date: dt.date) -> int:
-    if not isinstance(date, dt.datetime):
-        date = dt.datetime(date.year, date.month, date.day)
-    return ((date if date.tzinfo else date.replace(tzinfo=dt.UTC)) - _EPOCH) // _MICROSECOND
+def read_columns(X: Any, places: list[str]) -> Iterator[Cells]:
+    """Of a 2-D array or a frame. ``places`` are the columns' names in a message."""
+    if isinstance(X, np.ndarray):
+        return map(read_array, X.T, places)
+    if nw.dependencies.is_pandas_like_dataframe(X):
+        # By position, since pandas allows any object as a label, and the same one twice.
+        return map(_read_pandas, (column for _, column in X.items()), places)
+    return map(_read_series, nw.from_native(X, eager_only=True).iter_columns(), places)
 
 
-def as_levels(values: np.ndarray) -> Levels:
-    distinct, codes = np.unique(values, return_inverse=True)
-    if distinct[-1] != distinct[-1]:
-        distinct = distinct[:-1]
-        codes[codes == len(distinct)] = -1
-    return Levels(codes, [_as_level(value) for value in distinct.tolist()], declared=True)
+def read_array(column: np.ndarray, place: str) -> Cells:
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {place} of X is {column.dtype}.")
+    if column.dtype.kind == "m" and np.datetime_data(column.dtype)[0] in ("Y", "M"):
+        raise ValueError(f"{place} of X is {column.dtype}, of no fixed length. Convert it to days.")
+    if column.dtype.kind in "biufmM":
+        return Array(column)
+    cells = _read_objects(column.tolist(), place)
+    if isinstance(cells, Distinct):
+        cells.untyped = column.dtype.kind in "US"
+    return cells
 
 
-def _warn_if_merged(values: np.ndarray, floats: np.ndarray, label: str, advice: str) -> None:
-    if len(np.unique(floats)) < len(np.unique(values)):
-        warn(f"Different values in {label} of X become equal in {advice}.")
+def plain_cells(cells: list[Any], place: str) -> list[Any]:
+    """Cells that `meaning` takes, with None for a missing one."""
+    kinds = set(map(type, cells))
+    if kinds <= {str}:
+        return cells
+    _check_types(kinds, place)
+    return list(map(_plain_cell, cells))
 
 
-def _read_series(series: Any, label: str) -> Cells:
-    native = series.to_native()
-    is_pandas = series.implementation.is_pandas_like()
-    if is_pandas and isinstance(native.dtype, np.dtype):
-        return read_array(native.to_numpy(), label)
-    dtype = series.dtype
+def _read_pandas(column: Any, place: str) -> Cells:
+    if isinstance(column.dtype, np.dtype) or hasattr(column.dtype, "fill_value"):
+        return read_array(np.asarray(column), place)
+    if hasattr(column.dtype, "freq"):
+        return Array(column.dt.to_timestamp().to_numpy())
+    if column.dtype.name == "category":
+        order = column.dtype.categories.tolist() if column.dtype.ordered else None
+        codes, cells = column.factorize()
+        return _distinct(codes, cells.tolist(), place, declared=True, order=order)
+    if hasattr(column.dtype, "pyarrow_dtype"):
+        arrow = nw.dependencies.get_pyarrow().chunked_array(column)
+        return _read_series(nw.from_native(arrow, series_only=True), place)
+    return _read_series(nw.from_native(column, series_only=True), place)
+
+
+def _read_series(series: Any, place: str) -> Cells:
+    dtype, zone = series.dtype, None
     if dtype in (nw.String, nw.Categorical, nw.Enum):
-        return _read_levels(series, declared=dtype != nw.String)
-    if dtype.is_integer() and not series.null_count():
-        return Numbers(series.to_numpy())
-    if dtype.is_integer() and max(-(series.min() or 0), series.max() or 0) > _EXACT_INTEGERS:
-        return _read_objects(series.to_list(), label)
-    if dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean:
-        return Numbers(series.cast(nw.Float64).to_numpy())
-    if dtype == nw.Datetime and dtype.time_zone:
+        return _read_text(series, place)
+    if dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128) and not series.null_count():
+        return Array(series.to_numpy())
+    if dtype.is_float() or dtype == nw.Boolean or (dtype.is_integer() and _is_small(series)):
+        return Array(series.cast(nw.Float64).to_numpy())
+    if dtype == nw.Datetime and (zone := dtype.time_zone):
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if dtype in (nw.Datetime, nw.Date, nw.Duration):
-        return read_array(series.to_numpy(), label)
-    return _read_objects(series.to_list(), label)
+        return Array(series.to_numpy(), zone and str(zone))
+    return _read_objects(series.to_list(), place)
 
 
-def _read_levels(series: Any, *, declared: bool) -> Levels:
+def _is_small(integers: Any) -> bool:
+    present = integers.drop_nulls()
+    return not len(present) or max(-int(present.min()), present.max()) <= EXACT_INTEGERS
+
+
+def _read_text(series: Any, place: str) -> Distinct:
+    """Each library numbers its own distinct cells: narwhals' join takes ten times as long."""
+    declared, native = series.dtype != nw.String, series.to_native()
     if series.implementation.is_pandas_like():
-        # narwhals would recode through a join, which takes ten times as long.
-        codes, distinct = series.to_native().factorize()
-        return _with_one_type(codes, distinct.tolist(), declared)
-    if series.implementation.is_pyarrow() and declared:
-        native = series.to_native()
-        series = nw.from_native(native.cast(native.type.value_type), series_only=True)
-    elif declared:
-        series = series.cast(nw.String)
-    distinct = series.drop_nulls().unique().to_list()
-    if not distinct:
-        return Levels(np.full(len(series), -1), [], declared)
-    codes = series.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int32)
-    return _with_one_type(codes.fill_null(-1).to_numpy(), distinct, declared)
+        codes, cells = native.factorize()
+        return _distinct(codes, cells.tolist(), place)
+    if series.implementation.is_pyarrow():
+        return _read_dictionary(native if declared else native.dictionary_encode(), declared, place)
+    order = list(series.dtype.categories) if series.dtype == nw.Enum else None
+    series = series.cast(nw.String)
+    if not (cells := series.drop_nulls().unique().to_list()):
+        return Distinct(np.full(len(series), -1), [])
+    codes = series.replace_strict(cells, list(range(len(cells))), return_dtype=nw.Int32)
+    return Distinct(codes.fill_null(-1).to_numpy(), cells, declared, order)
 
 
-def _read_objects(cells: list[Any], label: str) -> Cells:
+def _read_dictionary(column: Any, declared: bool, place: str) -> Distinct:
+    encoded = column.combine_chunks()
+    codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
+    cells = encoded.dictionary.to_pylist()
+    order = cells if encoded.type.ordered else None
+    is_used = np.bincount(codes + 1, minlength=len(cells) + 1)[1:] > 0
+    used = [cell if use else None for cell, use in zip(cells, is_used.tolist(), strict=True)]
+    return _distinct(codes, used, place, declared=declared, order=order)
+
+
+def _read_objects(cells: list[Any], place: str) -> Cells:
     kinds = set(map(type, cells))
+    if kinds <= {float, type(None)}:
+        return Array(np.array(cells, dtype=np.float64))
+    _check_types(kinds, place)
+    index = {cell: code for code, cell in enumerate(dict.fromkeys(_hashable(cells, kinds)))}
+    codes = np.fromiter(map(index.__getitem__, _hashable(cells, kinds)), np.intp, len(cells))
+    return _distinct(codes, list(index), place)
+
+
+def _hashable(cells: list[Any], kinds: set[type]) -> Any:
+    if type(np.ma.masked) not in kinds:
+        return cells
+    return (None if cell is np.ma.masked else cell for cell in cells)
+
+
+def _distinct(
+    codes: np.ndarray, cells: list[Any], place: str, *, declared: bool = False, order: Any = None
+) -> Distinct:
+    cells = plain_cells(cells, place)
+    is_present = np.array([cell is not None for cell in cells] + [False])
+    if not is_present[:-1].all():
+        codes = np.where(is_present, is_present.cumsum() - 1, -1)[codes]
+        cells = [cell for cell in cells if cell is not None]
+    order = order and [cell for cell in plain_cells(order, place) if cell is not None]
+    return Distinct(codes, cells, declared, order)
+
+
+def _check_types(kinds: set[type], place: str) -> None:
+    others = (*_MISSING_TYPES, "Interval", "Period")
     for kind in kinds:
-        if not issubclass(kind, _CELL_TYPES) and kind.__name__ not in _MISSING_TYPES:
+        if not issubclass(kind, (*_CELL_TYPES, bytes, UUID)) and kind.__name__ not in others:
             raise TypeError(
                 "Every cell of the X argument must be a string, a date or a real number, but "
-                f"{label} holds a {kind.__name__}."
+                f"{place} holds a {kind.__name__}."
             )
-    if kinds <= {float, type(None)}:
-        return Numbers(np.array(cells, dtype=np.float64))
-    index = dict.fromkeys(cells, -1)
-    present = [cell for cell in index if not _is_missing(cell)]
-    index.update(zip(present, range(len(present)), strict=True))
-    codes = np.fromiter(map(index.__getitem__, cells), np.intp, len(cells))
-    if present and all(isinstance(cell, dt.date | np.datetime64) for cell in present):
-        ticks = [microseconds(cell) if isinstance(cell, dt.date) else cell for cell in present]
-        return Dates(np.array([*ticks, "NaT"], dtype="datetime64[us]")[codes])
-    levels = _with_one_type(codes, present, declared=False)
-    if present and isinstance(levels.levels[0], str):
-        return levels
-    # The extra precision lets `as_floats` see which large integers it merges.
-    large = any(abs(float(level)) > _EXACT_INTEGERS for level in levels.levels)
-    return Numbers(np.array([*levels.levels, np.nan], np.longdouble if large else float)[codes])
 
 
-_NUMBER_TYPES = (Real, Decimal, np.bool_)
-_CELL_TYPES = (str, bytes, dt.date, dt.time, dt.timedelta, np.datetime64, *_NUMBER_TYPES)
-# By name, since pandas need not be installed.
-_MISSING_TYPES = ("NoneType", "NAType", "NaTType")
-
-
-def _is_missing(cell: Any) -> bool:
-    return type(cell).__name__ in _MISSING_TYPES or bool(cell != cell)
-
-
-def _as_level(cell: Any) -> Level:
-    if isinstance(cell, dt.timedelta | np.timedelta64):
-        return float(cell / np.timedelta64(1, "s"))
-    if isinstance(cell, dt.time):
-        return cell.hour * 3600 + cell.minute * 60 + cell.second + cell.microsecond / 1e6
-    if isinstance(cell, _NUMBER_TYPES):
-        whole = isinstance(cell, Integral | np.bool_) or float(cell).is_integer()
-        return int(cell) if whole else float(cell)  # type: ignore[arg-type]
-    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
-
-
-def _with_one_type(codes: np.ndarray, distinct: list[Any], declared: bool) -> Levels:
-    """Levels that are all text or all numbers. Two may come out equal."""
-    if set(map(type, distinct)) == {str}:
-        return Levels(codes, distinct, declared)
-    levels = [_as_level(cell) for cell in distinct]
-    if any(isinstance(level, str) for level in levels):
-        levels = [str(level) for level in levels]
-    return Levels(codes, levels, declared)
+def _plain_cell(cell: Any) -> Any:
+    name = type(cell).__name__
+    if name in _MISSING_TYPES or cell != cell:
+        return None
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return str(cell) if isinstance(cell, str | UUID) or name == "Interval" else cell

@@ -1,5 +1,6 @@
-"""The number and names of an estimator's input columns."""
+"""The number and labels of an estimator's input columns."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,31 +9,49 @@ import numpy as np
 
 from treecore._core.alerts import warn
 from treecore._core.estimator import expect_array
-from treecore._core.options import check_int
+from treecore._core.options import check_int, is_int
+
+# A frame's label for a column. One of any other type is kept as its text.
+Label = str | int
 
 _MOST_LISTED = 8
 
 
-def column_names(X: Any) -> list[str] | None:
-    """The names of a data frame's columns, if they are all text."""
+def column_labels(X: Any) -> tuple[Label, ...] | None:
+    """The labels of a data frame's columns."""
     if isinstance(X, np.ndarray):
         return None
     if nw.dependencies.is_pandas_like_dataframe(X):
-        names = list(X.columns)
+        given = X.columns.tolist()
     elif nw.dependencies.is_into_dataframe(X):
-        names = nw.from_native(X, eager_only=True).columns
+        given = nw.from_native(X, eager_only=True).columns
     else:
         return None
-    if not names or not all(isinstance(name, str) for name in names):
-        return None
-    if len(set(names)) < len(names):
-        repeated = sorted({name for name in names if names.count(name) > 1})
+    kinds = set(map(type, given))
+    if not all(issubclass(kind, str) for kind in kinds):
+        return tuple(given if kinds <= {int} else map(_as_label, given))
+    if len(set(given)) < len(given):
+        repeated = sorted(name for name, count in Counter(given).items() if count > 1)
         raise ValueError(f"X has several columns named {listing(repeated)}. Rename them.")
-    return names
+    return Names(given if kinds <= {str} else map(str, given)) or None
 
 
-def describe_column(names: Sequence[str] | None, index: int) -> str:
-    return f"column {index}" if names is None else f"column {names[index]!r}"
+class Names(tuple[str, ...]):
+    """Labels that the frame had as text, all of them: scikit-learn's feature names."""
+
+
+def names_of(labels: Sequence[Label] | None) -> tuple[str, ...] | None:
+    return labels if isinstance(labels, Names) else None
+
+
+def column_names(X: Any) -> list[str] | None:
+    """The names of a data frame's columns, if they are all text."""
+    names = names_of(column_labels(X))
+    return None if names is None else list(names)
+
+
+def describe_column(labels: Sequence[Label] | None, index: int) -> str:
+    return f"column {index}" if labels is None else f"column {labels[index]!r}"
 
 
 def listing(items: Sequence[Any]) -> str:
@@ -59,21 +78,64 @@ def check_columns(model: Any) -> int:
 
 
 def match_columns(
-    owner: str, fitted: Any, n_fitted: int, names: list[str] | None, n_columns: int
+    owner: str,
+    fitted: Sequence[Label] | None,
+    n_fitted: int,
+    labels: Sequence[Label] | None,
+    n_columns: int,
 ) -> None:
     """Check new rows against the columns of ``fit``. Tools match on scikit-learn's phrases."""
-    if names is not None and fitted is not None:
-        _match_names(names, list(fitted))
+    names, fitted_names = names_of(labels), names_of(fitted)
+    if names and fitted_names:
+        _match_names(list(names), list(fitted_names))
     if n_columns != n_fitted:
         raise ValueError(
             f"X has {n_columns} features, but {owner} is expecting {n_fitted} features as input."
         )
-    if names is None and fitted is not None:
+    if labels and fitted and _match_labels(labels, fitted):
+        return
+    if fitted_names:
         message = f"X does not have valid feature names, but {owner} was fitted with feature names"
-        warn(f"{message}: columns are matched by position.")
-    elif names is not None and fitted is None:
+    elif names:
         message = f"X has feature names, but {owner} was fitted without feature names"
-        warn(f"{message}: columns are matched by position.")
+    elif labels and fitted and not _are_positions(labels):
+        message = f"X has the columns {listing(labels)}, but {owner} had {listing(fitted)} in fit"
+    else:
+        return
+    warn(f"{message}: columns are matched by position.")
+
+
+def misplaced(labels: Sequence[Label], fitted: Sequence[Label]) -> list[Label]:
+    """The labels that the other table has too, but elsewhere. A CSV file turns 0 into "0"."""
+    known, spelt = set(fitted), set(map(str, fitted))
+    return [
+        label
+        for label, due in zip(labels, fitted, strict=True)
+        if (label != due if label in known else str(label) in spelt and str(label) != str(due))
+    ]
+
+
+def _match_labels(labels: Sequence[Label], fitted: Sequence[Label]) -> bool:
+    """Whether they are the same. Raise ValueError if columns have changed places."""
+    if labels == fitted:
+        return True
+    texts, fitted_texts = list(map(str, labels)), list(map(str, fitted))
+    # The labels that pandas makes up say nothing, unless they are all that the other table has.
+    is_made_up = _are_positions(labels) or _are_positions(fitted)
+    if (moved := misplaced(labels, fitted)) and (not is_made_up or set(texts) == set(fitted_texts)):
+        raise ValueError(
+            "The columns of X must be in the same order as they were in fit: "
+            f"{listing(fitted)}. Out of place: {listing(moved)}."
+        )
+    return texts == fitted_texts
+
+
+def _are_positions(labels: Sequence[Label]) -> bool:
+    return tuple(labels) == tuple(range(len(labels)))
+
+
+def _as_label(label: Any) -> Label:
+    return int(label) if is_int(label) else str(label)
 
 
 def _match_names(names: list[str], fitted: list[str]) -> None:
@@ -94,8 +156,3 @@ def _match_names(names: list[str], fitted: list[str]) -> None:
             f"Out of place: {listing(moved)}. Select the columns by feature_names_in_.",
         ]
     raise ValueError("\n".join(lines) + "\n")
-
-
-def match_fitted(estimator: Any, names: list[str] | None, n_columns: int) -> None:
-    fitted = getattr(estimator, "feature_names_in_", None)
-    match_columns(type(estimator).__name__, fitted, estimator.n_features_in_, names, n_columns)

@@ -137,6 +137,7 @@ class Encoder(Stored):
         if not self.schema.levels:
             return cells[:, : self.schema.n_columns]
         table = cells[:, : self.schema.n_columns].astype(object)
+        table[:, self.schema.empty] = None
         for column in self.schema.dates:
             table[:, column] = np.rint(cells[:, column]).astype(np.int64).view("datetime64[us]")
         for column, levels in self.schema.levels.items():

@@ -1,26 +1,40 @@
 """Input for models that need plain numbers: the same reader, under a schema of numbers alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
 from treecore._core.alerts import warn
 from treecore._core.memory import check_memory
+from treecore._core.tables._cells import Array
 from treecore._core.tables._columns import (
-    column_names,
+    Label,
+    column_labels,
     describe_column,
-    match_fitted,
+    listing,
+    match_columns,
+    misplaced,
     record_columns,
 )
-from treecore._core.tables._reading import Matrix, as_table, choose_dtype, read_cells
-from treecore._core.tables._schema import ChangedColumnError, Schema
+from treecore._core.tables._learning import learn_type
+from treecore._core.tables._reading import each_column, read_cells
+from treecore._core.tables._schema import Schema
+from treecore._core.tables._sources import (
+    Matrix,
+    as_table,
+    choose_dtype,
+    empty_matrix,
+    plain_numbers,
+    sparse_numbers,
+)
+from treecore._core.tables._types import ChangedColumnError, ColumnType
+from treecore._core.tables._values import DURATION, EXACT_INTEGERS, NUMBER, TIME, as_float
 from treecore._ext._runtime import find_non_finite
 
 _FLOATS = (np.float64, np.float32)
-_LARGEST_EXACT = 2.0**53
 
 
 def as_matrix(X: Any, name: str = "X", *, dtype: Any = _FLOATS) -> np.ndarray:
@@ -28,10 +42,32 @@ def as_matrix(X: Any, name: str = "X", *, dtype: Any = _FLOATS) -> np.ndarray:
 
     With a tuple of dtypes, input of any other dtype is converted to the first.
     """
-    if sparse.issparse(X):
-        raise TypeError(f"{name} is sparse, and dense data is required. Pass {name}.toarray().")
-    names = column_names(X)
-    return check_finite(densify(_read_numbers(X, names, name, dtype)), names, name)
+    return _dense_numbers(X, name, dtype)[0]
+
+
+def as_matrices(X: Any, Y: Any, *, dtype: Any = _FLOATS) -> tuple[np.ndarray, np.ndarray]:
+    """`as_matrix` of two tables of the same columns. Y is X if it is None."""
+    left, schema = _dense_numbers(X, "X", dtype)
+    _warn_if_rounded(X, left, "X")
+    if Y is None or Y is X:
+        return left, left
+    right, other = _dense_numbers(Y, "Y", dtype)
+    _warn_if_rounded(Y, right, "Y")
+    if left.shape[1] != right.shape[1]:
+        raise ValueError(
+            f"X and Y must have the same number of features, got {left.shape[1]} and "
+            f"{right.shape[1]}."
+        )
+    if schema.labels and other.labels and (moved := misplaced(other.labels, schema.labels)):
+        raise ValueError(
+            f"The columns of X and Y must be in the same order. Out of place: {listing(moved)}."
+        )
+    for column in sorted(schema.kinds.keys() ^ other.kinds.keys()):
+        warn(
+            f"Of X and Y, one holds plain numbers in {schema.describe(column)}, and the other "
+            "durations or times, which are read as seconds. Convert both alike."
+        )
+    return left, right
 
 
 def read_numeric(
@@ -41,15 +77,31 @@ def read_numeric(
 
     If ``checked``, they are those of `as_matrix`. Otherwise they may be CSR, NaN or infinite.
     """
-    names = column_names(X)
-    if names is not None and not reset:
-        match_fitted(estimator, names, len(names))
-    matrix = as_matrix(X, name, dtype=dtype) if checked else _read_numbers(X, names, name, dtype)
+    if checked:
+        _refuse_sparse(X, name)
     if reset:
-        record_columns(estimator, names, matrix.shape[1])
-    elif names is None:
-        match_fitted(estimator, None, matrix.shape[1])
-    return matrix
+        matrix, schema = _learn_numbers(X, name, dtype, exact=True)
+        estimator._schema = schema
+        record_columns(estimator, schema.names, schema.n_columns)
+    else:
+        schema, owner = numeric_schema(estimator), type(estimator).__name__
+        with _reading(name):
+            X = as_table(X)
+        match_columns(owner, schema.labels, schema.n_columns, column_labels(X), X.shape[1])
+        with _reading(name):
+            matrix = read_cells(X, schema, choose_dtype(X, _as_tuple(dtype)))
+    return check_finite(densify(matrix), schema.labels, name) if checked else matrix
+
+
+def numeric_schema(estimator: Any) -> Schema:
+    """A layer within a stack has only a count and names, as has a model from before format 3."""
+    state = vars(estimator)
+    if "_schema" not in state:
+        return Schema(estimator.n_features_in_, state.get("feature_names_in_"), is_known=False)
+    schema = state["_schema"]
+    if not isinstance(schema, Schema) or schema.n_columns != estimator.n_features_in_:
+        raise ValueError("The model's _schema does not agree with n_features_in_.")
+    return schema
 
 
 def is_finite(matrix: Matrix) -> bool:
@@ -58,16 +110,16 @@ def is_finite(matrix: Matrix) -> bool:
     return cells.dtype.kind != "f" or not any(find_non_finite(cells))
 
 
-def check_finite(matrix: Matrix, names: Sequence[str] | None, name: str) -> Matrix:
+def check_finite(matrix: Matrix, labels: Sequence[Label] | None, name: str) -> Matrix:
     if is_finite(matrix):
         return matrix
     if sparse.issparse(matrix):
         column = matrix.indices[np.isfinite(matrix.data).argmin()]
-        found = f"NaN or infinity in {describe_column(names, column)}"
+        found = f"NaN or infinity in {describe_column(labels, column)}"
     else:
         row, column = np.argwhere(~np.isfinite(matrix))[0]
         kind = "NaN" if np.isnan(matrix[row, column]) else "infinity"
-        found = f"{kind} in {describe_column(names, column)} (row {row})"
+        found = f"{kind} in {describe_column(labels, column)} (row {row})"
     raise ValueError(
         f"{name} contains {found}, and this model needs finite numbers. Impute or drop such values."
     )
@@ -81,21 +133,37 @@ def densify(matrix: Any) -> np.ndarray:
     return matrix.toarray(order="C")
 
 
-def warn_of_rounded_integers(given: Any, matrix: np.ndarray, name: str) -> None:
+def _dense_numbers(X: Any, name: str, dtype: Any) -> tuple[np.ndarray, Schema]:
+    _refuse_sparse(X, name)
+    matrix, schema = _learn_numbers(X, name, dtype, exact=False)
+    return check_finite(densify(matrix), schema.labels, name), schema
+
+
+def _learn_numbers(X: Any, name: str, dtypes: Any, *, exact: bool) -> tuple[Matrix, Schema]:
+    """If ``exact``, warn of values that float64 merges."""
+    with _reading(name):
+        X = as_table(X)
+        labels, dtype, types = column_labels(X), choose_dtype(X, _as_tuple(dtypes)), {}
+        matrix = sparse_numbers(X, "csr", exact=exact)
+        if matrix is None and (matrix := plain_numbers(X, dtype, exact=exact)) is None:
+            matrix = empty_matrix(X, dtype)
+            for column, cells, place in each_column(X, labels):
+                if (kind := learn_type(cells, place, exact=exact).kind) in (DURATION, TIME):
+                    types[column] = ColumnType(kind)
+                matrix[:, column] = types.get(column, ColumnType()).read(cells, place)
+    return matrix, Schema.of_types(X.shape[1], labels, types)
+
+
+def _warn_if_rounded(given: Any, matrix: np.ndarray, name: str) -> None:
     """Name the first column of ``given`` whose integers changed on their way into ``matrix``."""
     if isinstance(given, np.ndarray) and given.dtype.kind == "f":
         return
-    if max(matrix.max(), -matrix.min()) < _LARGEST_EXACT:
+    if max(matrix.max(), -matrix.min()) < EXACT_INTEGERS:
         return
-    if nw.dependencies.is_into_dataframe(given):
-        columns = [column.to_numpy() for column in nw.from_native(given).iter_columns()]
-    else:
-        columns = list(np.asarray(given, dtype=None if hasattr(given, "dtype") else object).T)
-    for index, (column, floats) in enumerate(zip(columns, matrix.T, strict=True)):
-        large = np.abs(floats) >= _LARGEST_EXACT
-        pairs = zip(column[large].tolist(), floats[large].tolist(), strict=True)
-        if any(isinstance(cell, int) and cell != rounded for cell, rounded in pairs):
-            place = describe_column(column_names(given), index)
+    table = as_table(np.array(given, object) if isinstance(given, list | tuple) else given)
+    for _, cells, place in each_column(table, column_labels(table)):
+        meanings = (cells.distinct() if isinstance(cells, Array) else cells).meanings
+        if any(kind == NUMBER and as_float(value) != value for kind, value in meanings):
             warn(
                 f"{name} has integers in {place} that float64 cannot hold exactly, so they were "
                 "rounded. Subtract an offset from that column."
@@ -103,13 +171,19 @@ def warn_of_rounded_integers(given: Any, matrix: np.ndarray, name: str) -> None:
             return
 
 
-def _read_numbers(X: Any, names: list[str] | None, name: str, dtype: Any) -> Matrix:
-    dtypes = dtype if isinstance(dtype, tuple) else (dtype,)
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in dtypes:
-        return np.require(X, requirements=["C", "A", "E"])
+def _refuse_sparse(X: Any, name: str) -> None:
+    if sparse.issparse(X):
+        raise TypeError(f"{name} is sparse, and dense data is required. Pass {name}.toarray().")
+
+
+def _as_tuple(dtype: Any) -> tuple[Any, ...]:
+    return dtype if isinstance(dtype, tuple) else (dtype,)
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
     try:
-        table = as_table(X)
-        return read_cells(table, Schema(table.shape[1], names), choose_dtype(X, dtypes))
+        yield
     except ChangedColumnError as error:
         raise ValueError(
             f"{name} has {error.found}, and this model needs numbers. Encode that column first."

@@ -2,39 +2,31 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from treecore._core.options import check_int
-from treecore._core.state import Stored, stored_as
-from treecore._core.tables._cells import (
-    Cells,
-    Dates,
-    Level,
-    Levels,
-    as_floats,
-    as_levels,
-    as_microseconds,
-)
-from treecore._core.tables._columns import describe_column
-from treecore._core.tables._text import parse_date
+from treecore._core.options import check_choice, check_int
+from treecore._core.state import Record, Stored, migration, stored_as
+from treecore._core.tables._columns import Label, Names, describe_column, names_of
+from treecore._core.tables._levels import UNSEEN, Level
+from treecore._core.tables._types import KINDS, ColumnType
+from treecore._core.tables._values import DATE, DURATION, EMPTY, NUMBER, TIME
 
-UNSEEN = -1
-
-
-class ChangedColumnError(ValueError):
-    """A column does not hold what the schema says. ``found`` tells what it holds, and where."""
-
-    found: str
+__all__ = ["UNSEEN", "Schema"]
 
 
 @stored_as("Schema")
 class Schema(Stored):
     """The columns that a model was fitted on.
 
-    A category is its position in ``levels[column]``, or `UNSEEN`. A date is microseconds since
-    1970. Every other column is a number, and a missing cell of any column is NaN.
+    An unordered category is its place in ``levels[column]``, or `UNSEEN`. An ordered one is a
+    number: its place in ``orders[column]``. One of ``dates`` is microseconds since 1970. Every
+    other column is a number, and a missing cell of any column is NaN.
+
+    ``labels`` are a frame's, where they are not all text and so no ``names``. ``kinds`` and
+    ``zones`` are those of `ColumnType`, for the columns that are not plain numbers or text.
+    Unless ``is_known``, nobody recorded those two.
     """
 
     def __init__(
@@ -43,16 +35,101 @@ class Schema(Stored):
         names: Sequence[str] | None = None,
         levels: Mapping[int, Sequence[Level]] | None = None,
         dates: Iterable[int] = (),
+        *,
+        labels: Sequence[Label] | None = None,
+        orders: Mapping[int, Sequence[Level]] | None = None,
+        kinds: Mapping[int, str] | None = None,
+        zones: Mapping[int, str] | None = None,
+        is_known: bool = True,
     ) -> None:
         self.n_columns = check_int("The number of columns", n_columns, 1)
-        self.names = None if names is None else tuple(map(str, names))
+        self.names: tuple[str, ...] | None = None if names is None else Names(map(str, names))
+        self.labels: tuple[Label, ...] | None = self.names or (
+            None if labels is None else tuple(labels)
+        )
         self.levels = {column: tuple(values) for column, values in (levels or {}).items()}
+        self.orders = {column: tuple(values) for column, values in (orders or {}).items()}
         self.dates = frozenset(dates)
-        if self.names is not None and len(self.names) != n_columns:
-            raise ValueError(f"There are {len(self.names)} names for {n_columns} columns.")
-        for column in (*self.levels, *self.dates):
-            check_int("The index of a category or date column", column, 0, n_columns - 1)
-        for column, values in self.levels.items():
+        self.kinds = dict(kinds or {}) | dict.fromkeys(self.dates, DATE)
+        self.zones, self.is_known = dict(zones or {}), bool(is_known)
+        self._check()
+
+    @classmethod
+    def of_types(
+        cls, n_columns: int, labels: Sequence[Label] | None, types: Mapping[int, ColumnType]
+    ) -> Self:
+        """A column that ``types`` leaves out holds plain numbers."""
+        levels = {column: one.levels for column, one in types.items() if one.levels is not None}
+        kinds = {column: one.kind for column, one in types.items() if one.kind != NUMBER}
+        return cls(
+            n_columns,
+            names_of(labels),
+            {column: values for column, values in levels.items() if not types[column].is_ordered},
+            [column for column, kind in kinds.items() if kind == DATE and column not in levels],
+            labels=labels,
+            orders={
+                column: values for column, values in levels.items() if types[column].is_ordered
+            },
+            kinds=kinds,
+            zones={column: one.zone for column, one in types.items() if one.zone},
+            is_known=all(one.is_known for one in types.values()),
+        )
+
+    def replace(self, **changes: Any) -> Self:
+        return self._from_state(self._to_state() | changes)
+
+    @property
+    def is_numeric(self) -> bool:
+        return not (self.levels or self.orders or self.dates)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether plain numbers need no reading, but for those in an `empty` column."""
+        return self.is_numeric and {DURATION, TIME}.isdisjoint(self.kinds.values())
+
+    @cached_property
+    def empty(self) -> list[int]:
+        """The columns that had no values, and are missing whatever they hold later."""
+        return [column for column, kind in self.kinds.items() if kind == EMPTY]
+
+    @property
+    def n_levels(self) -> np.ndarray:
+        """For each column, its number of unordered levels, or 0."""
+        counts = np.zeros(self.n_columns, dtype=np.int32)
+        counts[list(self.levels)] = [len(values) for values in self.levels.values()]
+        return counts
+
+    @cached_property
+    def types(self) -> list[ColumnType]:
+        types = [ColumnType(is_known=self.is_known)] * self.n_columns
+        for column in {*self.levels, *self.orders, *self.kinds}:
+            types[column] = ColumnType(
+                self.kinds.get(column, NUMBER),
+                self.zones.get(column),
+                self.orders.get(column, self.levels.get(column)),
+                column in self.orders,
+                self.is_known,
+            )
+        return types
+
+    def describe(self, column: int) -> str:
+        return describe_column(self.labels, column)
+
+    def _check(self) -> None:
+        for labels in (self.names, self.labels):
+            if labels is not None and len(labels) != self.n_columns:
+                raise ValueError(f"There are {len(labels)} names for {self.n_columns} columns.")
+        if not self.names and not set(map(type, self.labels or ())) <= {str, int}:
+            raise ValueError("The labels of columns must be text or integers.")
+        for column in (*self.levels, *self.orders, *self.kinds, *self.zones):
+            check_int("The index of a category or date column", column, 0, self.n_columns - 1)
+        for column, kind in self.kinds.items():
+            check_choice(f"The kind of {self.describe(column)}", kind, KINDS)
+        if not set(map(type, self.zones.values())) <= {str}:
+            raise ValueError("The zones of columns must be text.")
+        if self.levels.keys() & self.orders.keys() or not all(self.orders.values()):
+            raise ValueError("An ordered column must have levels, and no unordered ones.")
+        for column, values in (self.levels | self.orders).items():
             kinds = set(map(type, values))
             if not (kinds <= {str} or kinds <= {int, float}) or len(set(values)) < len(values):
                 raise ValueError(
@@ -60,83 +137,21 @@ class Schema(Stored):
                     "numbers."
                 )
 
-    @property
-    def is_numeric(self) -> bool:
-        return not self.levels and not self.dates
-
-    @property
-    def n_levels(self) -> np.ndarray:
-        """For each column, its number of levels, or 0 if it is not categorical."""
-        counts = np.zeros(self.n_columns, dtype=np.int32)
-        counts[list(self.levels)] = [len(values) for values in self.levels.values()]
-        return counts
-
-    def describe(self, column: int) -> str:
-        return describe_column(self.names, column)
-
-    def encode(self, column: int, cells: Cells) -> np.ndarray:
-        """A column of new rows as float64."""
-        if column in self.levels:
-            cells, codes = self._read_levels(column, cells), self._codes[column]
-            return cells.spread([codes.get(level, UNSEEN) for level in cells.levels])
-        is_date = column in self.dates
-        if isinstance(cells, Levels):
-            try:
-                return cells.spread(list(map(parse_date if is_date else float, cells.levels)))
-            except ValueError as error:
-                raise self._changed(column, "text", f" ({error})") from None
-        if isinstance(cells, Dates):
-            floats, got = as_microseconds(cells.values, None), "dates"
-        else:
-            floats, got = as_floats(cells.values, None), "numbers"
-        # A column with no values has whatever type its reader gave it.
-        if is_date != isinstance(cells, Dates) and not np.isnan(floats).all():
-            raise self._changed(column, got)
-        return floats
-
-    def unseen_levels(self, column: int, cells: Cells) -> tuple[Level, ...]:
-        found = set(self._read_levels(column, cells).levels)
-        return tuple(sorted(found - self._codes[column].keys(), key=str))
-
-    def _read_levels(self, column: int, cells: Cells) -> Levels:
-        if isinstance(cells, Dates):
-            cells = as_levels(as_microseconds(cells.values, None))
-        elif not isinstance(cells, Levels):
-            cells = as_levels(cells.values)
-        # A reader types each batch anew: the level "7" may come as 7, and 7 as "7".
-        convert = str if isinstance(next(iter(self.levels[column]), ""), str) else _as_number
-        return Levels(cells.codes, list(map(convert, cells.levels)))
-
-    def _changed(self, column: int, got: str, detail: str = "") -> ValueError:
-        fitted = "dates" if column in self.dates else "numbers"
-        error = ChangedColumnError(
-            f"In fit, {self.describe(column)} held {fitted}, and now it holds {got}{detail}. "
-            f"Convert it to {fitted}."
-        )
-        error.found = f"{got} in {self.describe(column)}{detail}"
-        return error
-
-    @cached_property
-    def _codes(self) -> dict[int, dict[Level, int]]:
-        return {
-            column: {level: code for code, level in enumerate(values)}
-            for column, values in self.levels.items()
-        }
-
     def _to_state(self) -> dict[str, Any]:
         return {
             "n_columns": self.n_columns,
-            "names": self.names,
+            "names": self.names and tuple(self.names),
             "levels": self.levels,
             "dates": tuple(sorted(self.dates)),
+            "labels": None if self.names else self.labels,
+            "orders": self.orders,
+            "kinds": dict(sorted(self.kinds.items())),
+            "zones": self.zones,
+            "is_known": self.is_known,
         }
 
 
-def _as_number(level: Level) -> Level:
-    if isinstance(level, str):
-        for parse in (int, float):
-            try:
-                return parse(level)
-            except ValueError:
-                continue
-    return level
+@migration("Schema", to=3)
+def _mark_as_unknown(record: Record) -> None:
+    """Zones and durations were not recorded, so no later table can be said to differ in them."""
+    record["state"]["is_known"] = False

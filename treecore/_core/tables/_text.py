@@ -1,19 +1,38 @@
-"""What a text column really holds: ISO 8601 dates, or something that was meant as numbers."""
+"""Warnings about text that was read as levels, but is unlikely to be meant so."""
 
-import datetime as dt
 import re
 
 import numpy as np
 
 from treecore._core.alerts import warn
-from treecore._core.tables._cells import Levels, microseconds
+from treecore._core.tables._columns import listing
+from treecore._core.tables._types import ColumnType
+from treecore._core.tables._values import DURATION, EMPTY, NUMBER, TIME, meaning
 
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
-_OTHER_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([T ]\d\d?:\d\d.*)?")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_WORD, _DAY, _YEAR = r"[^\W\d_]{3,10}\.?", r"[0-3]?\d(st|nd|rd|th|er|\.)?", r"(1[6-9]|2[0-2])\d\d"
+_DAYS = (
+    r"\d{1,4}(?P<mark>[-/.]) ?\d\d?(?P=mark) ?\d{1,4}",  # 24/05/2024
+    rf"{_DAY}( de)?[-/ ]?{_WORD}( de)?[-/, ]*{_YEAR}",  # 24 Mai 2024, in any language
+    rf"{_DAY}[-/ ]?{_MONTH}([-/, ]*\d\d)?",  # 24-May-24
+    rf"{_MONTH}[-/ ]*{_DAY}([-/, ]+(\d\d|{_YEAR}))?",  # May 24, 2024
+    rf"({_MONTH}|0?[1-9]|1[0-2]|q[1-4])[-/. ]+{_YEAR}",  # May 2024
+    rf"{_YEAR}([-/ ]({_MONTH}([-/ ]{_DAY})?|0[1-9]|1[0-2])|[- ]?(q[1-4]|w\d\d))",  # 2024-05
+    rf"{_YEAR}[年년] ?\d\d?[月월]( ?\d\d?[日일])?",
+)
+_DATE_LIKE = re.compile(
+    rf"({_WORD},? )?({'|'.join(_DAYS)})((T|,? |:| at )\d\d?:\d\d.*)?", re.IGNORECASE
+)
+_CURRENCY = r"([A-Z]{0,3}[$¢-¥\u20a0-\u20bf]|[A-Z]{3}(?=\s|\d+[.,]\d)|S?Fr\.?|kr\.?|Rs\.?|Rp)"
 # Digits with any separators, and perhaps a currency before or a unit after; not "1st" or "4th".
 _NUMBER_LIKE = re.compile(
-    r"\s*[-+−$€£¥ ]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?(?!st|nd|rd|th)[^\d\s]{0,6}\s*"
+    rf"[-+−(\s]*{_CURRENCY}?[-+−(\s]*[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?(?!st|nd|rd|th)"
+    r"\D{0,6}"
 )
+# Among many levels, any words around one number with decimals.
+_MEASURE = re.compile(r"(\D*[^\w.,])?\d[\d'\u2019]*[.,]\d[\d.,]*\D*")
+_CODE = re.compile(r"0\d+")
+_GAP = re.compile(r"[-\u2013\u2014?.*_/ ]+|#.*[!?]|n\.?[ad]\.?|missing|unknown", re.IGNORECASE)
 _NEARLY_ALL = 0.8
 # With no more levels than this, whole numbers are most likely codes, made text on purpose.
 _FEW_CODES = 32
@@ -21,66 +40,58 @@ _FEWEST_ROWS_FOR_IDS = 20
 _MOST_LEVELS_READ = 2000
 
 
-def parse_date(text: object) -> float:
-    """Microseconds since 1970 (UTC unless the text has an offset), or NaN for blank text."""
-    if isinstance(text, str):
-        if not (text := text.strip()):
-            return np.nan
-        if _ISO_DATE.fullmatch(text):
-            return microseconds(dt.datetime.fromisoformat(text))
-    raise ValueError(f"{text!r} is not an ISO 8601 date")
-
-
-def parse_dates(cells: Levels) -> np.ndarray | None:
-    """The column as dates, if that is all it holds."""
-    try:
-        dates = np.array([parse_date(level) for level in cells.levels])
-    except ValueError:
-        return None
-    return None if np.isnan(dates).all() else cells.spread(dates)
-
-
-def warn_if_misread(cells: Levels, label: str) -> None:
-    """Warn about a text column that is unlikely to be meant as categories."""
-    cause = _likely_cause(cells)
-    if cause:
+def warn_if_misread(found: ColumnType, counts: np.ndarray, declared: bool, place: str) -> None:
+    """``counts`` are the rows of each level. A ``declared`` column is meant as categories."""
+    if not found.index.is_text:
+        return
+    levels = list(map(str, found.index.levels))
+    if not declared and (cause := _likely_cause(levels, counts)):
         warn(
-            f"The text in {label} of X is read as {len(cells.levels)} unordered categories, but "
+            f"The text in {place} of X is read as {len(levels)} unordered categories, but "
             f"{cause}. If they are categories, list the column in categorical_features."
+        )
+    elif twins := found.index.twins():
+        warn(
+            f"In {place} of X, {listing(twins)} differ only in case, outer spaces or Unicode form, "
+            "and are read as different levels. Spell them alike or, if they do differ, list the "
+            "column in categorical_features."
         )
 
 
-def _likely_cause(cells: Levels) -> str | None:
-    n_levels = len(cells.levels)
+def _likely_cause(levels: list[str], counts: np.ndarray) -> str | None:
+    n_levels = len(levels)
     if n_levels < 3:
         return None
-    counts = np.bincount(cells.codes + 1, minlength=n_levels + 1)[1:]
     step = -(-n_levels // _MOST_LEVELS_READ)
-    sample = {str(text): n for text, n in zip(cells.levels[::step], counts[::step], strict=True)}
+    sample = {
+        text.strip(): count
+        for text, count in zip(levels[::step], counts[::step].tolist(), strict=True)
+        if not (_GAP.fullmatch(text) or meaning(text)[0] == EMPTY)
+    }
+    is_many = n_levels > _FEW_CODES
 
-    def nearly_all(pattern: re.Pattern[str]) -> bool:
-        matched = sum(n for text, n in sample.items() if pattern.fullmatch(text))
-        return bool(matched >= _NEARLY_ALL * sum(sample.values()))
+    def nearly_all(*patterns: re.Pattern[str]) -> bool:
+        """Of the rows or of the levels, since one mark for a gap can fill many rows."""
+        fitting = [n for text, n in sample.items() if any(p.fullmatch(text) for p in patterns)]
+        return len(fitting) > 1 and (
+            sum(fitting) >= _NEARLY_ALL * sum(sample.values())
+            or (len(fitting) >= _NEARLY_ALL * len(sample) and len(fitting) > 8)
+        )
 
-    if nearly_all(_OTHER_DATE):
+    if nearly_all(_DATE_LIKE):
         return "they look like dates, not all of them in ISO 8601 form: parse them first"
-    if nearly_all(_NUMBER_LIKE):
-        odd = next((level for level in cells.levels if not _is_number(level)), None)
-        if odd is not None:
+    if is_many and {meaning(text)[0] for text in sample} & {TIME, DURATION}:
+        return "they look like times or durations: parse them first"
+    if nearly_all(_NUMBER_LIKE, *[_MEASURE] * is_many):
+        odd = next((level for level in levels if meaning(level)[0] != NUMBER), None)
+        has_codes = any(map(_CODE.fullmatch, sample))
+        if odd is not None and (is_many or not has_codes):
             return (
                 f"they look like numbers, and {odd!r} is not one: a decimal comma, a unit or a "
                 "mark for a missing value is the likely cause"
             )
-        if n_levels > _FEW_CODES or not all(text.isdigit() for text in sample):
+        if odd is None and (is_many or not all(text.isdigit() for text in sample)):
             return "they are all numbers: convert the column if they are quantities"
     if n_levels >= max(_FEWEST_ROWS_FOR_IDS, 0.95 * counts.sum()):
         return "nearly every row has a unique value: it is likely an identifier, best dropped"
     return None
-
-
-def _is_number(text: str | float) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True

@@ -191,7 +191,7 @@ class QueryTable:
             floats = [X.dtype.kind in "fO"] * schema.n_columns
         self._X = X
         self.holds_floats = np.array(floats)
-        self.holds_floats[[*schema.levels, *schema.dates]] = False
+        self.holds_floats[[*schema.levels, *schema.orders, *schema.kinds]] = False
 
     def build(self, points: np.ndarray) -> Any:
         X = self._X

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from treecore._core.memory import check_memory
 from treecore._core.options import bad_option, check_choice, check_flag, check_int, check_real
-from treecore._core.tables import as_matrix, warn_of_rounded_integers
+from treecore._core.tables import as_matrices
 from treecore._ext.ntk._tangent_kernel import Plan
 from treecore.ntk.kernels._shapes import make_plan
 from treecore.ntk.kernels._tree import PARTS, TreeKernel, check_depth, kernel_matrices, map_rows
@@ -152,8 +152,7 @@ def tree_ntk_diagonal(
     """
     options = (hardness, bias_scale, shape, splits, normalize)
     plan = _tree_planner(depth, options, check_choice("part", part, PARTS), feature_probabilities)
-    matrix = as_matrix(X)
-    warn_of_rounded_integers(X, matrix, "X")
+    matrix, _ = as_matrices(X, None)
     diagonals = map_rows(plan(matrix.shape[1]), matrix, n_jobs).diagonals.astype(matrix.dtype)
     return diagonals if _is_grid(depth) else diagonals[0]
 
@@ -225,17 +224,7 @@ def _tree_planner(
 
 
 def _matrices(X: Any, Y: Any, planner: Callable[[int], Plan], n_jobs: int | None) -> np.ndarray:
-    left = as_matrix(X)
-    warn_of_rounded_integers(X, left, "X")
-    right = left
-    if Y is not None and Y is not X:
-        right = as_matrix(Y, "Y")
-        warn_of_rounded_integers(Y, right, "Y")
-    if left.shape[1] != right.shape[1]:
-        raise ValueError(
-            f"X and Y must have the same number of features, got {left.shape[1]} and "
-            f"{right.shape[1]}."
-        )
+    left, right = as_matrices(X, Y)
     if left.dtype != right.dtype:
         left, right = left.astype(np.float64, copy=False), right.astype(np.float64, copy=False)
 

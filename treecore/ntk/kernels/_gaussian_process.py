@@ -9,7 +9,7 @@ from sklearn.gaussian_process import kernels
 from treecore._core.estimator import with_options
 from treecore._core.memory import check_memory
 from treecore._core.state import Configured, stored_as
-from treecore._core.tables import as_matrix
+from treecore._core.tables import as_matrices, as_matrix
 from treecore.ntk.kernels._functions import tree_ntk, tree_ntk_diagonal
 from treecore.ntk.kernels._tree import TreeKernel, kernel_matrices, map_rows
 
@@ -69,8 +69,7 @@ class TreeNTK(Configured, kernels.Kernel):
         if np.ndim(X) == 1 and Y is not None and np.ndim(Y) == 1:
             # As a metric, such as that of KernelRidge, it is called on each pair of rows.
             return float(self(np.asarray(X)[None], np.asarray(Y)[None])[0, 0])
-        rows = as_matrix(X, dtype=np.float64)
-        others = None if Y is None or Y is X else as_matrix(Y, "Y", dtype=np.float64)
+        rows, others = as_matrices(X, Y, dtype=np.float64)
         K = tree_ntk(rows, others, **self._options())
         return (K, self._gradient(rows, K)) if eval_gradient else K
 

@@ -77,7 +77,7 @@ def _read(model: Any, X: Any) -> TreeEnsemble:
         return model
     # Our own trees are shared, and not copied.
     if isinstance(model, Tree):
-        return make_ensemble([model], Schema(model.n_features), Link())
+        return make_ensemble([model], Schema(model.n_features, is_known=False), Link())
     if isinstance(model, TreeModel):
         check_is_fitted(model)
         _warn_of_overrides(model, "treecore")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from treecore._core.tables import Level, Levels, as_levels, listing, read_array
+from treecore._core.tables import Level, levels_of, listing
 from treecore.tree._tree import Tree, arrays_of, tree_of
 
 # Where the float32 after the largest would lie. Rounding to infinity starts half-way to it.
@@ -97,11 +97,7 @@ def read_levels(categories: Collection[Any]) -> list[Level]:
         raise ValueError(
             "A model whose categories are dates or times cannot be imported. Fit it on their text."
         )
-    plain = (one if isinstance(one, _PLAIN) else str(one) for one in categories)
-    cells = read_array(np.fromiter(plain, dtype=object), "a column of categories")
-    if not isinstance(cells, Levels):
-        cells = as_levels(cells.values)
-    return [cells.levels[code] for code in cells.codes]
+    return levels_of([one if isinstance(one, _PLAIN) else str(one) for one in categories])
 
 
 def set_bits(words: np.ndarray) -> np.ndarray:

@@ -221,7 +221,7 @@ def _forgotten_levels(model: Any, learner: Any, forest: Any, X: Any) -> dict[int
         # A frame always gives names, and never the type "q". Without one, codes are the input.
         lacking = set(n_codes) if names and "q" not in kinds else set()
     else:
-        lacking = find_text(X, "auto")[1] & n_codes.keys()
+        lacking = find_text(X) & n_codes.keys()
         lacking.update(c for c in levels if len(levels[c]) < n_codes.get(c, 0))
     if lacking:
         raise refusal(

@@ -12,7 +12,7 @@ from treecore._core.estimator import Estimator, Transformer, atomic, with_option
 from treecore._core.jobs import Bar
 from treecore._core.options import check_choice, check_flag, check_int, draw_seed
 from treecore._core.state import stored_as
-from treecore._core.tables import check_columns
+from treecore._core.tables import check_columns, numeric_schema
 from treecore._core.training import History, check_history, hold_out, read_fraction, read_patience
 from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._seeds import ANNEALING, DRAWS, HOLDOUT, derive_seed, generator_for
@@ -502,6 +502,7 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
 
     def _check_state(self) -> None:
         check_columns(self)
+        numeric_schema(self)
         Progress.of(self, Parameters.of(self))
         self._count_draws()
         if (history := vars(self).get("history_", ())) is not None:

@@ -181,7 +181,11 @@ class ReconstructionTrees(Transformer, SchemaEstimator):
         matrix, self._encoder = self._learn_table(X), None
         schema, n_rows = self._schema, matrix.shape[0]
         name = "X" if targets is None else "targets"
-        cells, columns = (matrix, schema) if targets is None else learn_table(_as_columns(targets))
+        table = X if targets is None else _as_columns(targets)
+        cells, columns = (matrix, schema) if targets is None else learn_table(table)
+        if columns.orders:
+            # Ordered or not, a level is reconstructed through its indicator.
+            cells, columns = learn_table(table, [*columns.levels, *columns.orders])
         booster.check_size(
             n_rows, *(count_features(one, booster.max_bins) for one in (schema, columns))
         )

@@ -1,0 +1,146 @@
+"""The type of a column, from its cells in ``fit``."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from treecore._core.alerts import warn
+from treecore._core.tables._cells import Array, Cells, Distinct
+from treecore._core.tables._levels import UNSEEN, find_levels
+from treecore._core.tables._types import ColumnType
+from treecore._core.tables._values import (
+    DATE,
+    DURATION,
+    EMPTY,
+    EXACT_INTEGERS,
+    FLAG,
+    INSTANT,
+    NUMBER,
+    TIME,
+    as_float,
+    as_number,
+    is_blank,
+    zone_of,
+)
+
+
+def learn_type(
+    cells: Cells, place: str, *, is_listed: bool = False, exact: bool = True
+) -> ColumnType:
+    """``is_listed`` makes it a column of unordered levels. If ``exact``, merged values are told."""
+    if isinstance(cells, Array):
+        floats = cells.floats()
+        if np.isnan(floats[0]) and np.isnan(floats).all():
+            return ColumnType(EMPTY)
+        scalar = ColumnType({FLAG: NUMBER, INSTANT: DATE}.get(cells.kind, cells.kind), cells.zone)
+        if is_listed:
+            return _with_levels(scalar, cells.distinct())
+        if exact:
+            warn_if_merged(cells.values, floats, place)
+        return scalar
+
+    present = [at for at, cell in enumerate(cells.cells) if not is_blank(cell)]
+    if not present:
+        return ColumnType(EMPTY)
+    if (found := _scalar_type(cells, present, is_listed)) is None:
+        column = replace(cells, order=None) if is_listed else cells
+        return ColumnType(levels=tuple(find_levels(column)), is_ordered=bool(column.order))
+    if is_listed or cells.declared:
+        if cells.order and not is_listed:
+            return replace(found, levels=tuple(find_levels(cells)), is_ordered=True)
+        return _with_levels(found, cells)
+    if exact and found.kind == NUMBER and not cells.untyped:
+        # Python compares its numbers exactly, whatever the platform's widest float.
+        numbers = {cells.cells[at] for at in present}
+        if len({as_float(cells.meanings[at][1]) for at in present}) < len(numbers):
+            _warn_of_merging(place)
+    return found
+
+
+def join_types(parts: Sequence[ColumnType], place: str) -> ColumnType:
+    """The type of a column, from those of its parts that have values: all with levels, or none."""
+    if not parts:
+        return ColumnType(EMPTY)
+    first = min(parts, key=lambda part: (part.kind == NUMBER, part.zone is None))
+    if any(part.is_ordered for part in parts):
+        if len({(part.is_ordered, part.levels) for part in parts}) > 1:
+            raise ValueError(
+                f"The partitions of X do not declare one order for {place}. Give them all the "
+                "same categories, or list the column in categorical_features."
+            )
+    elif first.levels is not None:
+        cells = list({level for part in parts for level in part.index.levels})
+        levels = tuple(find_levels(Distinct(np.empty(0), cells)))
+        return (
+            ColumnType(levels=levels)
+            if isinstance(levels[0], str)
+            else replace(first, levels=levels)
+        )
+    return first
+
+
+def extend_type(known: ColumnType, cells: Cells, place: str) -> ColumnType:
+    """With the new levels of more training data. Known ones keep their codes."""
+    if known.levels is None or known.is_ordered:
+        return known
+    column = cells.distinct() if isinstance(cells, Array) else cells
+    unseen = np.flatnonzero(known.match(column, place) == UNSEEN).tolist()
+    if known.index.is_text:
+        new = map(str, find_levels(Distinct(column.codes, [column.cells[at] for at in unseen])))
+        return replace(known, levels=(*known.levels, *sorted(new)))
+    values = {column.meaning(at)[1] for at in unseen}
+    if not all(isinstance(value, int | float) for value in values):
+        raise ValueError(f"The levels of {place} are numbers, and now it holds text. Convert it.")
+    return replace(known, levels=(*known.levels, *sorted(map(as_number, values), key=str)))
+
+
+def warn_if_merged(values: np.ndarray, floats: np.ndarray, place: str) -> None:
+    """If ``floats`` makes different values equal."""
+    kind = values.dtype.kind
+    if kind == "M":
+        may_merge = np.result_type(values, "datetime64[us]") != "datetime64[us]"
+    elif kind in "iu":
+        may_merge = max(-int(values.min()), values.max()) > EXACT_INTEGERS
+    else:
+        may_merge = values.itemsize > 8
+    if may_merge and len(np.unique(floats)) < len(np.unique(values)):
+        _warn_of_merging(place, are_dates=kind == "M")
+
+
+def _warn_of_merging(place: str, *, are_dates: bool = False) -> None:
+    advice = "float64. Subtract a constant first"
+    if are_dates:
+        advice = "microseconds. Pass a count of nanoseconds instead"
+    warn(f"Different values in {place} of X become equal in {advice}.")
+
+
+def _scalar_type(column: Distinct, present: list[int], is_listed: bool) -> ColumnType | None:
+    """The type of a column whose cells all lie on one scale, or None if they are only names."""
+    has_text = any(isinstance(column.cells[at], str) for at in present)
+    # Digits as text are often codes, so only what is plainly no code is parsed.
+    allowed = {NUMBER, FLAG, DURATION, TIME, DATE, INSTANT}
+    if has_text:
+        allowed = set() if column.declared or is_listed else {FLAG, DATE, INSTANT}
+        allowed |= {NUMBER, EMPTY} if column.untyped else set()
+    elif column.declared:
+        allowed -= {DATE, INSTANT}
+    if column.meaning(present[0])[0] not in allowed:
+        return None
+    kinds = {column.meanings[at][0] for at in present}
+    if not kinds <= allowed or not (kinds := kinds - {EMPTY}):
+        return None
+    if kinds <= {DATE, INSTANT}:
+        zoned = (column.cells[at] for at in present if column.meanings[at][0] == INSTANT)
+        return ColumnType(DATE, next(map(zone_of, zoned), None))
+    if kinds & {DATE, INSTANT}:
+        return None
+    if kinds == {FLAG} and has_text:
+        return ColumnType(FLAG)
+    return ColumnType(min(kinds - {NUMBER, FLAG}, default=NUMBER))
+
+
+def _with_levels(scalar: ColumnType, column: Distinct) -> ColumnType:
+    values = (value for kind, value in column.meanings if kind != EMPTY)
+    numbers = map(as_number, values if scalar.kind == NUMBER else map(float, values))
+    return replace(scalar, levels=tuple(sorted(set(numbers))))

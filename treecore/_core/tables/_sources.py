@@ -1,0 +1,203 @@
+"""Whatever a user gives as X, as an array, a sparse matrix or a frame; and its numbers in bulk."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from treecore._core.memory import check_memory
+from treecore._core.tables._learning import warn_if_merged
+from treecore._core.tables._values import EXACT_INTEGERS
+
+# A dense array, or a SciPy sparse array or matrix.
+Matrix = Any
+Dtypes = tuple[Any, ...]
+
+MAX_ROWS = 2**30 - 1
+MAX_COLUMNS = 2**28 - 1
+
+
+def as_table(X: Any) -> Any:
+    """A non-empty 2-D array, sparse matrix or data frame."""
+    if type(X) is not np.ndarray and not sparse.issparse(X):
+        X = _from_other(X)
+    shape = tuple(X.shape)
+    if len(shape) != 2:
+        raise ValueError(
+            f"Expected a 2D array or a data frame as X, got shape {shape}. Reshape your data: "
+            "X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one row."
+        )
+    for length, unit, most in zip(
+        shape, ("sample", "feature"), (MAX_ROWS, MAX_COLUMNS), strict=True
+    ):
+        if length == 0:
+            raise ValueError(
+                f"X is empty: found 0 {unit}(s) (shape={shape}) while a minimum of 1 is required."
+            )
+        if length > most:
+            raise ValueError(f"X has {length:,} {unit}s, and the limit is {most:,}.")
+    return X
+
+
+def select_rows(X: Any, rows: np.ndarray) -> Any:
+    """Some rows of any table, as a table that is read in the same way."""
+    X = as_table(X)
+    if nw.dependencies.is_pandas_like_dataframe(X):
+        return X.iloc[rows]
+    if nw.dependencies.is_into_dataframe(X):
+        return nw.from_native(X, eager_only=True)[rows].to_native()
+    return (X.tocsr() if sparse.issparse(X) else X)[rows]
+
+
+def choose_dtype(X: Any, dtypes: Dtypes) -> Any:
+    """The table's own dtype if it is listed, and else the first."""
+    own = None
+    if isinstance(X, np.ndarray) or sparse.issparse(X):
+        own = np.dtype(np.uint8) if X.dtype == np.bool_ else X.dtype
+    elif nw.dependencies.is_pandas_dataframe(X):
+        own = _common_dtype({getattr(dtype, "subtype", dtype) for dtype in set(X.dtypes)})
+    return own if own is not None and own in dtypes else dtypes[0]
+
+
+def plain_numbers(X: Any, dtype: Any, *, exact: bool) -> np.ndarray | None:
+    """A dense X in one conversion, if it holds only numbers and booleans.
+
+    Without a ``dtype`` it is float32 or float64. If ``exact``, float64 must hold every number.
+    """
+    numbers = X if isinstance(X, np.ndarray) else _frame_numbers(X, dtype, exact)
+    if numbers is None or numbers.dtype.kind not in "biuf":
+        return None
+    is_wide = numbers.dtype.kind in "iu" and numbers.itemsize == 8
+    if exact and (numbers.itemsize > 8 or (is_wide and _has_long_numbers(numbers))):
+        return None
+    if dtype is not None:
+        is_bits = numbers.dtype == np.bool_ and dtype == np.uint8
+        return np.require(numbers.view(np.uint8) if is_bits else numbers, dtype, ["C", "A", "E"])
+    dtype = np.promote_types(numbers.dtype, np.float32) if numbers.itemsize < 8 else np.float64
+    return numbers if numbers.dtype == dtype and numbers.flags.aligned else numbers.astype(dtype)
+
+
+def sparse_numbers(X: Any, layout: str, *, exact: bool) -> Matrix | None:
+    """A sparse matrix, or a frame that omits only zeros, with sorted, distinct indices."""
+    if sparse.issparse(X):
+        return _canonical(X, layout, exact)
+    if not nw.dependencies.is_pandas_dataframe(X) or not hasattr(X.dtypes.iloc[0], "fill_value"):
+        return None
+    dtypes = set(X.dtypes)
+    if not all(getattr(dtype, "fill_value", None) in (0,) for dtype in dtypes):
+        return None
+    if (common := _common_dtype({dtype.subtype for dtype in dtypes})) is None:
+        return None
+    if len(dtypes) > 1:
+        X = X.astype(nw.dependencies.get_pandas().SparseDtype(common, common.type(0)))
+    return _canonical(X.sparse.to_coo(), layout, exact)
+
+
+def empty_matrix(X: Any, dtype: Any) -> np.ndarray:
+    """Room for X as float64, by rows if the model asks for a ``dtype``."""
+    check_memory(8 * X.shape[0] * X.shape[1], "X as a dense matrix", "Pass fewer rows or columns.")
+    return np.empty(X.shape, order="F" if dtype is None else "C")
+
+
+def _from_other(X: Any) -> Any:
+    arrow = nw.dependencies.get_pyarrow()
+    if arrow is not None and isinstance(X, arrow.Table | arrow.RecordBatch):
+        return _without_views(arrow.table(X), arrow)
+    if nw.dependencies.is_into_dataframe(X):
+        return X
+    if isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
+        raise TypeError(f"X is a lazy frame ({type(X).__name__}). Collect it first.")
+    if isinstance(X, list | tuple) and np.ma.MaskedArray in set(map(type, X)):
+        X = np.ma.stack(X)
+    if isinstance(X, np.ma.MaskedArray):
+        return _unmask(X)
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise ValueError(f"The rows of X must all have the same length: {error}") from None
+    # NumPy turns numbers beside text into text, and integers beside durations into durations.
+    return np.asarray(X, dtype=object) if array.dtype.kind in "USm" else array
+
+
+def _without_views(table: Any, arrow: Any) -> Any:
+    """polars exports text as views, from which Arrow cannot take rows."""
+    plain = {"string_view": arrow.large_string(), "binary_view": arrow.large_binary()}
+    if "_view" not in "".join(map(str, set(table.schema.types))):
+        return table
+
+    def without(kind: Any) -> Any:
+        if arrow.types.is_dictionary(kind):
+            return arrow.dictionary(kind.index_type, without(kind.value_type), kind.ordered)
+        return plain.get(str(kind), kind)
+
+    return table.cast(arrow.schema(one.with_type(without(one.type)) for one in table.schema))
+
+
+def _unmask(X: np.ma.MaskedArray) -> np.ndarray:
+    if not np.ma.is_masked(X):
+        return np.asarray(X.data)
+    if X.dtype.kind in "fmMUS":
+        missing = {"f": "nan", "m": "NaT", "M": "NaT"}.get(X.dtype.kind, "")
+        return np.where(X.mask, np.array(missing).astype(X.dtype), X.data)
+    is_small = X.dtype.kind in "biu" and not _has_long_numbers(X.filled(0))
+    return np.where(X.mask, np.nan if is_small else None, X.data)  # type: ignore[arg-type]
+
+
+def _common_dtype(dtypes: set[Any]) -> np.dtype | None:
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return np.result_type(*dtypes)
+    return None
+
+
+def _frame_numbers(X: Any, dtype: Any, exact: bool) -> np.ndarray | None:
+    if nw.dependencies.is_pandas_dataframe(X):
+        dtypes = set(X.dtypes)
+        # A category's kind is "O", whatever its levels are.
+        if not all(one.kind in "biuf" and getattr(one, "itemsize", 8) <= 8 for one in dtypes):
+            return None
+        has_integers = any(one.kind in "iu" and getattr(one, "itemsize", 8) == 8 for one in dtypes)
+        if (common := _common_dtype(dtypes)) is not None:
+            numbers = X.to_numpy(dtype or (common if common.kind == "f" else np.float64))
+        elif any(hasattr(one, "fill_value") for one in dtypes):
+            return None
+        else:
+            numbers = X.to_numpy(np.float64, na_value=np.nan)
+    else:
+        frame = nw.from_native(X, eager_only=True)
+        dtypes = set(frame.schema.dtypes())
+        if not all(one.is_integer() or one.is_float() or one == nw.Boolean for one in dtypes):
+            return None
+        has_integers = any(one.is_integer() for one in dtypes)
+        if frame.implementation.is_polars():
+            frame = nw.from_native(frame.to_native().cast(float), eager_only=True)
+        numbers = frame.to_numpy().astype(np.float64, copy=False)
+    return None if exact and has_integers and _has_long_numbers(numbers) else numbers
+
+
+def _has_long_numbers(numbers: np.ndarray) -> bool:
+    low, high = np.fmin.reduce(numbers, axis=None), np.fmax.reduce(numbers, axis=None)
+    return max(-float(low), float(high)) >= EXACT_INTEGERS
+
+
+def _canonical(X: Any, layout: str, exact: bool) -> Any:
+    if X.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: X is {X.dtype}.")
+    if X.format in ("csr", "csc"):
+        # SciPy trusts these arrays, and so does our compiled code. Its check may change
+        # attributes, so it gets a new object around the same arrays.
+        try:
+            X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
+            X.check_format(full_check=True)
+        except ValueError as error:
+            raise ValueError(f"X is not a valid sparse matrix: {error}.") from None
+    X = X.asformat(layout)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    is_narrow = X.dtype == np.float32 or (not X.data.size and X.dtype.itemsize < 4)
+    data = np.require(X.data, np.float32 if is_narrow else np.float64, ["C", "A"])
+    if exact and data.size:
+        warn_if_merged(X.data, data, "a column")
+    indices, indptr = (np.ascontiguousarray(part) for part in (X.indices, X.indptr))
+    return type(X)((data, indices, indptr), shape=X.shape)
