@@ -95,7 +95,8 @@ def test_columns_of_one_level_or_none_come_back_so():
     X = pd.DataFrame({"one": "x", "none": pd.Categorical([None] * 20), "n": np.arange(20.0)})
     model = fit(X)
     assert model.reconstruct(X)[0, :2].tolist() == ["x", None]
-    assert model.score(X.assign(one="y", none="z")) == model.score(X)
+    with pytest.warns(UserWarning, match="column 'one'.*unseen"):
+        assert model.score(X.assign(one="y", none="z")) == model.score(X)
 
 
 def test_targets_and_validation_rows_may_be_tables_too():

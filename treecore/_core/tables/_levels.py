@@ -60,6 +60,10 @@ class LevelIndex:
                 return found
         return [self.codes[str(cell)]] if str(cell) in self.codes else []
 
+    def holds(self, text: str) -> bool:
+        """Whether this is just how a level is written."""
+        return text in self.codes if self.is_text else bool(self.candidates(text))
+
     def could_hold(self, kind: str) -> bool:
         """Whether a cell of this kind is like some level."""
         if not self.is_text:

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from treecore._core.memory import check_memory
-from treecore._core.tables import Schema, describe_column
+from treecore._core.tables import Schema, describe_column, learn_table
 from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
@@ -82,7 +82,7 @@ def read(model: Any, X: Any) -> TreeEnsemble:
     check_form(model, document, _DOCUMENT)
     classes = document.get("model_info", {}).get("class_params")
     check_form(model, classes, _CLASS_PARAMS, "model_info.class_params.")
-    splits = _Splits(model, document["features_info"])
+    splits = _Splits(model, document["features_info"], X)
     scale, bias = document["scale_and_bias"]
     if "oblivious_trees" in document:
         layouts = [_symmetric(tree, splits) for tree in document["oblivious_trees"]]
@@ -141,7 +141,7 @@ def _link(model: Any, width: int) -> Link:
 class _Splits:
     """Reads a split as (column, border, whether NaN goes left, the code that goes right or -1)."""
 
-    def __init__(self, model: Any, features: Any) -> None:
+    def __init__(self, model: Any, features: Any, X: Any) -> None:
         self._model = model
         self._floats = {one["feature_index"]: one for one in features.get("float_features", ())}
         self._levelled = {
@@ -151,7 +151,6 @@ class _Splits:
         names = given_names(model.feature_names_)
         treatments = (one["nan_value_treatment"] for one in self._floats.values())
         check_known(model, "nan_value_treatment", treatments, ("AsIs", "AsFalse", "AsTrue"))
-        # Only the levels that some split tests need a code: all others go left everywhere.
         levels = {}
         for feature in self._levelled.values():
             column = feature["flat_feature_index"]
@@ -163,6 +162,12 @@ class _Splits:
                     "Pass rows that hold every level as X",
                 )
             levels[column] = [texts[one] for one in hashes]
+        if levels and X is not None:
+            # No split tests X's other levels, but they must not pass for near twins of these.
+            own = learn_table(X, list(levels))[1].types
+            for column, tested in levels.items():
+                others = sorted(set(texts.values()).difference(tested))
+                tested.extend(filter(own[column].index.holds, others))
         self.schema = Schema(len(model.feature_names_), names, levels)
 
     def read(self, split: Any) -> tuple[int, float, bool, int]:
