@@ -285,6 +285,7 @@ FOREST = "learner.gradient_booster.model"
         (f"{FOREST}.trees.3.tree_param.novel", "1", "tree_param.novel'"),
         (f"{FOREST}.trees.3.split_type.0", 2, "split_type 2"),
         (f"{FOREST}.trees.3.default_left", None, "lacks the field 'default_left'"),
+        (f"{FOREST}.cats", "packed", "model.cats' has a form not known"),
         (f"{FOREST}.cats", {"enc": [{"novel": 1}]}, "enc.novel'"),
         (f"{FOREST}.cats", {"enc": [{"type": 99, "values": []}]}, "type of levels 99"),
     ],

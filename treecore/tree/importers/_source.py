@@ -51,6 +51,8 @@ def check_known(model: Any, what: str, found: Iterable[Any], known: Collection[A
 def check_form(model: Any, record: Any, form: Form, path: str = "") -> None:
     """Refuse the model if a record, or any in a list of them, has a field outside ``form``."""
     for one in record if isinstance(record, list) else [record or {}]:
+        if not isinstance(one, dict):
+            raise refusal(model, f"its field {path.rstrip('.')!r} has a form not known here")
         check_known(model, "field", (path + name for name in one.keys() - form.keys()), ())
         for name, inner in form.items():
             if inner is not None and name in one:
