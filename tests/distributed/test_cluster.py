@@ -429,3 +429,22 @@ def test_a_worker_that_ends_in_mid_fit_changes_nothing(client, model, task):
     shaken = fit(clone(model), lazy(X, 150), NUMBERS)
     assert doomed not in client.nthreads()
     np.testing.assert_array_equal(shaken.predict(X), calm.predict(X))
+
+
+def test_far_cells_are_those_of_the_whole_table():
+    """The last partition is all sentinels, and the first, which weighs nothing, has another."""
+    rows = X.copy()
+    rows[2800:, 0], rows[1000, 1], rows[0, 2] = 999999, -999, 999999
+    model = TreeNTKRegressor(solver="nystrom", n_components=50, ridge=0.01)
+    local = clone(model).fit(rows, NUMBERS, WEIGHTS)
+    model = fit(model, lazy(rows), lazy(NUMBERS), sample_weight=lazy(WEIGHTS))
+    np.testing.assert_array_equal(model._encoder.fences, local._encoder.fences)
+    np.testing.assert_allclose(model._encoder.transform(rows), local._encoder.transform(rows))
+    assert model._encoder.feature_names()[3:] == ["x0 is missing", "x1 is missing"]
+    np.testing.assert_allclose(model.predict(rows), local.predict(rows), atol=1e-6)
+
+    with pytest.warns(UserWarning, match="column 0, 999999 .* column 1, -999 [^;]*$") as told:
+        GridCARTRegressor().fit(rows, NUMBERS, WEIGHTS)
+        fit(GridCARTRegressor(), lazy(rows), lazy(NUMBERS), sample_weight=lazy(WEIGHTS))
+    first, second = (str(one.message) for one in told)
+    assert first == second

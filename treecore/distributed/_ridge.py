@@ -11,8 +11,10 @@ from treecore._core.jobs import Bar
 from treecore._core.memory import check_memory
 from treecore._core.tables import (
     Column,
+    Distinct,
     Encoder,
     Schema,
+    apply_fences,
     measure_columns,
     read_table,
     weighted_moments,
@@ -109,18 +111,23 @@ class _Table(RemoteTable):
         self, weights: np.ndarray, scaling: str | None, most_levels: int
     ) -> tuple[ClusterRows, Encoder]:
         cluster, shared = self.cluster, constant(self.schema)
-        matrices, measures, counts = [], [], []
+        matrices, sent_weights, counts = [], [], []
         for partition, own in zip(self.partitions, np.split(weights, self.cuts), strict=True):
             if n_rows := np.count_nonzero(own):
                 # Equal weights need not travel.
                 sent = None if (own == 1).all() else constant(own)
                 matrices.append(on_partition(_read_matrix, partition, shared, sent))
-                measures.append(call(_measure_matrix, matrices[-1], shared, sent))
+                sent_weights.append(sent)
                 counts.append(n_rows)
-        started = cluster.start(matrices + measures)
-        measured = cluster.gather(started[len(counts) :])
+        parts, fences = list(zip(matrices, sent_weights, strict=True)), None
+        if scaling is not None:
+            values = [call(_list_values, matrix, shared, sent) for matrix, sent in parts]
+            fences = call(_find_fences, merge_all(Distinct.merge, values), shared)
+        measures = [call(_measure_matrix, matrix, shared, sent, fences) for matrix, sent in parts]
+        started = cluster.start([*matrices, *measures, fences])
+        *measured, fences = cluster.gather(started[len(counts) :])
         columns = [_merge_column(parts) for parts in zip(*measured, strict=True)]
-        encoder = Encoder.of_columns(columns, self.schema, scaling, most_levels)
+        encoder = Encoder.of_columns(columns, self.schema, scaling, most_levels, fences)
         held = cluster.hold(encoder)
         blocks = [
             cluster.submit(Encoder.transform, held, matrix, slot=i)
@@ -157,9 +164,20 @@ def _read_matrix(partition: Partition, schema: Schema, weights: np.ndarray | Non
     return matrix if weights is None or weights.all() else matrix[weights > 0]
 
 
-def _measure_matrix(matrix: np.ndarray, schema: Schema, weights: np.ndarray | None) -> list[Column]:
+def _list_values(matrix: np.ndarray, schema: Schema, weights: np.ndarray | None) -> Distinct:
+    positive = None if weights is None else weights[weights > 0]
+    return Distinct.of(matrix, positive, np.flatnonzero(schema.n_levels == 0)).thinned()
+
+
+def _find_fences(values: Distinct, schema: Schema) -> np.ndarray:
+    return values.bulk(schema.n_columns).fences()
+
+
+def _measure_matrix(
+    matrix: np.ndarray, schema: Schema, weights: np.ndarray | None, fences: np.ndarray | None
+) -> list[Column]:
     positive = np.ones(len(matrix)) if weights is None else weights[weights > 0]
-    return measure_columns(matrix, schema, positive)
+    return measure_columns(apply_fences(matrix, fences), schema, positive)
 
 
 def _merge_column(parts: tuple[Column, ...]) -> Column:

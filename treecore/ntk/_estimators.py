@@ -65,7 +65,8 @@ class TreeNTKRegressor(Regressor, FixedRidge):
         Leave-one-out errors are found on a fixed sample of at most so many distinct rows.
     scaling : "auto" or None, default="auto"
         "auto" standardises each column of numbers and ignores constant ones. For oblique splits it
-        then gives rows a mean square length of 1. None uses numbers as given.
+        then gives rows a mean square length of 1. Far cells, such as 999999 among ages, count as
+        missing, or as the end of the range if training had none. None uses numbers as given.
     {categorical}
     solver : {"auto", "cholesky", "cg", "nystrom"}, default="auto"
         The first two are exact: a Cholesky factor of 4 n² bytes, or conjugate gradients without
@@ -155,7 +156,8 @@ class TreeNTKRegressor(Regressor, FixedRidge):
         variance = self._solver(self.solver_, self._variance_options).variance(
             self._kernel, solution
         )
-        return self._by_blocks(X, variance, "Deviations")
+        # A row far from all training rows must not get the confidence of one at their edge.
+        return self._by_blocks(X, variance, "Deviations", bounded=False)
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -171,16 +171,22 @@ class TableModel(TableEstimator):
         return read_table(X, self._encoder.schema, type(self).__name__)
 
     def _by_blocks(
-        self, X: Matrix, function: Callable[[np.ndarray], np.ndarray], label: str
+        self,
+        X: Matrix,
+        function: Callable[[np.ndarray], np.ndarray],
+        label: str,
+        *,
+        bounded: bool = True,
     ) -> np.ndarray:
         """A function of the encoded rows, which are made a bounded number at a time."""
-        size = max(_BLOCK_CELLS // (self._encoder.n_features + 8), _LEAST_BLOCK_ROWS)
+        encoder = self._encoder if bounded else self._encoder.unbounded()
+        size = max(_BLOCK_CELLS // (encoder.n_features + 8), _LEAST_BLOCK_ROWS)
         if X.shape[0] <= size:
-            return function(self._encoder.transform(X))
+            return function(encoder.transform(X))
         out = None
         with Bar(self.verbose, X.shape[0], label, "row") as bar:
             for rows in blocks(X.shape[0], size):
-                part = function(self._encoder.transform(X[rows]))
+                part = function(encoder.transform(X[rows]))
                 out = np.empty((X.shape[0], *part.shape[1:])) if out is None else out
                 out[rows] = part
                 bar.advance(len(part))

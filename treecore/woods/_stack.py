@@ -23,6 +23,7 @@ from treecore._core.tables import (
     check_columns,
     column_names,
     densify,
+    find_bulk,
     is_finite,
     learn_table,
     read_table,
@@ -125,6 +126,9 @@ class Stack(TableEstimator):
         matrix, schema = learn_table(X, self.categorical_features, dtypes=DTYPES)
         record_columns(self, schema.names, schema.n_columns)
         threshold = read_threshold(layers[0].binarize) if layers else None
+        scales, had_far = self._scales(schema, layers and layers[0]), False
+        if scales and not is_in_unit_interval(matrix):
+            matrix, had_far = _clip_far_cells(matrix, schema, weights)
         encoder = self._encoder = _learn_encoder(matrix, schema, weights, threshold)
         names = schema.names if layers else None
         if schema.names and encoder.is_indicator.any():
@@ -136,7 +140,7 @@ class Stack(TableEstimator):
             ]
         record_columns(layers[0], names, encoder.n_features)
         matrix = _encode(encoder, matrix)
-        if self._scales(schema, layers[0]) and not is_in_unit_interval(matrix):
+        if had_far or (scales and not is_in_unit_interval(matrix)):
             dense = densify(matrix)
             low, high = dense.min(axis=0).astype(float), dense.max(axis=0).astype(float)
             self._input_range = np.array([low, high / 2 - low / 2])
@@ -298,6 +302,21 @@ def _count_copies(weights: np.ndarray, generator: np.random.Generator) -> np.nda
     return np.diff(ends, prepend=0).astype(np.intp)
 
 
+def _clip_far_cells(
+    matrix: Matrix, schema: Schema, weights: np.ndarray | None
+) -> tuple[Matrix, bool]:
+    """Moves them to the ends of the rest, as `_rescale` does later. Tells whether there were any.
+
+    They are not made missing: to a forest, an indicator of that is as large as the column itself.
+    """
+    dense = densify(matrix)
+    bulk = find_bulk(dense, schema, weights)
+    if not bulk.has_far.any():
+        return matrix, False
+    is_far = ((dense <= bulk.below) | (dense >= bulk.above)) & np.isfinite(dense)
+    return np.where(is_far, dense.clip(bulk.low, bulk.high), dense).astype(dense.dtype), True
+
+
 def _learn_encoder(
     matrix: Matrix, schema: Schema, weights: np.ndarray | None, threshold: float | None
 ) -> Encoder:
@@ -346,7 +365,7 @@ class DeepWoods(Transformer, Stack):
         they have none. None is two Boltzmann forests of depth 2: one with a tree for each feature
         (from 16 to 100), and one with half as many. It scales each column of X to [0, 1] if X is
         not in that range. So does a given first forest without ``binarize``, if X has categories
-        or dates.
+        or dates. Far cells, such as 999999 among ages, then count as the end of the range.
     {categorical}
     n_iter_no_change : int or None, default=None
         The patience of every layer that validates. None leaves each layer its own.

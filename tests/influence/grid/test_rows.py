@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from treecore._core.tables import Distinct
 from treecore.influence import (
     Cells,
     GridCARTClassifier,
@@ -36,6 +37,9 @@ class Thirds(GridRows):
 
     def take(self, chosen):
         return Thirds(self.whole.take(chosen))
+
+    def list_values(self, columns):
+        return Distinct.merge(*(Distinct.of(part.X, part.weights, columns) for part in self.parts))
 
     def error(self, tree):
         return sum(part.error(tree) for part in self.parts)

@@ -291,12 +291,16 @@ def test_a_file_of_the_first_format_gets_a_history(variant):
         (SoftTreeEnsembleRegressor, [[0]], [np.nan], "y_val: .* NaN in row 0"),
         (SoftTreeEnsembleRegressor, [[0, 1]], [0], "X_val .* has 2 features"),
         (SoftTreeEnsembleRegressor, [[np.inf]], [0], "X_val .* infinity in column 0"),
-        (SoftTreeEnsembleRegressor, [[1e200]], [0], "X_val .* too large"),
     ],
 )
 def test_bad_validation_rows_are_named(kind, X_val, y_val, message):
     with pytest.raises(ValueError, match=message):
         kind().fit([[0], [1]], [0, 1], X_val=X_val, y_val=y_val)
+
+
+def test_an_unscaled_validation_row_that_would_overflow_is_named():
+    with pytest.raises(ValueError, match=r"X_val .* too large"):
+        SoftTreeEnsembleRegressor(scaling=None).fit([[0], [1]], [0, 1], X_val=[[1e200]], y_val=[0])
 
 
 def test_bytes_depend_on_neither_threads_nor_batch(capsys):

@@ -1,6 +1,7 @@
 """The one way in: any table becomes numbers and a `Schema`, and those become features or bins."""
 
 from treecore._core.tables._bases import SchemaEstimator, TableEstimator
+from treecore._core.tables._bins import MOST_BINS, Bins, halfway
 from treecore._core.tables._columns import (
     check_columns,
     column_names,
@@ -9,16 +10,22 @@ from treecore._core.tables._columns import (
     record_columns,
 )
 from treecore._core.tables._encoder import (
-    MOST_BINS,
     VALUE,
-    Bins,
     Column,
     Encoder,
     apply_scaling,
     count_features,
-    halfway,
     measure_columns,
     weighted_moments,
+)
+from treecore._core.tables._far import (
+    TAIL,
+    Bulk,
+    Distinct,
+    apply_fences,
+    check_fences,
+    find_bulk,
+    may_have_far,
 )
 from treecore._core.tables._learning import join_types
 from treecore._core.tables._levels import Level, levels_of

@@ -1,6 +1,5 @@
-"""The two forms of a table that was read: rows of finite numbers, and columns of bins."""
+"""A table that was read, as rows of finite numbers."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -9,15 +8,14 @@ from scipy import sparse
 
 from treecore._core.estimator import expect_array
 from treecore._core.memory import blocks, check_memory
-from treecore._core.state import Stored, stored_as
+from treecore._core.state import Record, Stored, migration, stored_as
+from treecore._core.tables._far import apply_fences, check_fences, find_bulk
 from treecore._core.tables._reading import Matrix
 from treecore._core.tables._schema import UNSEEN, Schema
 
 # What a feature holds, unless it is the indicator of the level with that code.
 VALUE, IS_MISSING = -1, -2
-MOST_BINS = 255
 _BLOCK_CELLS = 2**20
-_COLUMNS_AT_ONCE = 16
 
 
 class Column(NamedTuple):
@@ -43,6 +41,7 @@ class Encoder(Stored):
 
     The cell is the column's value or an indicator, as ``code[j]`` says, and ``fill[j]`` where the
     value is missing or the level unknown. The first features are one for each column, in order.
+    Before all that, `apply_fences` replaces far cells, unless ``fences`` is None.
     """
 
     schema: Schema
@@ -51,6 +50,7 @@ class Encoder(Stored):
     fill: np.ndarray
     offset: np.ndarray
     divisor: np.ndarray
+    fences: np.ndarray | None = None
 
     @classmethod
     def learn(
@@ -62,11 +62,18 @@ class Encoder(Stored):
         most_levels: int,
     ) -> Self:
         """``scaling`` is None, "columns" to standardise, or "rows" for a mean square of 1."""
-        return cls.of_columns(measure_columns(X, schema, weights), schema, scaling, most_levels)
+        fences = None if scaling is None else find_bulk(X, schema, weights).fences()
+        columns = measure_columns(apply_fences(X, fences), schema, weights)
+        return cls.of_columns(columns, schema, scaling, most_levels, fences)
 
     @classmethod
     def of_columns(
-        cls, columns: list[Column], schema: Schema, scaling: str | None, most_levels: int
+        cls,
+        columns: list[Column],
+        schema: Schema,
+        scaling: str | None,
+        most_levels: int,
+        fences: np.ndarray | None = None,
     ) -> Self:
         # Each feature is (source, code, mean, divisor, variance after dividing).
         leading: list[tuple[int, int, float, float, float]] = []
@@ -91,7 +98,7 @@ class Encoder(Stored):
             with np.errstate(over="ignore"):
                 wider = np.minimum(divisor * np.sqrt(variance.sum() or 1), np.finfo(float).max)
             divisor = np.where(np.isfinite(divisor), wider, np.inf)
-        return cls(schema, source, code, fill, fill, divisor)
+        return cls(schema, source, code, fill, fill, divisor, fences)
 
     @classmethod
     def of_numbers(cls, schema: Schema, fill: np.ndarray) -> Self:
@@ -119,7 +126,16 @@ class Encoder(Stored):
 
     def without_missing_indicators(self) -> Self:
         arrays = self.source, self.code, self.fill, self.offset, self.divisor
-        return type(self)(self.schema, *(array[self.code != IS_MISSING] for array in arrays))
+        source, code, fill, offset, divisor = (array[self.code != IS_MISSING] for array in arrays)
+        return type(self)(self.schema, source, code, fill, offset, divisor, self.fences)
+
+    def unbounded(self) -> Self:
+        """One that leaves a far cell where it is, unless training made such cells missing."""
+        if self.fences is None:
+            return self
+        limits, stand_ins = self.fences
+        limits = np.where(np.isnan(stand_ins), limits, [[-np.inf], [np.inf]])
+        return replace(self, fences=np.array([limits, stand_ins]))
 
     def transform_known(self, X: np.ndarray) -> np.ndarray:
         """`transform`, with NaN where that would fill in."""
@@ -159,7 +175,7 @@ class Encoder(Stored):
         )
         out = np.empty((X.shape[0], self.n_features))
         for rows in blocks(len(out), max(_BLOCK_CELLS // self.n_features, 1)):
-            cells = X[rows].toarray() if sparse.issparse(X) else X[rows]
+            cells = apply_fences(X[rows].toarray() if sparse.issparse(X) else X[rows], self.fences)
             if self.is_indicator.any() or not np.isfinite(cells).all():
                 cells = self._spread(cells)
             out[rows] = apply_scaling(cells, self.offset, self.divisor)
@@ -196,46 +212,17 @@ class Encoder(Stored):
             and (divisor > 0).all()
         ):
             raise ValueError("The encoder must have finite, positive scales for known columns.")
-        return cls(schema, source, code, fill, offset, divisor)
+        fences = check_fences("The encoder's fences", state["fences"], schema)
+        return cls(schema, source, code, fill, offset, divisor, fences)
 
 
-class Bins(NamedTuple):
-    """One byte for each cell, as ``codes[feature, row]``, with features in their columns' order.
-
-    Feature j is column ``source[j]``, or the indicator of its level ``code[j]`` unless that is
-    `VALUE`. ``edges[j][bin]`` is the threshold above a bin. The last is infinite, and a missing
-    cell is in the bin after it.
-    """
-
-    codes: np.ndarray
-    edges: list[np.ndarray]
-    source: list[int]
-    code: list[int]
-
-    @classmethod
-    def learn(cls, X: Matrix, schema: Schema, max_bins: int, check: Callable[[], None]) -> Self:
-        """X is dense or CSC. A column has at most ``max_bins`` bins, or as many indicators.
-
-        ``check`` is called for each feature, and may raise to stop the work.
-        """
-        bins = cls(np.empty((count_features(schema, max_bins), X.shape[0]), np.uint8), [], [], [])
-        for first in range(0, X.shape[1], _COLUMNS_AT_ONCE):
-            block = X[:, first : first + _COLUMNS_AT_ONCE]
-            columns = np.ascontiguousarray((block.toarray() if sparse.issparse(X) else block).T)
-            for column, cells in enumerate(columns, first):
-                for code in _commonest(cells, max_bins) if column in schema.levels else [VALUE]:
-                    check()
-                    values = cells if code == VALUE else np.where(cells >= 0, cells == code, np.nan)
-                    edges = _find_edges(values, max_bins)
-                    bins.codes[len(bins.edges)] = edges.searchsorted(values)
-                    bins.edges.append(edges)
-                    bins.source.append(column)
-                    bins.code.append(code)
-        return bins._replace(codes=bins.codes[: len(bins.edges)])
+@migration("KernelTableEncoder", to=3)
+def _add_fences(record: Record) -> None:
+    record["state"]["fences"] = None
 
 
 def count_features(schema: Schema, most_levels: int) -> int:
-    """The most features of values and levels that either form can have."""
+    """The most features of values and levels that an `Encoder` or `Bins` can have."""
     counts = (min(len(levels), most_levels) for levels in schema.levels.values())
     return schema.n_columns + sum(max(count - 1, 0) for count in counts)
 
@@ -286,13 +273,6 @@ def apply_scaling(X: np.ndarray, offset: np.ndarray, divisor: np.ndarray) -> np.
     return scaled
 
 
-def halfway(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """A threshold that parts low from high, also where they are infinite or adjacent floats."""
-    with np.errstate(invalid="ignore", under="ignore"):
-        middle = low / 2 + high / 2
-    return np.where((low <= middle) & (middle < high), middle, low)
-
-
 def _indicators(
     column: int, measured: Column, most_levels: int
 ) -> list[tuple[int, int, float, float, float]]:
@@ -309,27 +289,6 @@ def _indicators(
         (column, code, shares[code], 1.0, shares[code] * (1 - shares[code]))
         for code in kept.tolist()
     ]
-
-
-def _commonest(codes: np.ndarray, most_levels: int) -> list[int]:
-    """Of two levels only the rarer is needed, which leaves unseen ones with the other."""
-    counts = np.bincount(codes[codes >= 0].astype(np.intp), minlength=1)
-    ranked = np.argsort(-counts, kind="stable")[: max(np.count_nonzero(counts), 1)].tolist()
-    return ranked[1:] if len(ranked) == 2 else sorted(ranked[:most_levels])
-
-
-def _find_edges(column: np.ndarray, max_bins: int) -> np.ndarray:
-    ordered = np.sort(column)
-    ordered = ordered[: ordered.searchsorted(ordered.dtype.type(np.nan))]
-    last = np.flatnonzero(ordered[1:] != ordered[:-1])
-    if len(last) >= max_bins:
-        # A frequent value can fill only one bin, so it must not use up the quantiles of several.
-        counts = np.diff(last, prepend=-1, append=len(ordered) - 1)
-        mass = np.cumsum(np.minimum(counts, len(ordered) / max_bins))
-        picked = mass.searchsorted(mass[-1] * np.arange(1, max_bins) / max_bins)
-        last = last[np.unique(picked.clip(max=len(last) - 1))]
-    low, high = ordered[last].astype(np.float64), ordered[last + 1].astype(np.float64)
-    return np.append(halfway(low, high), np.inf)
 
 
 def _refuse_infinity(X: np.ndarray, schema: Schema) -> None:

@@ -55,7 +55,8 @@ _SHARED = """
     Warns
     -----
     UserWarning
-        If few rows share a line, as happens with many features. Use context CART then.
+        If few rows share a line, as happens with many features. Use context CART then. And if far
+        cells, such as 999999 among ages, leave the rest of a column few bins. Set ``bounds`` then.
 
     Notes
     -----
@@ -125,6 +126,7 @@ class GridCART(SingleTree):
         elif is_rule:
             self.n_bins_ = rows.survey.default_bins
         grid, cells = rows.on_grid(self.n_bins_, bounds)
+        rows.warn_if_squeezed(grid, cells, self.n_bins_, bounds)
         grown = grow(grid, cells)
         self.tree_, self.n_fallback_splits_ = grown.tree, grown.n_fallbacks
         if self.tree_.n_leaves > 1:

@@ -219,7 +219,9 @@ class Root:
             n_bins = rows.survey.default_bins
         n_bins = check_int("n_bins", n_bins, 2, MOST_BINS, alternatives="'auto'")
         schema = rows.survey.schema
-        grid, cells = rows.on_grid(n_bins, read_bounds(bounds, schema))
+        limits = read_bounds(bounds, schema)
+        grid, cells = rows.on_grid(n_bins, limits)
+        rows.warn_if_squeezed(grid, cells, n_bins, limits)
         return cls(grid, cells, schema, n_bins, weighting, n_jobs)
 
     def warn_if_unlinked(self) -> None:

@@ -10,9 +10,10 @@ from scipy import sparse
 
 from treecore._core.labels import encode_labels
 from treecore._core.row_order import check_order
-from treecore._core.tables import Matrix, Schema, learn_table
+from treecore._core.tables import TAIL, Distinct, Matrix, Schema, learn_table, may_have_far
 from treecore._core.targets import read_numbers, read_weights, read_y, scale_weights
 from treecore.influence._bounds import MOST_BINS
+from treecore.influence._squeeze import FEWEST_ROWS, count_few_bins, warn_if_squeezed
 from treecore.influence._tallies import Targets, largest_size
 from treecore.influence.grid._cells import Cells, Grid, find_cells, lay_grid, measure_spans
 from treecore.tree import Tree, find_leaves
@@ -58,6 +59,22 @@ class GridRows(ABC):
     @abstractmethod
     def error(self, tree: Tree) -> float:
         """The weight of the mistakes, or the squared error in a unit that the survey fixes."""
+
+    @abstractmethod
+    def list_values(self, columns: np.ndarray) -> Distinct:
+        """Of these columns, or at least those of them that have far cells."""
+
+    def warn_if_squeezed(self, grid: Grid, cells: Cells, n_bins: int, bounds: np.ndarray) -> None:
+        """The rows are read again only for a column whose core lies in few bins."""
+        is_open = ~grid.is_category & (grid.n_bins > 1) & np.isnan(bounds).any(axis=1)
+        if self.survey.n_rows < FEWEST_ROWS or not is_open.any():
+            return
+        columns, few = np.flatnonzero(is_open), count_few_bins(n_bins)
+        upto = np.append(0, cells.marginals(grid).cumsum())
+        upto = upto[grid.offsets[columns, None] + np.arange(n_bins + 1)]
+        fullest = (upto[:, few:] - upto[:, :-few]).max(axis=1)
+        if len(columns := columns[fullest >= (1 - 2 * TAIL) * (upto[:, -1] - upto[:, 0])]):
+            warn_if_squeezed(self.list_values(columns), self.survey.schema, bounds, n_bins)
 
     def on_grid(self, n_bins: int, bounds: np.ndarray) -> tuple[Grid, Cells]:
         survey = self.survey
@@ -128,6 +145,11 @@ class LocalRows(GridRows):
     def take(self, chosen: np.ndarray) -> Self:
         weights = None if self.weights is None else self.weights[chosen]
         return replace(self, X=self.X[chosen], y=self.y[chosen], weights=weights)
+
+    def list_values(self, columns: np.ndarray) -> Distinct:
+        if isinstance(self.X, np.ndarray):
+            columns = columns[may_have_far(self.X[:, columns], self.weights)]
+        return Distinct.of(self.X, self.weights, columns)
 
     def error(self, tree: Tree) -> float:
         X = self.X if isinstance(self.X, np.ndarray) else self.X.tocsr()

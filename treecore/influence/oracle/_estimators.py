@@ -22,10 +22,11 @@ from treecore._core.options import (
 )
 from treecore._core.row_order import check_order
 from treecore._core.state import stored_as
-from treecore._core.tables import densify
+from treecore._core.tables import Distinct, densify
 from treecore._core.threads import count_threads
 from treecore.cart import RandomForestClassifier, RandomForestRegressor
 from treecore.influence._bounds import MOST_BINS, read_bounds
+from treecore.influence._squeeze import FEWEST_ROWS, warn_if_squeezed
 from treecore.influence.oracle._growth import Explorer, grow_branches
 from treecore.influence.oracle._marginals import Marginals, learn_marginals
 from treecore.influence.oracle._oracle import Oracle, QueryTable
@@ -150,6 +151,11 @@ class _InfCART(SingleTree):
         matrix = densify(self._learn_table(X))
         bounds = read_bounds(self.bounds, self._schema)
         table = QueryTable(X, matrix, self._schema)
+        # Bins have equal widths only where a bound is given, and the data set any other end.
+        if len(matrix) >= FEWEST_ROWS:
+            is_half_open = (np.isnan(bounds).sum(axis=1) == 1) & (self._schema.n_levels == 0)
+            values = Distinct.of(matrix, None, np.flatnonzero(is_half_open))
+            warn_if_squeezed(values, self._schema, bounds, n_bins)
         marginals = learn_marginals(matrix, self._schema, table.holds_floats, bounds, n_bins)
         self.mode_ = self._choose_mode(marginals, n_lines)
         oracle = self._find_oracle(X, y, len(matrix), table, seed)

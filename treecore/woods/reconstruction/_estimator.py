@@ -21,9 +21,11 @@ from treecore._core.tables import (
     Schema,
     SchemaEstimator,
     check_columns,
+    check_fences,
     count_features,
     densify,
     learn_table,
+    measure_columns,
     read_table,
 )
 from treecore._core.targets import as_array
@@ -33,9 +35,8 @@ from treecore.tree import Tree, arrays_of, find_leaves, sum_values
 from treecore.woods._seeds import HOLDOUT, generator_for
 from treecore.woods.reconstruction._boosting import HISTORY, Booster, Sample
 from treecore.woods.reconstruction._growing import Loss
+from treecore.woods.reconstruction._targets import check_targets, dense_targets, learn_fences
 
-# Squares of larger values, and sums of those, could overflow.
-_LARGEST_TARGET = 1e140
 _CELLS_AT_ONCE = 2**21
 
 
@@ -52,7 +53,8 @@ class ReconstructionTrees(Transformer, SchemaEstimator):
     X is any table that the trees take. A missing cell has no loss, and is routed as in CART. A
     split on a category parts one level from the rest. If what is reconstructed has a category or a
     date, the outputs are its encoding: an indicator for each level, and for squared error the other
-    columns standardised. `reconstruct` turns those back into the columns' own terms.
+    columns standardised. `reconstruct` turns those back into the columns' own terms. Far cells,
+    such as 999999 among ages, are not reconstructed: they count as missing.
 
     Parameters
     ----------
@@ -189,13 +191,13 @@ class ReconstructionTrees(Transformer, SchemaEstimator):
         booster.check_size(
             n_rows, *(count_features(one, booster.max_bins) for one in (schema, columns))
         )
-        cells = _check_targets(name, cells, columns, n_rows, is_log=choice == "log_loss")
-        is_log = choice == "log_loss" or (
-            choice == "auto" and not _outside(cells, columns, 0, 1).any()
-        )
+        cells = dense_targets(name, cells, n_rows)
+        self._fences, is_log = learn_fences(cells, columns, choice)
+        cells = check_targets(name, cells, columns, self._fences, is_log=is_log)
         if not columns.is_numeric:
             scaling = None if is_log else "columns"
-            encoder = Encoder.learn(cells, columns, np.ones(n_rows), scaling, booster.max_bins)
+            measured = measure_columns(cells, columns, np.ones(n_rows))
+            encoder = Encoder.of_columns(measured, columns, scaling, booster.max_bins)
             self._encoder = encoder.without_missing_indicators()
             cells = self._encoder.transform_known(cells)
 
@@ -299,19 +301,18 @@ class ReconstructionTrees(Transformer, SchemaEstimator):
         else:
             table, schema = X if targets is None else _as_columns(targets), encoder.schema
             cells = read_table(table, schema, f"{type(self).__name__}'s reconstruction")
-        cells = _check_targets(name, cells, schema, matrix.shape[0], is_log=is_log)
-        if encoder is not None:
-            return encoder.transform_known(cells)
-        if schema.levels:
+        cells = dense_targets(name, cells, matrix.shape[0])
+        if encoder is None and schema.levels:
             raise ValueError(
                 f"{name} has categories in {schema.describe(min(schema.levels))}, and the model "
                 f"reconstructs numbers. Pass {names[1]} like those of fit."
             )
-        if cells.shape[1] != n_outputs:
+        if encoder is None and cells.shape[1] != n_outputs:
             raise ValueError(
                 f"{names[1]} must have the {n_outputs} columns of fit, got {cells.shape[1]}."
             )
-        return cells
+        cells = check_targets(name, cells, schema, self._fences, is_log=is_log)
+        return cells if encoder is None else encoder.transform_known(cells)
 
     def _decode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs if self._encoder is None else self._encoder.inverse_transform(outputs)
@@ -352,6 +353,8 @@ class ReconstructionTrees(Transformer, SchemaEstimator):
             isinstance(encoder, Encoder) and encoder.n_features == len(self.intercept_)
         ):
             raise ValueError("_encoder must have a feature for each entry of intercept_.")
+        columns = Schema(len(self.intercept_)) if encoder is None else encoder.schema
+        check_fences("_fences", state.get("_fences", ()), columns)
         expect_array("_gains", state.get("_gains"), np.float64, (n_features,))
         check_history(state.get("history_"), HISTORY, HISTORY[:-1])
 
@@ -367,35 +370,17 @@ def _add_encoder(record: Record) -> None:
         record["attributes"]["_encoder"] = None
 
 
+@migration("ReconstructionTrees", to=3)
+def _add_fences(record: Record) -> None:
+    if "trees_" in record["attributes"]:
+        record["attributes"]["_fences"] = None
+
+
 def _as_columns(targets: Any) -> Any:
     if nw.dependencies.is_into_series(targets):
         return nw.from_native(targets, series_only=True).to_frame().to_native()
     shape = targets.shape if hasattr(targets, "shape") else np.shape(targets)
     return as_array(targets, "targets")[:, None] if len(shape) == 1 else targets
-
-
-def _outside(cells: np.ndarray, schema: Schema, low: float, high: float) -> np.ndarray:
-    """Never true of a category's code."""
-    is_outside = (cells < np.float64(low)) | (cells > np.float64(high))
-    is_outside[:, list(schema.levels)] = False
-    return is_outside
-
-
-def _check_targets(
-    name: str, matrix: Matrix, schema: Schema, n_rows: int, *, is_log: bool
-) -> np.ndarray:
-    if matrix.shape[0] != n_rows:
-        raise ValueError(f"{name} must have {n_rows} rows, got {matrix.shape[0]}.")
-    cells = densify(matrix)
-    low, high = (0, 1) if is_log else (-_LARGEST_TARGET, _LARGEST_TARGET)
-    if (is_outside := _outside(cells, schema, low, high)).any():
-        row, column = divmod(int(is_outside.argmax()), cells.shape[1])
-        remedy = "use loss='squared_error'" if is_log else "leave it out of the targets"
-        raise ValueError(
-            f"{name} must hold values in [{low:g}, {high:g}] to be reconstructed, got "
-            f"{cells[row, column]} in {schema.describe(column)} (row {row}). Scale it, or {remedy}."
-        )
-    return cells
 
 
 def _node_bits(trees: list[Tree], leaves: np.ndarray, dtype: Any, n_jobs: Any) -> Any:
