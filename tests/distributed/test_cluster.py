@@ -434,7 +434,7 @@ def test_a_worker_that_ends_in_mid_fit_changes_nothing(client, model, task):
 def test_far_cells_are_those_of_the_whole_table():
     """The last partition is all sentinels, and the first, which weighs nothing, has another."""
     rows = X.copy()
-    rows[2800:, 0], rows[1000, 1], rows[0, 2] = 999999, -999, 999999
+    rows[2800:, 0], rows[1000:1009, 1], rows[0, 2] = 999999, -999, 999999
     model = TreeNTKRegressor(solver="nystrom", n_components=50, ridge=0.01)
     local = clone(model).fit(rows, NUMBERS, WEIGHTS)
     model = fit(model, lazy(rows), lazy(NUMBERS), sample_weight=lazy(WEIGHTS))

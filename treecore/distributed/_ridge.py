@@ -119,7 +119,7 @@ class _Table(RemoteTable):
                 matrices.append(on_partition(_read_matrix, partition, shared, sent))
                 sent_weights.append(sent)
                 counts.append(n_rows)
-        parts, fences = list(zip(matrices, sent_weights, strict=True)), None
+        parts, fences = list(zip(matrices, sent_weights, strict=True)), constant(None)
         if scaling is not None:
             values = [call(_list_values, matrix, shared, sent) for matrix, sent in parts]
             fences = call(_find_fences, merge_all(Distinct.merge, values), shared)
