@@ -127,6 +127,13 @@ def test_weights_are_repeated_rows():
     assert_allclose(model.fit(MANY[TRAIN], Y[TRAIN], weights).predict(MANY), repeated.predict(MANY))
 
 
+def test_the_rank_of_a_declared_level_is_never_far():
+    sizes = pd.Categorical([0] * 50 + [1] * 47 + [20] * 3, range(21), ordered=True)
+    model = TreeNTKRegressor().fit(pd.DataFrame({"size": sizes}), sizes.codes)
+    later = pd.DataFrame({"size": pd.Categorical([1, 8, 14, 20], dtype=sizes.dtype)})
+    assert (np.diff(model.predict(later)) > 0).all()
+
+
 def test_no_scaling_means_none():
     model = TreeNTKRegressor(scaling=None, ridge=0.1).fit(ONE[:50], Y[:50])
     assert model.X_fit_.max() == 999999

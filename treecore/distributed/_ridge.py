@@ -15,6 +15,7 @@ from treecore._core.tables import (
     Encoder,
     Schema,
     apply_fences,
+    holds_quantities,
     measure_columns,
     read_table,
     weighted_moments,
@@ -166,7 +167,7 @@ def _read_matrix(partition: Partition, schema: Schema, weights: np.ndarray | Non
 
 def _list_values(matrix: np.ndarray, schema: Schema, weights: np.ndarray | None) -> Distinct:
     positive = None if weights is None else weights[weights > 0]
-    return Distinct.of(matrix, positive, np.flatnonzero(schema.n_levels == 0)).thinned()
+    return Distinct.of(matrix, positive, np.flatnonzero(holds_quantities(schema))).thinned()
 
 
 def _find_fences(values: Distinct, schema: Schema) -> np.ndarray:

@@ -25,6 +25,7 @@ from treecore._core.tables._far import (
     apply_fences,
     check_fences,
     find_bulk,
+    holds_quantities,
     may_have_far,
 )
 from treecore._core.tables._learning import join_types

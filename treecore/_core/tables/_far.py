@@ -192,15 +192,20 @@ class Distinct(NamedTuple):
 
 def find_bulk(X: np.ndarray, schema: Schema, weights: np.ndarray | None) -> Bulk:
     """Weights are positive. Only the columns that `may_have_far` cells are sorted."""
-    is_category = schema.n_levels > 0
+    is_open = holds_quantities(schema)
     ends = _extremes(X)
-    low, high = np.where(is_category | np.isinf(ends), np.nan, ends)
+    low, high = np.where(is_open & np.isfinite(ends), ends, np.nan)
     found = np.array([low, high, np.full(len(low), -np.inf), np.full(len(low), np.inf)])
-    doubtful = np.flatnonzero(may_have_far(X, weights) & ~is_category)
+    doubtful = np.flatnonzero(may_have_far(X, weights) & is_open)
     for block in blocks(len(doubtful), max(_BLOCK_CELLS // len(X), 1)):
         own = doubtful[block]
         found[:, own] = np.array(Distinct.of(X, weights, own).bulk(X.shape[1]))[:, own]
     return Bulk(*found)
+
+
+def holds_quantities(schema: Schema) -> np.ndarray:
+    """For each column. The code or rank of a level is never far."""
+    return ~np.isin(np.arange(schema.n_columns), [*schema.levels, *schema.orders])
 
 
 def may_have_far(X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
