@@ -232,6 +232,16 @@ def test_categories_of_a_frame(options):
     assert_close(ensemble.predict(new), model.predict(codes.to_numpy(float)), FLOAT32)
 
 
+@pytest.mark.parametrize("labels", [[0, 1, 2, 3], [7, 5, 3, 1], ["a", "b", 0, 1]], ids=str)
+def test_reordered_columns_are_refused_whatever_their_labels(labels):
+    X, y = numbers()
+    X = pd.DataFrame(X, columns=labels)
+    model = wrapper("regression").fit(X, y)
+    assert_same_predictions(model, X, FLOAT32)
+    with pytest.raises(ValueError, match="same order"):
+        import_trees(model).predict(X[labels[::-1]])
+
+
 def test_categories_given_as_codes():
     X, y = numbers()
     X[:, 2] = abs(X[:, 2]) * 40

@@ -118,7 +118,9 @@ def read(model: Any, X: Any) -> TreeEnsemble:
     width = max(int(sizes["num_class"]), int(sizes["num_target"]))
     link = _link(model, is_wrapper, objective, width, release)
     names = given_names(learner["feature_names"])
-    schema = Schema(n_columns, names, _levels(model, learner, forest, X))
+    # XGBoost makes up no names, so numbered ones are a frame's labels.
+    labels = range(n_columns) if learner["feature_names"] else None
+    schema = Schema(n_columns, names, _levels(model, learner, forest, X), labels=labels)
 
     # After early stopping a wrapper predicts with its best round, and a Booster with all rounds.
     n_trees = len(forest["trees"])
