@@ -156,7 +156,7 @@ LONG = {
     "fractions": frame([1 + Decimal(int(i)) / 10**20 for i in STEPS]),
     "int": frame([10**25 + int(i) for i in STEPS]),
     "int64": frame(2**60 + STEPS).assign(other=0.5),
-    "Int64": frame([None, *(2**60 + STEPS[1:]).tolist()], "Int64"),
+    "Int64": frame(2**60 + STEPS, "Int64"),
     "Int128": pl.DataFrame({"c": [10**25 + int(i) for i in STEPS]}, {"c": pl.Int128}),
     "Arrow": pa.table({"c": 2**60 + STEPS}),
 }
@@ -167,6 +167,12 @@ LONG = {
 def test_numbers_that_float64_merges_are_told(kind, case):
     with pytest.warns(UserWarning, match="column 'c' of X become equal in float64"):
         fit(kind, LONG[case], binarize=0.5)
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.table, lambda cells: frame(cells["c"], "Int64")])
+def test_long_integers_beside_a_gap_are_told(make):
+    with pytest.warns(UserWarning, match="column 'c' of X become equal in float64"):
+        learn_table(make({"c": [None, 2**60, 2**60 + 1]}))
 
 
 def test_long_numbers_stay_apart_as_levels_and_are_told_by_a_kernel():
