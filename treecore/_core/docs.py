@@ -11,7 +11,8 @@ T = TypeVar("T")
 _COMMON = {
     "categorical": """
         categorical_features : "auto" or list of names, indices or booleans, default="auto"
-            Columns to treat as categories, beside those of text or of a category type.
+            Columns to treat as unordered categories, beside those of text or of a category type.
+            A declared order is kept, as ranks, unless the column is listed.
     """,
     "running": """
         n_jobs : int, optional

@@ -1,7 +1,10 @@
 """One column of any table, as an array of one type or as its distinct cells."""
 
 import datetime as dt
+import itertools
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -26,6 +29,7 @@ from treecore._core.tables._values import (
 _CELL_TYPES = (str, Real, Decimal, np.bool_, dt.date, dt.time, dt.timedelta, np.datetime64)
 # By name, since pandas need not be installed.
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
+_LOCAL_DATE = re.compile(r"[1-9]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)?")
 
 
 @dataclass
@@ -41,6 +45,19 @@ class Distinct:
     @cached_property
     def meanings(self) -> list[Meaning]:
         return list(map(meaning, self.cells))
+
+    @cached_property
+    def parsed(self) -> "Array | None":
+        """The cells at once, if they are all numbers or all dates with no zone, as `meanings`."""
+        kinds = set(map(type, self.cells))
+        with suppress(ValueError, OverflowError):
+            if kinds == {str} and all(map(_LOCAL_DATE.fullmatch, self.cells)):
+                return Array(np.array(self.cells, dtype="datetime64[us]"))
+            if kinds <= {int, float, Decimal} or (
+                kinds == {str} and "_" not in "".join(self.cells)
+            ):
+                return Array(np.fromiter(map(float, self.cells), np.float64, len(self.cells)))
+        return None
 
     def meaning(self, at: int) -> Meaning:
         """That of one cell, without the work of all."""
@@ -116,8 +133,10 @@ def read_array(column: np.ndarray, place: str) -> Cells:
 def plain_cells(cells: list[Any], place: str) -> list[Any]:
     """Cells that `meaning` takes, with None for a missing one."""
     kinds = set(map(type, cells))
-    if kinds <= {str}:
+    if kinds <= {str, int, bool, dt.date, dt.datetime, type(None)}:
         return cells
+    if kinds <= {str, int, float, Decimal, type(None)}:
+        return [cell if cell == cell else None for cell in cells]
     _check_types(kinds, place)
     return list(map(_plain_cell, cells))
 
@@ -178,9 +197,10 @@ def _read_dictionary(column: Any, declared: bool, place: str) -> Distinct:
     codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
     cells = encoded.dictionary.to_pylist()
     order = cells if encoded.type.ordered else None
-    is_used = np.bincount(codes + 1, minlength=len(cells) + 1)[1:] > 0
-    used = [cell if use else None for cell, use in zip(cells, is_used.tolist(), strict=True)]
-    return _distinct(codes, used, place, declared=declared, order=order)
+    if declared:
+        counts = Distinct(codes, cells).counts().tolist()
+        cells = [cell if count else None for cell, count in zip(cells, counts, strict=True)]
+    return _distinct(codes, cells, place, declared=declared, order=order)
 
 
 def _read_objects(cells: list[Any], place: str) -> Cells:
@@ -188,23 +208,19 @@ def _read_objects(cells: list[Any], place: str) -> Cells:
     if kinds <= {float, type(None)}:
         return Array(np.array(cells, dtype=np.float64))
     _check_types(kinds, place)
-    index = {cell: code for code, cell in enumerate(dict.fromkeys(_hashable(cells, kinds)))}
-    codes = np.fromiter(map(index.__getitem__, _hashable(cells, kinds)), np.intp, len(cells))
+    if type(np.ma.masked) in kinds:
+        cells = [None if cell is np.ma.masked else cell for cell in cells]
+    index = dict(zip(dict.fromkeys(cells), itertools.count()))
+    codes = np.fromiter(map(index.__getitem__, cells), np.intp, len(cells))
     return _distinct(codes, list(index), place)
-
-
-def _hashable(cells: list[Any], kinds: set[type]) -> Any:
-    if type(np.ma.masked) not in kinds:
-        return cells
-    return (None if cell is np.ma.masked else cell for cell in cells)
 
 
 def _distinct(
     codes: np.ndarray, cells: list[Any], place: str, *, declared: bool = False, order: Any = None
 ) -> Distinct:
     cells = plain_cells(cells, place)
-    is_present = np.array([cell is not None for cell in cells] + [False])
-    if not is_present[:-1].all():
+    if type(None) in set(map(type, cells)):
+        is_present = np.array([cell is not None for cell in cells] + [False])
         codes = np.where(is_present, is_present.cumsum() - 1, -1)[codes]
         cells = [cell for cell in cells if cell is not None]
     order = order and [cell for cell in plain_cells(order, place) if cell is not None]

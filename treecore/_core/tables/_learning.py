@@ -1,5 +1,6 @@
 """The type of a column, from its cells in ``fit``."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from treecore._core.tables._values import (
     as_float,
     as_number,
     is_blank,
+    meaning,
     zone_of,
 )
 
@@ -40,10 +42,9 @@ def learn_type(
             warn_if_merged(cells.values, floats, place)
         return scalar
 
-    present = [at for at, cell in enumerate(cells.cells) if not is_blank(cell)]
-    if not present:
+    if all(map(is_blank, cells.cells)):
         return ColumnType(EMPTY)
-    if (found := _scalar_type(cells, present, is_listed)) is None:
+    if (found := _scalar_type(cells, is_listed)) is None:
         column = replace(cells, order=None) if is_listed else cells
         return ColumnType(levels=tuple(find_levels(column)), is_ordered=bool(column.order))
     if is_listed or cells.declared:
@@ -52,8 +53,8 @@ def learn_type(
         return _with_levels(found, cells)
     if exact and found.kind == NUMBER and not cells.untyped:
         # Python compares its numbers exactly, whatever the platform's widest float.
-        numbers = {cells.cells[at] for at in present}
-        if len({as_float(cells.meanings[at][1]) for at in present}) < len(numbers):
+        parsed = cells.parsed or Array(np.array([as_float(value) for _, value in cells.meanings]))
+        if len(np.unique(parsed.values, equal_nan=False)) < len(set(cells.cells)):
             _warn_of_merging(place)
     return found
 
@@ -115,9 +116,9 @@ def _warn_of_merging(place: str, *, are_dates: bool = False) -> None:
     warn(f"Different values in {place} of X become equal in {advice}.")
 
 
-def _scalar_type(column: Distinct, present: list[int], is_listed: bool) -> ColumnType | None:
+def _scalar_type(column: Distinct, is_listed: bool) -> ColumnType | None:
     """The type of a column whose cells all lie on one scale, or None if they are only names."""
-    has_text = any(isinstance(column.cells[at], str) for at in present)
+    has_text = any(isinstance(cell, str) and cell.strip() for cell in column.cells)
     # Digits as text are often codes, so only what is plainly no code is parsed.
     allowed = {NUMBER, FLAG, DURATION, TIME, DATE, INSTANT}
     if has_text:
@@ -125,8 +126,11 @@ def _scalar_type(column: Distinct, present: list[int], is_listed: bool) -> Colum
         allowed |= {NUMBER, EMPTY} if column.untyped else set()
     elif column.declared:
         allowed -= {DATE, INSTANT}
-    if column.meaning(present[0])[0] not in allowed:
+    if meaning(next(itertools.filterfalse(is_blank, column.cells)))[0] not in allowed:
         return None
+    if column.parsed and not np.isnan(column.parsed.values[0]):
+        return ColumnType(column.parsed.kind)
+    present = [at for at, cell in enumerate(column.cells) if not is_blank(cell)]
     kinds = {column.meanings[at][0] for at in present}
     if not kinds <= allowed or not (kinds := kinds - {EMPTY}):
         return None

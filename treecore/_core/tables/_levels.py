@@ -1,5 +1,6 @@
 """Which of a column's levels a cell is, however its reader typed or its writer spelt it."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
@@ -38,7 +39,7 @@ class LevelIndex:
 
     def __init__(self, levels: Sequence[Level]) -> None:
         self.levels = levels
-        self.codes: dict[Any, int] = {level: code for code, level in enumerate(levels)}
+        self.codes: dict[Any, int] = dict(zip(levels, itertools.count()))
         self.is_text = isinstance(next(iter(levels), ""), str)
 
     def candidates(self, cell: Any, meant: Meaning | None = None) -> list[int]:
@@ -139,7 +140,7 @@ def levels_of(categories: Sequence[Any]) -> list[Level]:
 
 def find_levels(column: Distinct) -> list[Level]:
     """A column's levels, in their declared order or else sorted, whatever its library's codes."""
-    cells = [cell for cell in column.order or column.cells if not is_blank(cell)]
+    cells = list(itertools.filterfalse(is_blank, column.order or column.cells))
     levels = name_levels(cells)
     if column.order:
         return list(dict.fromkeys(levels))

@@ -4,6 +4,7 @@ A cell's number depends on the cell alone, never on the type that the rest of it
 column. Only whether a message comes can depend on the batch.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -84,6 +85,8 @@ class ColumnType:
         return floats
 
     def _read_distinct(self, column: Distinct, place: str) -> np.ndarray:
+        if (parsed := column.parsed) and parsed.kind == self.kind:
+            return column.spread(self.read(parsed, place))
         kinds = {kind for kind, _ in column.meanings} - {EMPTY}
         usable = _DATES if self.kind == DATE else _NUMBERS | _SECONDS
         spelt = usable if self.kind in _SECONDS else usable - _SECONDS
@@ -143,14 +146,12 @@ class ColumnType:
     def match(self, column: Distinct, place: str) -> np.ndarray:
         """The code of each distinct cell, `UNSEEN`, or NaN if it is a mark for a missing one."""
         index = self.index
-        if index.is_text and index.codes.keys() >= set(column.cells):
-            return np.array([index.codes[cell] for cell in column.cells], dtype=np.float64)
-        codes, doubts = np.full(len(column.cells), float(UNSEEN)), []
-        for at, cell in enumerate(column.cells):
-            if index.is_text and cell in index.codes:
-                codes[at] = index.codes[cell]
-                continue
-            meant = column.meaning(at)
+        codes, doubts, kinds = np.full(len(column.cells), float(UNSEEN)), [], set()
+        if index.is_text:
+            codes[:] = list(map(index.codes.get, column.cells, itertools.repeat(UNSEEN)))
+        for at in np.flatnonzero(codes == UNSEEN).tolist():
+            cell, meant = column.cells[at], column.meaning(at)
+            kinds.add(meant[0])
             found = index.candidates(cell, meant)
             if len(found) == 1:
                 codes[at] = found[0]
@@ -166,8 +167,7 @@ class ColumnType:
                 f"In {place}, {doubts[0][0]!r} could be {doubts[0][1]}, so such rows may get the "
                 "wrong answer. Read the column as text, spelt as in fit."
             )
-        if not index.is_text:
-            self._compare_units({kind for kind, _ in column.meanings}, place)
+        self._compare_units(set() if index.is_text else kinds, place)
         return codes
 
     def _read_levels(self, column: Distinct, place: str) -> np.ndarray:
