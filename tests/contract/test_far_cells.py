@@ -120,6 +120,15 @@ def test_a_sentinel_that_means_something_is_learned():
     assert TreeNTKRegressor().fit(table[TRAIN], y[TRAIN]).score(table[TEST], y[TEST]) > 0.95
 
 
+@each([TreeNTKRegressor, SoftTreeEnsembleRegressor, DeepWoodsRegressor])
+def test_a_far_cell_with_a_far_target_is_real(kind):
+    """So the fit goes by its size, and still leaves out the sentinel in another column."""
+    model, real = small(kind, layers=None), with_cells([1, 2, 3], 0, [3000, 6000, 9000])
+    fits = [clone(model).fit(with_cells(7, 1, cell, real), real[:, 0]) for cell in (-999, -9999)]
+    assert len(np.unique(fits[0].predict(with_cells(slice(None), 0, [3e3, 9e3], X[[0, 0]])))) == 2
+    assert_array_equal(fits[0].predict(X), fits[1].predict(X))
+
+
 def test_weights_are_repeated_rows():
     weights = RANDOM.integers(0, 4, 400)
     model = TreeNTKRegressor(ridge=0.01)

@@ -15,7 +15,6 @@ from treecore._core.tables import (
     apply_fences,
     check_fences,
     find_bulk,
-    may_have_far,
     measure_columns,
 )
 
@@ -27,18 +26,23 @@ def bulk_of(X, weights=None):
 
 
 def plain_bulk(cells):
-    """Takes in one value at a time."""
     cells = np.sort(cells[np.isfinite(cells)]).tolist()
     low, high = cells[len(cells) // 8], cells[-1 - len(cells) // 8]
-    core = high - low
+    first, last = low, high
+
+    def reach(excess):
+        width = min(last - first + 2 * excess, high - low)
+        tail = (width / (last - first)) ** 2 / 2 if last > first else 100 * (width > 0)
+        return (high - low) * np.clip(tail, 3, 100)
+
     while outside := {cell for cell in cells if not low <= cell <= high}:
         gaps = {cell: max(low - cell, cell - high) for cell in outside}
-        span, gap = high - low, min(gaps.values())
-        reach = span * (np.clip((span / core) ** 2 / 2, 3, 100) if core else 100)
-        if span and gap > reach and len(outside) <= max(5, len(set(cells)) / 20):
+        limits = low - reach(first - low), high + reach(high - last)
+        taken = [cell for cell in outside if limits[0] <= cell <= limits[1]]
+        if not taken and high > low and len(outside) <= max(5, len(set(cells)) / 20):
             break
-        taken = [low, high, *(cell for cell in outside if gaps[cell] == gap)]
-        low, high = min(taken), max(taken)
+        taken = taken or [cell for cell in outside if gaps[cell] == min(gaps.values())]
+        low, high = min(low, *taken), max(high, *taken)
     return low, high
 
 
@@ -111,10 +115,18 @@ def test_a_sentinel_stands_out_from_honest_columns():
     assert_array_equal(bulk_of(X).above, 999_999_999)
 
 
-def test_ordinary_columns_are_not_sorted():
+def test_a_long_tail_earns_no_reach_on_the_other_side():
+    X = honest_columns()[:, [1, 4]]
+    X[:20] = -5 * X.max(axis=0)
+    assert_array_equal(bulk_of(X).below, X[0])
+
+
+def test_ordinary_columns_are_not_sorted(monkeypatch):
     rng = np.random.default_rng(0)
-    X = np.column_stack([rng.normal(size=9999), rng.random(9999), rng.random(9999) < 0.3])
-    assert not may_have_far(X, None).any()
+    X = np.column_stack([rng.normal(size=9999), rng.lognormal(size=9999), rng.random(9999) < 0.3])
+    X[::3, 0] = np.nan
+    monkeypatch.delattr(Distinct, "of")
+    assert not bulk_of(X).has_far.any()
 
 
 @pytest.mark.parametrize(

@@ -435,9 +435,11 @@ def test_far_cells_are_those_of_the_whole_table():
     """The last partition is all sentinels, and the first, which weighs nothing, has another."""
     rows = X.copy()
     rows[2800:, 0], rows[1000:1009, 1], rows[0, 2] = 999999, -999, 999999
+    real, y = rows.copy(), NUMBERS.copy()
+    real[1500:1509, 2] = y[1500:1509] = 50
     model = TreeNTKRegressor(solver="nystrom", n_components=50, ridge=0.01)
-    local = clone(model).fit(rows, NUMBERS, WEIGHTS)
-    model = fit(model, lazy(rows), lazy(NUMBERS), sample_weight=lazy(WEIGHTS))
+    local = clone(model).fit(real, y, WEIGHTS)
+    model = fit(model, lazy(real), lazy(y), sample_weight=lazy(WEIGHTS))
     np.testing.assert_array_equal(model._encoder.fences, local._encoder.fences)
     np.testing.assert_allclose(model._encoder.transform(rows), local._encoder.transform(rows))
     assert model._encoder.feature_names()[3:] == ["x0 is missing", "x1 is missing"]

@@ -1,5 +1,6 @@
 """Kernel ridge: the client steers, with a few numbers for each row, and workers meet the kernel."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from scipy import sparse
 from treecore._core.jobs import Bar
 from treecore._core.memory import check_memory
 from treecore._core.tables import (
+    Bulk,
     Column,
     Distinct,
     Encoder,
@@ -109,7 +111,7 @@ class _Table(RemoteTable):
     n_rows: int
 
     def encode(
-        self, weights: np.ndarray, scaling: str | None, most_levels: int
+        self, weights: np.ndarray, scaling: str | None, most_levels: int, trusted: np.ndarray
     ) -> tuple[ClusterRows, Encoder]:
         cluster, shared = self.cluster, constant(self.schema)
         matrices, sent_weights, counts = [], [], []
@@ -123,7 +125,10 @@ class _Table(RemoteTable):
         parts, fences = list(zip(matrices, sent_weights, strict=True)), constant(None)
         if scaling is not None:
             values = [call(_list_values, matrix, shared, sent) for matrix, sent in parts]
-            fences = call(_find_fences, merge_all(Distinct.merge, values), shared)
+            starts = np.cumsum([0, *counts])
+            owners = starts.searchsorted(trusted, "right") - 1
+            real = [matrices[i][trusted[owners == i] - starts[i]] for i in np.unique(owners)]
+            fences = call(_find_fences, merge_all(Distinct.merge, values), shared, *real)
         measures = [call(_measure_matrix, matrix, shared, sent, fences) for matrix, sent in parts]
         started = cluster.start([*matrices, *measures, fences])
         *measured, fences = cluster.gather(started[len(counts) :])
@@ -170,8 +175,8 @@ def _list_values(matrix: np.ndarray, schema: Schema, weights: np.ndarray | None)
     return Distinct.of(matrix, positive, np.flatnonzero(holds_quantities(schema))).thinned()
 
 
-def _find_fences(values: Distinct, schema: Schema) -> np.ndarray:
-    return values.bulk(schema.n_columns).fences()
+def _find_fences(values: Distinct, schema: Schema, *trusted: np.ndarray) -> np.ndarray:
+    return functools.reduce(Bulk.taking_in, trusted, values.bulk(schema.n_columns)).fences()
 
 
 def _measure_matrix(

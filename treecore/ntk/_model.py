@@ -19,6 +19,7 @@ from treecore._core.tables import (
     Schema,
     TableEstimator,
     check_columns,
+    far_rows,
     learn_table,
     read_table,
     record_columns,
@@ -42,7 +43,7 @@ class RemoteTable(ABC):
 
     @abstractmethod
     def encode(
-        self, weights: np.ndarray, scaling: str | None, most_levels: int
+        self, weights: np.ndarray, scaling: str | None, most_levels: int, trusted: np.ndarray
     ) -> tuple[Rows, Encoder]:
         """The rows of positive weight, encoded by what `Encoder.learn` would find in them."""
 
@@ -127,16 +128,17 @@ class TableModel(TableEstimator):
         weights = np.ones(n_rows) if weights is None else weights / heaviest
         kept = slice(None) if weights.all() else weights > 0
 
+        learning = scaling, self._most_levels, far_rows(y[kept], weights[kept])
         rows: np.ndarray | Rows
         if isinstance(X, RemoteTable):
-            (rows, self._encoder), dtype = X.encode(weights, scaling, self._most_levels), "float64"
+            (rows, self._encoder), dtype = X.encode(weights, *learning), "float64"
         else:
             if sparse.issparse(X):
                 check_memory(16 * X.shape[0] * X.shape[1], "Making X dense", "Use fewer features.")
                 X = X.toarray()
             X = X[kept]
             if not keep_encoder:
-                self._encoder = Encoder.learn(X, schema, weights[kept], scaling, self._most_levels)
+                self._encoder = Encoder.learn(X, schema, weights[kept], *learning)
             rows, dtype = self._encoder.transform(X), X.dtype.name
         if kernel.fixes_features:
             self._check_fixed_features(kernel)

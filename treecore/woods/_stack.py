@@ -23,6 +23,7 @@ from treecore._core.tables import (
     check_columns,
     column_names,
     densify,
+    far_rows,
     find_bulk,
     is_finite,
     learn_table,
@@ -83,11 +84,18 @@ class Stack(TableEstimator):
     verbose: bool = False
 
     def _fit_layers(
-        self, X: Any, weights: np.ndarray | None, X_val: Any, seed: int, patience: float | None
+        self,
+        X: Any,
+        weights: np.ndarray | None,
+        X_val: Any,
+        seed: int,
+        patience: float | None,
+        y: np.ndarray | None = None,
     ) -> list[list[Any]]:
         """Train greedily. Returns each layer's input for X, and then for ``X_val`` if there is one.
 
         With a ``patience`` the layers validate on ``X_val``, and keep their own if it is infinite.
+        A regression's ``y`` tells which far cells are real.
         """
         verbose = check_flag("verbose", self.verbose)
         count_threads(self.n_jobs)
@@ -100,7 +108,7 @@ class Stack(TableEstimator):
             if not is_auto(self.categorical_features):
                 layers[0].set_params(categorical_features=self.categorical_features)
         else:
-            layers, matrix = self._learn_input(X, weights, layers)
+            layers, matrix = self._learn_input(X, weights, layers, y)
             with reading_validation():
                 inputs = [[matrix] if X_val is None else [matrix, self._read(X_val, layers[0])]]
         for index, layer in enumerate(layers):
@@ -120,7 +128,7 @@ class Stack(TableEstimator):
         return inputs
 
     def _learn_input(
-        self, X: Any, weights: np.ndarray | None, layers: list[Any] | None
+        self, X: Any, weights: np.ndarray | None, layers: list[Any] | None, y: np.ndarray | None
     ) -> tuple[list[Any], Matrix]:
         """The layers, and the input of the first, which is a forest."""
         matrix, schema = learn_table(X, self.categorical_features, dtypes=DTYPES)
@@ -128,7 +136,7 @@ class Stack(TableEstimator):
         threshold = read_threshold(layers[0].binarize) if layers else None
         scales, had_far = self._scales(schema, layers and layers[0]), False
         if scales and not is_in_unit_interval(matrix):
-            matrix, had_far = _clip_far_cells(matrix, schema, weights)
+            matrix, had_far = _clip_far_cells(matrix, schema, weights, y)
         encoder = self._encoder = _learn_encoder(matrix, schema, weights, threshold)
         names = schema.names if layers else None
         if schema.names and encoder.is_indicator.any():
@@ -303,7 +311,7 @@ def _count_copies(weights: np.ndarray, generator: np.random.Generator) -> np.nda
 
 
 def _clip_far_cells(
-    matrix: Matrix, schema: Schema, weights: np.ndarray | None
+    matrix: Matrix, schema: Schema, weights: np.ndarray | None, y: np.ndarray | None
 ) -> tuple[Matrix, bool]:
     """Moves them to the ends of the rest, as `_rescale` does later. Tells whether there were any.
 
@@ -311,10 +319,12 @@ def _clip_far_cells(
     """
     dense = densify(matrix)
     bulk = find_bulk(dense, schema, weights)
+    if y is not None:
+        bulk = bulk.taking_in(dense[far_rows(y, weights)])
     if not bulk.has_far.any():
         return matrix, False
-    is_far = ((dense <= bulk.below) | (dense >= bulk.above)) & np.isfinite(dense)
-    return np.where(is_far, dense.clip(bulk.low, bulk.high), dense).astype(dense.dtype), True
+    clipped = np.where(bulk.is_far(dense), dense.clip(bulk.low, bulk.high), dense)
+    return clipped.astype(dense.dtype), True
 
 
 def _learn_encoder(

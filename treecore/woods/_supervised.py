@@ -128,7 +128,7 @@ class SupervisedStack(Stack):
         rate = check_real("learning_rate", self.learning_rate, 0, above=True)
         n_epochs = self._count_epochs(tuning.n_batches)
 
-        inputs = self._fit_layers(X, weights, X_val, seed, None)
+        inputs = self._fit_layers(X, weights, X_val, seed, None, None if is_softmax else targets)
         first = self._first_tuned() if n_epochs else len(inputs)
         tuned, bottom = self.layers_[first:], inputs[min(first, len(inputs) - 1)]
         features = bottom if tuned else layer_outputs(self.layers_[-1], bottom)

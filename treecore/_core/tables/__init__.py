@@ -24,9 +24,11 @@ from treecore._core.tables._far import (
     Distinct,
     apply_fences,
     check_fences,
+    far_rows,
     find_bulk,
     holds_quantities,
-    may_have_far,
+    sample_rows,
+    screen,
 )
 from treecore._core.tables._learning import join_types
 from treecore._core.tables._levels import Level, levels_of

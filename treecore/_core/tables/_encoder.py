@@ -16,6 +16,7 @@ from treecore._core.tables._schema import UNSEEN, Schema
 # What a feature holds, unless it is the indicator of the level with that code.
 VALUE, IS_MISSING = -1, -2
 _BLOCK_CELLS = 2**20
+_NO_ROWS = slice(0)
 
 
 class Column(NamedTuple):
@@ -60,9 +61,15 @@ class Encoder(Stored):
         weights: np.ndarray,
         scaling: str | None,
         most_levels: int,
+        trusted: np.ndarray | slice = _NO_ROWS,
     ) -> Self:
-        """``scaling`` is None, "columns" to standardise, or "rows" for a mean square of 1."""
-        fences = None if scaling is None else find_bulk(X, schema, weights).fences()
+        """``scaling`` is None, "columns" to standardise, or "rows" for a mean square of 1.
+
+        No cell of the ``trusted`` rows counts as far, nor any without scaling.
+        """
+        fences = None
+        if scaling is not None:
+            fences = find_bulk(X, schema, weights).taking_in(X[trusted]).fences()
         columns = measure_columns(apply_fences(X, fences), schema, weights)
         return cls.of_columns(columns, schema, scaling, most_levels, fences)
 

@@ -1,8 +1,9 @@
 """Far cells, such as 999999 or 9999-12-31, which would set a column's scale all by themselves.
 
 A column's *core* is the range between its first and last weighted octile. Its *bulk* starts as the
-core, and takes in every value within ``span * clip((span / core)² / 2, 3, 100)`` of its ends, where
-span is its own width so far. So a long tail earns a long reach. What stays outside is far, if the
+core, and takes in every value within ``span * clip((width / core)² / 2, 3, 100)`` of an end. Here
+span is the bulk's length so far, and width is the core plus twice the bulk's excess on that side,
+or the span if that is less. So a long tail earns a long reach. What stays outside is far, if the
 bulk varies and the far values are few. Otherwise the nearest joins, and the bulk grows on.
 
 Only distinct values and their shares of the weight enter, so a weight acts as repeated rows.
@@ -11,7 +12,6 @@ Only distinct values and their shares of the weight enter, so a weight acts as r
 upper limits of a cell, and then what stands in for a cell beyond each.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -28,8 +28,8 @@ _LEAST_REACH, _MOST_REACH = 3, 100
 # A twentieth of a column's distinct values can be far, within these limits. More are a population.
 _FAR_SHARE, _FEW, _MANY = 0.05, 5, 200
 # In spans of the bulk. Up to here, models extrapolate.
-_FENCE = 10
-_KEPT_BY_THINNING = 4096
+_FENCE = 5
+_KEPT_BY_THINNING, _SAMPLED_ROWS = 4096, 4096
 # A span below this share of its values, or of a gap, is rounding and no variation.
 _ROUNDING = 1e-13
 _BLOCK_CELLS = 2**20
@@ -54,6 +54,22 @@ class Bulk(NamedTuple):
     def span(self) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
             return self.high - self.low
+
+    def is_far(self, X: np.ndarray) -> np.ndarray:
+        return ((self.below >= X) | (self.above <= X)) & np.isfinite(X)
+
+    def taking_in(self, rows: np.ndarray) -> Self:
+        """Widened to the values of these rows. A side that grows has no far cells left."""
+        if not len(rows):
+            return self
+        least, most = _extremes(np.where(np.isinf(rows), np.nan, rows))
+        is_lower, is_higher = least < self.low, most > self.high
+        return type(self)(
+            np.where(is_lower, least, self.low),
+            np.where(is_higher, most, self.high),
+            np.where(is_lower, -np.inf, self.below),
+            np.where(is_higher, np.inf, self.above),
+        )
 
     def fences(self, constant_reach: float = np.inf) -> np.ndarray:
         """On a side that had far cells they are missing, so a model learns what they stand for.
@@ -139,32 +155,34 @@ class Distinct(NamedTuple):
             upto = np.cumsum(shares)
             upto -= (upto - shares)[starts].repeat(counts)
             first, last = starts + count(upto <= TAIL), starts + count(upto < 1 - TAIL)
-            core = self.value[last] - self.value[first]
+            octiles = self.value[[first, last]]
+            core = octiles[1] - octiles[0]
             most_far = np.clip(_FAR_SHARE * counts, _FEW, _MANY)
             # A span at least quadruples in every two rounds.
             while True:
-                low, high = self.value[first], self.value[last]
-                below, above = self._beside(first, last, starts, counts)
-                span, gap = high - low, np.minimum(low - below, above - high)
-                tail = (span / core) ** 2 / 2
-                reach = span * np.fmin(np.maximum(tail, _LEAST_REACH), _MOST_REACH)
+                low, high = ends = self.value[[first, last]]
+                span, gaps = high - low, np.abs(self._beside(first, last, starts, counts) - ends)
+                tails = (np.minimum(core + 2 * np.abs(ends - octiles), span) / core) ** 2 / 2
+                reach = span * np.minimum(np.fmax(tails, _LEAST_REACH), _MOST_REACH)
+                gap, n_outside = gaps.min(axis=0), counts - (last - first + 1)
                 size = np.maximum(np.maximum(-low, high), np.minimum(gap, 1))
-                n_outside = counts - (last - first + 1)
+                is_stuck = ((gaps > reach) | [first == starts, last + 1 == starts + counts]).all(
+                    axis=0
+                )
                 must_grow = (span <= _ROUNDING * size) | (n_outside > most_far)
-                is_growing = (n_outside > 0) & (must_grow | (gap <= reach))
-                if not is_growing.any():
+                if ((n_outside == 0) | (is_stuck & ~must_grow)).all():
                     return first, last
-                reach = np.where(is_growing, np.maximum(reach, gap), 0).repeat(counts)
-                first = starts + count(low.repeat(counts) - self.value > reach)
-                last = starts + counts - 1 - count(self.value - high.repeat(counts) > reach)
+                reach = np.where(is_stuck & must_grow, np.maximum(reach, gap), reach)
+                down, up = reach.repeat(counts, axis=1)
+                first = starts + count(low.repeat(counts) - self.value > down)
+                last = starts + counts - 1 - count(self.value - high.repeat(counts) > up)
 
     def _beside(
         self, first: np.ndarray, last: np.ndarray, starts: np.ndarray, counts: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return (
-            np.where(first > starts, self.value[first - 1], -np.inf),
-            np.where(last + 1 < starts + counts, self.value.take(last + 1, mode="clip"), np.inf),
-        )
+    ) -> np.ndarray:
+        below = np.where(first > starts, self.value[first - 1], -np.inf)
+        above = np.where(last + 1 < starts + counts, self.value.take(last + 1, mode="clip"), np.inf)
+        return np.array([below, above])
 
     def _runs(self) -> tuple[np.ndarray, np.ndarray]:
         starts = np.flatnonzero(np.diff(self.column, prepend=-1))
@@ -191,12 +209,12 @@ class Distinct(NamedTuple):
 
 
 def find_bulk(X: np.ndarray, schema: Schema, weights: np.ndarray | None) -> Bulk:
-    """Weights are positive. Only the columns that `may_have_far` cells are sorted."""
+    """Weights are positive. A column is sorted only if a sample leaves it in doubt."""
     is_open = holds_quantities(schema)
     ends = _extremes(X)
     low, high = np.where(is_open & np.isfinite(ends), ends, np.nan)
     found = np.array([low, high, np.full(len(low), -np.inf), np.full(len(low), np.inf)])
-    doubtful = np.flatnonzero(may_have_far(X, weights) & is_open)
+    doubtful = np.flatnonzero(_doubtful(X, weights, ends) & is_open)
     for block in blocks(len(doubtful), max(_BLOCK_CELLS // len(X), 1)):
         own = doubtful[block]
         found[:, own] = np.array(Distinct.of(X, weights, own).bulk(X.shape[1]))[:, own]
@@ -208,24 +226,48 @@ def holds_quantities(schema: Schema) -> np.ndarray:
     return ~np.isin(np.arange(schema.n_columns), [*schema.levels, *schema.orders])
 
 
-def may_have_far(X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """False for a column whose core holds an interval about the mean that reaches every value."""
-    weights = np.ones(len(X)) if weights is None else weights
-    parts = [(X[rows], weights[rows]) for rows in blocks(len(X), _BLOCK_CELLS // X.shape[1] + 1)]
+def far_rows(y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """The indices of the rows with a far target. Their far cells are real: they bear on it."""
+    if y.dtype.kind != "f":
+        return np.arange(0)
+    y = y.reshape(len(y), -1)
+    return np.flatnonzero(find_bulk(y, Schema(y.shape[1]), weights).is_far(y).any(axis=1))
 
-    def weigh(cells: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        return np.sum([np.einsum("i,ij->j", own, cells(part)) for part, own in parts], axis=0)
 
-    low, high = _extremes(X)
+def sample_rows(n_rows: int, weights: np.ndarray | None) -> np.ndarray:
+    """A fixed draw by weight, in rising order."""
+    places = np.sort(np.random.default_rng(0).random(min(n_rows, _SAMPLED_ROWS)))
+    if weights is None:
+        return (places * n_rows).astype(np.intp)
+    upto = np.cumsum(weights)
+    return upto[:-1].searchsorted(places * upto[-1])
+
+
+def screen(sample: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's quartiles in a sample, and whether it may have far cells.
+
+    If not, the sample leads from its quartiles to the column's ``ends`` in steps within reach.
+    That is a proof wherever the core holds those quartiles.
+    """
+    values = np.sort(np.ascontiguousarray(np.concatenate([sample, ends]).T))
+    counts = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
+    low, high = (np.take_along_axis(values, (counts - 1).clip(0) * n // 4, 1) for n in (1, 3))
+    before, after = values[:, :-1], values[:, 1:]
     with np.errstate(all="ignore"):
-        present = weigh(np.isfinite)
-        mean = weigh(lambda part: np.where(np.isnan(part), 0, part)) / present
-        # The interval reaches 2 * _LEAST_REACH + 1 of its halves. Both margins are for rounding.
-        half = np.maximum(high - mean, mean - low) / (2 * _LEAST_REACH)
-        lighter = np.minimum(
-            weigh(lambda part: part < mean - half), weigh(lambda part: part > mean + half)
-        )
-        return (low < high) & ~(lighter > 1.01 * TAIL * present)
+        span = np.maximum(before, high) - np.minimum(after, low)
+        is_wide = (after > before) & ~(after - before < _LEAST_REACH * span)
+    return np.hstack([low, high]).T, is_wide.any(axis=1)
+
+
+def _doubtful(X: np.ndarray, weights: np.ndarray | None, ends: np.ndarray) -> np.ndarray:
+    """False only for a column that has no far cells."""
+    (low, high), is_doubtful = screen(X[sample_rows(len(X), weights)], ends)
+    weights, sums = np.ones(len(X)) if weights is None else weights, np.zeros((3, X.shape[1]))
+    for rows in blocks(len(X), _BLOCK_CELLS // X.shape[1] + 1):
+        cells = X[rows]
+        sums += np.einsum("i,kij->kj", weights[rows], [cells <= low, cells >= high, cells == cells])
+    # The margin is for rounding.
+    return (is_doubtful | (sums[:2].min(axis=0) <= 1.01 * TAIL * sums[2])) & (ends[0] < ends[1])
 
 
 def apply_fences(X: np.ndarray, fences: np.ndarray | None) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from treecore._core.labels import encode_labels
 from treecore._core.row_order import check_order
-from treecore._core.tables import TAIL, Distinct, Matrix, Schema, learn_table, may_have_far
+from treecore._core.tables import TAIL, Distinct, Matrix, Schema, learn_table, sample_rows, screen
 from treecore._core.targets import read_numbers, read_weights, read_y, scale_weights
 from treecore.influence._bounds import MOST_BINS
 from treecore.influence._squeeze import FEWEST_ROWS, count_few_bins, warn_if_squeezed
@@ -148,7 +148,9 @@ class LocalRows(GridRows):
 
     def list_values(self, columns: np.ndarray) -> Distinct:
         if isinstance(self.X, np.ndarray):
-            columns = columns[may_have_far(self.X[:, columns], self.weights)]
+            # For a warning, the sample's word is enough.
+            sample = self.X[np.ix_(sample_rows(len(self.y), self.weights), columns)]
+            columns = columns[screen(sample, self.survey.spans[columns, :2].T)[1]]
         return Distinct.of(self.X, self.weights, columns)
 
     def error(self, tree: Tree) -> float:
