@@ -80,6 +80,10 @@ generated += custom_target(
 
 subdir('simd')
 
+if host_machine.system() == 'windows' and host_machine.cpu_family() == 'x86_64'
+  c_args += ['-include', meson.current_source_dir() / 'mingw.h']
+endif
+
 foreach index : range(modules.length())
   name = modules[index][0]
   py.extension_module(
