@@ -91,7 +91,7 @@ def test_bound_threads_run_on_two_cpus(cpus, first, environment):
     jobs = affinities(cpus, first, **environment)
     assert_two_threads_on_both(jobs, cpus)
     if first != SKLEARN_THEN_OUR_RUNTIME:
-        assert min(map(len, jobs["long job"])) == 1, "the worker is bound, as was asked"
+        assert sorted(jobs["long job"]) == [cpus[:1], cpus[1:]], "each is bound, as was asked"
 
 
 @pytest.mark.skipif(SANITIZED, reason="the sanitizer must be preloaded first")

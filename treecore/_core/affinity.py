@@ -34,17 +34,23 @@ def move_to(cpus: frozenset[int]) -> None:
 
 
 @contextmanager
-def unbound() -> Iterator[None]:
-    """Give the calling thread all its usable CPUs, and afterwards the affinity that it had."""
-    if not MAY_BE_BOUND:
-        yield
-        return
+def keeping_affinity() -> Iterator[None]:
     before = frozenset(os.sched_getaffinity(0))
-    move_to(usable_cpus())
     try:
         yield
     finally:
         move_to(before)
+
+
+@contextmanager
+def unbound() -> Iterator[None]:
+    """Give the calling thread all its usable CPUs for a while."""
+    if not MAY_BE_BOUND:
+        yield
+        return
+    with keeping_affinity():
+        move_to(usable_cpus())
+        yield
 
 
 @contextmanager

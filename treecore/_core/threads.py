@@ -10,7 +10,7 @@ from typing import Any
 import joblib
 from threadpoolctl import ThreadpoolController
 
-from treecore._core.affinity import MAY_BE_BOUND, move_to, unbound, usable_cpus
+from treecore._core.affinity import MAY_BE_BOUND, keeping_affinity, move_to, unbound, usable_cpus
 from treecore._core.cgroups import cpu_quota
 from treecore._core.options import bad_option, is_int
 from treecore._ext import _runtime
@@ -59,12 +59,17 @@ def spread(n_threads: int) -> Iterator[None]:
         yield
         return
     cpus = usable_cpus()
-    # Workers keep their places, unless the runtime has the wrong ones, as when another library
-    # loaded it from a bound thread. Callers never do: they may be many, and all get the first.
-    n_moved = 1 if _runtime.count_placed_cpus() == len(cpus) else n_threads
-    with unbound():
-        # A runtime binds a thread once, in its first parallel region, so what is set there lasts.
-        _runtime.run_in_team(n_moved, functools.partial(move_to, cpus))
+    with keeping_affinity():
+        # A runtime binds a thread once, in its first parallel region, so what is set later lasts.
+        if _runtime.count_placed_cpus() != len(cpus):
+            # Its places are wrong, as when another library loaded it from a bound thread.
+            _runtime.run_in_team(n_threads, functools.partial(move_to, cpus))
+        else:
+            _runtime.run_in_team(1, lambda: None)
+            # A lone thread may be one of many, which GNU's runtime all binds to the first place.
+            # LLVM's picks any place, and from there a nested job would not see the others.
+            if n_threads == 1 or usable_cpus() != cpus:
+                move_to(cpus)
         yield
 
 
