@@ -1,0 +1,106 @@
+"""What sentinel cells cost the models that scale their input, on the public tables.
+
+Up to 1200 rows of each table are drawn, and the first half trains. The table is then clean, or has
+999999 in one training cell, or has 999999 or -999 in 2% of the numeric cells of the training rows,
+the test rows or both. Scores are accuracy or R², averaged over the tables. That of Reconstruction
+Trees is the R² of the standardised numeric columns of the clean test rows.
+
+Only public names are used, so an older build gives the control. Needs pandas and TREECORE_DATA.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import r2_score
+
+from treecore import ntk, woods
+
+N_ROWS, SHARE, SENTINELS = 1200, 0.02, (999999, -999)
+REGRESSIONS = ("abalone", "casp", "diamonds", "taxis")
+MODELS = {
+    "kernel": (ntk.TreeNTKClassifier, ntk.TreeNTKRegressor),
+    "soft trees": (ntk.SoftTreeEnsembleClassifier, ntk.SoftTreeEnsembleRegressor),
+    "Deep Woods": (woods.DeepWoodsClassifier, woods.DeepWoodsRegressor),
+}
+
+
+def versions(X):
+    """For each case, the training rows and the test rows."""
+    rng, half = np.random.default_rng(0), len(X) // 2
+    numbers = [name for name in X.select_dtypes("number") if X[name].nunique() > 1]
+    clean = X.astype(dict.fromkeys(numbers, float))
+    one, many, shape = clean.copy(), clean.copy(), (len(X), len(numbers))
+    one.loc[0, numbers[0]] = SENTINELS[0]
+    many[numbers] = np.where(rng.random(shape) < SHARE, rng.choice(SENTINELS, shape), X[numbers])
+    pairs = {
+        "clean": (clean, clean),
+        "one cell": (one, clean),
+        "training": (many, clean),
+        "test": (clean, many),
+        "both": (many, many),
+    }
+    return {case: (train[:half], test[half:]) for case, (train, test) in pairs.items()}
+
+
+def supervised_scores(model, X, y):
+    half = len(X) // 2
+    return {
+        case: model.fit(train, y[:half]).score(test, y[half:])
+        for case, (train, test) in versions(X).items()
+    }
+
+
+def reconstruction_scores(X):
+    numbers = X.select_dtypes("number").dropna(axis=1, how="all")
+    numbers = numbers.loc[:, numbers.std() > 0].fillna(numbers.mean())
+    cases, model = versions((numbers - numbers.mean()) / numbers.std()), woods.ReconstructionTrees
+    return {
+        case: r2_score(
+            cases["clean"][1],
+            model(n_trees=30, random_state=0).fit(train).reconstruct(test),
+            multioutput="variance_weighted",
+        )
+        for case, (train, test) in cases.items()
+    }
+
+
+def long_tail_score(draw, link):
+    """The kernel's mean R² over 100 tables, whose target follows a long-tailed column."""
+    rng, scores = np.random.default_rng(0), []
+    for _ in range(100):
+        X = np.column_stack([draw(rng), rng.normal(size=(500, 2))])
+        y = link(X[:, 0]) + X[:, 1] + rng.normal(0, 0.1, 500)
+        scores.append(ntk.TreeNTKRegressor().fit(X[:200], y[:200]).score(X[200:], y[200:]))
+    return np.mean(scores)
+
+
+def print_long_tails():
+    tails = {
+        "log-normal": lambda rng: rng.lognormal(0, 2, 500),
+        "Pareto": lambda rng: rng.pareto(1, 500),
+    }
+    for name, draw in tails.items():
+        linear, logarithmic = (long_tail_score(draw, link) for link in (np.positive, np.log1p))
+        print(f"{name}: linear {linear:.3f}, logarithmic {logarithmic:.3f}")
+
+
+def main():
+    print_long_tails()
+    scores = {}
+    for path in sorted(Path(os.environ["TREECORE_DATA"], "tables").glob("*.csv.gz")):
+        table, frame = path.name.split(".")[0], pd.read_csv(path)
+        frame = frame.sample(min(N_ROWS, len(frame)), random_state=0, ignore_index=True)
+        X, y = frame.drop(columns="target"), frame["target"].to_numpy()
+        for name, kinds in MODELS.items():
+            model = kinds[table in REGRESSIONS](random_state=0)
+            scores[name, table] = supervised_scores(model, X, y)
+        scores["Reconstruction Trees", table] = reconstruction_scores(X)
+    results = pd.DataFrame(scores).T.sort_index()
+    print(results.to_string(float_format="%.4f"))
+    print(results.groupby(level=0).mean().to_string(float_format="%.3f"))
+
+
+if __name__ == "__main__":
+    main()
