@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from treecore._core.tables import (
-    Distinct,
     Encoder,
     Schema,
+    ValueCounts,
     apply_fences,
     check_fences,
     find_bulk,
@@ -56,12 +56,12 @@ def test_weighted_sparse_and_split_rows_follow_the_plain_rule(seed):
     weights, columns = rng.integers(1, 4, 60), np.arange(6)
     expected = np.transpose([plain_bulk(cells.repeat(weights)) for cells in X.T])
     shares = weights / 3
-    parts = (Distinct.of(X[rows], shares[rows], columns) for rows in np.split(np.arange(60), 3))
+    parts = (ValueCounts.of(X[rows], shares[rows], columns) for rows in np.split(np.arange(60), 3))
     for bulk in (
         bulk_of(X, shares),
         bulk_of(X.repeat(weights, axis=0)),
-        Distinct.of(sparse.csc_array(X), shares, columns).bulk(6),
-        Distinct.merge(*parts).bulk(6),
+        ValueCounts.of(sparse.csc_array(X), shares, columns).bulk(6),
+        ValueCounts.merge(*parts).bulk(6),
     ):
         assert_array_equal(bulk[:2], expected)
 
@@ -77,8 +77,8 @@ def test_any_floats_give_fences_that_part_the_bulk_from_the_rest(X):
 def test_thinning_keeps_the_fences():
     X = np.random.default_rng(0).normal(size=(40_000, 2))
     X[:150, 0], X[150:900, 1] = 1e6 + np.arange(150), -999
-    parts = [Distinct.of(part, None, np.arange(2)).thinned() for part in np.split(X, 2)]
-    merged = Distinct.merge(*parts)
+    parts = [ValueCounts.of(part, None, np.arange(2)).thinned() for part in np.split(X, 2)]
+    merged = ValueCounts.merge(*parts)
     assert len(merged.value) < 15_000 and merged.weight.sum() == X.size
     assert bulk_of(X).has_far.all()
     assert_array_equal(merged.bulk(2).fences(), bulk_of(X).fences())
@@ -125,7 +125,7 @@ def test_ordinary_columns_are_not_sorted(monkeypatch):
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(size=9999), rng.lognormal(size=9999), rng.random(9999) < 0.3])
     X[::3, 0] = np.nan
-    monkeypatch.delattr(Distinct, "of")
+    monkeypatch.delattr(ValueCounts, "of")
     assert not bulk_of(X).has_far.any()
 
 

@@ -28,6 +28,6 @@ def test_a_column_in_bulk_means_what_its_cells_do(cells):
     np.testing.assert_array_equal(parsed.floats(), list(map(as_float, values)))
 
 
-def test_what_only_python_or_numpy_would_parse_is_left_alone():
-    for cell in ("1_000", "today", "2024-02-30", "2024-01-01T10:00+09:00"):
+def test_what_only_numpy_would_parse_is_left_alone():
+    for cell in ("today", "2024-02-30", "2024-01-01T10:00+09:00"):
         assert Distinct(np.zeros(1, int), [cell]).parsed is None

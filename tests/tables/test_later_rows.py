@@ -26,6 +26,7 @@ from tabular import (
 )
 
 from treecore import CARTClassifier, RandomForestClassifier, import_trees
+from treecore._core.tables import Schema, read_table
 from treecore.io import load, save
 from treecore.ntk import TreeNTK, tree_nngp, tree_ntk
 
@@ -42,7 +43,6 @@ RETYPED = {
     "postcodes without zeros": (halves("00120", "00870"), ["120", "870"]),
     "decimals": (halves("1.50", "2.10"), [1.5, 2.1]),
     "float32": (halves("0.1", "0.7"), np.float32([0.1, 0.7])),
-    "long codes": (halves("1" + "0" * 18 + "1", "2" + "0" * 18 + "1"), [1e19, 2e19]),
     "booleans": (["TRUE"] * 19 + ["maybe"] + ["FALSE"] * 20, [True, False]),
     "dates": (["2024-01-05"] * 10 + ["never"] * 10 + ["2024-03-01"] * 20, [
         dt.date(2024, 1, 5), dt.date(2024, 3, 1)
@@ -61,6 +61,7 @@ RETYPED = {
     "durations": (HOURS, ["0 days", "1 days 15:00:00"]),
     "times of day": ([dt.time(i // 2, i % 2) for i in STEPS], ["00:00:00", "19:01"]),
     "months": (pd.period_range("2020-01", periods=40, freq="M"), ["2020-01", "2023-04"]),
+    "text months": (halves("2020-01", "2020-02"), pd.period_range("2020-01", periods=2, freq="M")),
     "another zone": (TOKYO, TOKYO[[0, -1]].tz_convert("Europe/Paris")),
     "offsets": (TOKYO, TOKYO[[0, -1]].astype(str)),
 }  # fmt: skip
@@ -82,7 +83,7 @@ def test_retyped_cells_in_other_libraries_and_a_stored_model(case, tmp_path):
     save(CARTClassifier().fit(frame(cells), Y), tmp_path / "model")
     model = pickle.loads(pickle.dumps(load(tmp_path / "model")))
     tables = [frame(later), frame(later).astype(object), frame(later).astype("category")]
-    if "as objects" not in case:
+    if case not in ("intervals as objects", "text months"):  # Arrow has no such types
         tables += [pa.table(frame(later)), pl.from_pandas(frame(later))]
     for table in tables:
         assert model.predict(table).tolist() == [0, 1]
@@ -128,7 +129,8 @@ def test_a_lone_missing_cell_of_any_type(kind, cells):
 TOLD = {
     "two codes of one value": (halves("0120", "120"), [120], "any of '0120', '120'"),
     "rounded codes": (halves(str(2**60), str(2**60 + 1)), [2.0**60], "any of"),
-    "a code rounded wrongly": (halves(str(2**60 + 1), "b"), [2.0**60 + 256], "rounded"),
+    "a code rounded wrongly": (halves(str(2**60 + 1), "b"), [2.0**60 + 256], "rounds"),
+    "a code that may be another": (halves(str(2**60 + 1), "b"), [2.0**60], "rounds"),
     "codes for labels": (halves("Bern", "Oslo"), [0], "unseen in fit: 0"),
     "labels for codes": (pd.Categorical(halves(1, 2)), ["Bern"], "unseen in fit: 'Bern'"),
     "mostly unseen": (halves("Bern", "Oslo"), ["BE", "OS"] * 3 + ["Bern"], "6 of 7 cells"),
@@ -168,6 +170,14 @@ def test_a_few_new_levels_are_not_told():
     model = CARTClassifier().fit(frame(halves("Bern", "Oslo")), Y)
     assert len(model.predict(frame(["Rome", "Riga"]))) == 2
     assert model.predict(frame(["Oslo"] * 9 + ["Rome"] * 8))[0] == 1
+
+
+def test_new_levels_are_expected_where_most_were_rare():
+    X = frame([f"ticket {i}" for i in range(30)] + ["none"] * 10)
+    model = pickle.loads(pickle.dumps(CARTClassifier().fit(X, Y)))
+    assert len(model.predict(frame([f"ticket {i}" for i in range(30, 60)]))) == 30
+    with pytest.warns(UserWarning, match="column 'c'.*unseen"):
+        model.predict(frame(STEPS))
 
 
 @on_numbers
@@ -225,10 +235,24 @@ def test_a_column_that_was_empty_is_ignored(kind, dtype):
 def test_more_trees_learn_new_levels_and_a_column_that_was_empty():
     first = frame(["Bern", "Oslo"] * 20).assign(late=np.nan)
     forest = RandomForestClassifier(2, warm_start=True, random_state=0).fit(first, Y)
-    second = frame(["BERN", "Rome", "Riga", "Aarau"] * 10).assign(late=halves("x", "y"))
+    second = frame(["Bern", "Rome", "Riga", "Aarau"] * 10).assign(late=halves("x", "y"))
     forest.set_params(n_estimators=30).fit(second, Y)
     assert forest.categories_ == {0: ("Bern", "Oslo", "Aarau", "Riga", "Rome"), 1: ("x", "y")}
     assert forest.score(second, Y) == 1
+
+
+def test_more_trees_keep_alike_levels_apart():
+    forest = RandomForestClassifier(1, warm_start=True, random_state=0)
+    forest.fit(frame(halves("1.1", "a")), Y)
+    with pytest.warns(UserWarning, match="'a', 'A' differ only in case"):
+        forest.set_params(n_estimators=2).fit(frame(["1.1", "1.10", "NA", "A"] * 10), Y)
+    assert forest.categories_ == {0: ("1.1", "a", "1.10", "A", "NA")}
+
+
+def test_times_among_text_are_found_under_their_names_of_format_2():
+    schema = Schema(1, ["c"], {0: ["28800.0", "90.0", "closed"]}, is_known=False)
+    X = frame([dt.time(8), dt.timedelta(seconds=90), "closed"])
+    assert read_table(X, schema, "The model").ravel().tolist() == [0, 1, 2]
 
 
 LABELS = {
@@ -261,12 +285,24 @@ def test_a_kernel_refuses_reordered_columns(function, labels):
         function(X, X.iloc[:, [1, 0, 2]])
 
 
+def test_reordered_positions_are_told_to_a_model_that_knows_no_labels():
+    X = pd.DataFrame(NUMBERS)
+    source = DecisionTreeClassifier().fit(X, Y)
+    with pytest.warns(UserWarning, match="1, 0, 2, which look reordered"):
+        import_trees(source).predict(X[[1, 0, 2]])
+    with pytest.raises(ValueError, match="same order"):
+        import_trees(source, X).predict(X[[1, 0, 2]])
+
+
 def test_labels_through_a_csv_file_and_other_labels():
     X = pd.DataFrame(NUMBERS, columns=LABELS["mixed"])
     model, read = CARTClassifier().fit(X, Y), pd.read_csv(io.StringIO(X.to_csv(index=False)))
     assert model.score(read, Y) == 1
     with pytest.raises(ValueError, match="Out of place: '0', 'age'"):
         model.predict(read.iloc[:, ::-1])
+    floats = CARTClassifier().fit(X.set_axis([1.0, 2.0, 3.0], axis=1), Y)
+    with pytest.raises(ValueError, match="Out of place: 2, 1"):
+        floats.predict(X.set_axis([2, 1, 3], axis=1))
     with pytest.warns(UserWarning, match="'age', 'income', 5.*by position"):
         model.predict(X.rename(columns={0: 5}))
     with pytest.raises(ValueError, match="column 'income' held numbers"):

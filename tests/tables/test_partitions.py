@@ -74,6 +74,24 @@ def test_codes_that_one_partition_retyped_are_one_level(client):
     assert model.categories_ == {0: ("007", "8", "x")}
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (["true", "false"], [2, 5]),
+        (["true", "false"], DAYS[:2]),
+        (DAYS[:2].astype("M8[D]").tolist(), ["tbd", "soon"]),
+        (DAYS[:2], ["NA", "NA"]),
+    ],
+)
+def test_partitions_of_different_kinds_give_the_local_model(parts, client):
+    parts = [frame(list(cells) * 10, object) for cells in parts]
+    X, y = pd.concat(parts, ignore_index=True), 2 * Y + STEPS % 2
+    remote = distributed.fit(GridCARTClassifier(), of_parts(*parts), y, client=client)
+    local = GridCARTClassifier().fit(X, y)
+    assert remote.categories_ == local.categories_
+    assert_same_answers(remote, X, X, local)
+
+
 def test_twins_in_different_partitions_are_told(client):
     with pytest.warns(UserWarning, match="column 'c'.*differ only in case"):
         distributed.fit(

@@ -9,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from public import outputs
+from public import dense, outputs
 from support import data_file
 from tabular import (
     STEPS,
@@ -47,6 +47,23 @@ FORMS = {
         WORDS,
     ),
     "several dictionaries": (pa.table({"c": pa.chunked_array(DICTIONARIES)}), GAPPY_WORDS),
+    "dictionaries with nulls": (
+        pa.table(
+            {
+                "c": pa.chunked_array(
+                    [
+                        pa.array(part).dictionary_encode("encode")
+                        for part in (GAPPY_WORDS[:25], GAPPY_WORDS[25:])
+                    ]
+                )
+            }
+        ),
+        GAPPY_WORDS,
+    ),
+    "dates among NA": (
+        frame(["NA", *MONTHS[1:].to_timestamp().strftime("%Y-%m-%d")]),
+        [None, *MONTHS[1:].to_timestamp()],
+    ),
     "a record batch": (pa.record_batch({"c": WORDS}), WORDS),
     "Int128": (pl.DataFrame({"c": GAPPY}, {"c": pl.Int128}), GAPPY),
     "periods": (frame(MONTHS), MONTHS.to_timestamp()),
@@ -78,6 +95,42 @@ def test_a_table_gives_the_model_of_its_plain_form(kind, form):
     assert_same_answers(model, plain, plain, expected)
 
 
+def test_dictionaries_that_outgrow_their_indices():
+    parts = [pa.table(frame([f"{key}{i}" for i in range(100)], "category")) for key in "ab"]
+    matrix, schema = learn_table(pa.concat_tables(parts))
+    assert [schema.levels[0][int(code)] for code in matrix[[1, 101], 0]] == ["a1", "b1"]
+
+
+def test_dates_of_any_year():
+    for X in (
+        pa.table({"c": pa.array([0, 2**63 - 1], pa.timestamp("ms"))}),
+        pl.DataFrame({"c": pl.Series([0, 2**31 - 1]).cast(pl.Date)}),
+        frame(np.array(["1970", "12000"], "M8[s]"), "category"),
+    ):
+        assert np.ptp(learn_table(X)[0]) > 0
+
+
+def test_the_cells_of_a_list_keep_their_own_types():
+    rows = [[np.datetime64("2020-01-01"), np.timedelta64(1, "D")]]
+    assert learn_table(rows)[1].kinds == {0: "date", 1: "duration"}
+    assert len(learn_table([[2**60, 0.5], [2**60 + 1, 0.5]], [0])[1].levels[0]) == 2
+
+
+@pytest.mark.parametrize(
+    ("X", "listed"),
+    [
+        ([[2**60, 0.5], [2**60 + 1, 0.5]], []),
+        (np.array([[str(10**25)], [str(10**25 + 1)]]), []),
+        (np.array([[10**18], [10**18 + 1]], "m8[ns]"), []),
+        (np.array([[1], [2]], "M8[ns]"), [0]),
+        ([[Decimal("0.1")], [Decimal("0.1") + Decimal("1e-20")]], [0]),
+    ],
+)
+def test_other_merged_values_are_told(X, listed):
+    with pytest.warns(UserWarning, match="column 0 of X become equal"):
+        learn_table(X, listed)
+
+
 def test_bytes_that_are_no_utf8_stay_apart():
     X = np.array(halves(b"\xe9", b"\xe8"))[:, None]
     assert CARTClassifier().fit(X, Y).score(X, Y) == 1
@@ -95,15 +148,22 @@ def sparse_frame(fill=0.0):
     ids=["zeros", "another fill", "one type", "partly dense"],
 )
 def test_a_sparse_frame_gives_the_model_of_the_dense_one(kind, X):
-    dense = pd.DataFrame({name: np.asarray(column, float) for name, column in X.items()})
-    assert_same_answers(fit(kind, X), X, dense, fit(kind, dense))
+    full = pd.DataFrame({name: np.asarray(column, float) for name, column in X.items()})
+    assert_same_answers(fit(kind, X), X, full, fit(kind, full))
 
 
 @on_tables
 def test_a_sparse_frame_with_categorical_features(kind):
     X = sparse_frame().assign(a=pd.arrays.SparseArray(STEPS % 4, fill_value=0))
-    dense, options = X.sparse.to_dense(), {"categorical_features": ["a"]}
-    assert_same_answers(fit(kind, X, **options), X, dense, fit(kind, dense, **options))
+    full, options = X.sparse.to_dense(), {"categorical_features": ["a"]}
+    assert_same_answers(fit(kind, X, **options), X, full, fit(kind, full, **options))
+
+
+def test_an_empty_column_of_a_sparse_frame_is_ignored():
+    X = sparse_frame().assign(x=pd.arrays.SparseArray([np.nan] * 40, fill_value=0.0))
+    matrix, schema = learn_table(X)
+    for later in (sparse_frame(), sparse_frame().assign(x="text")):
+        np.testing.assert_array_equal(dense(read_table(later, schema, "The model")), dense(matrix))
 
 
 def test_a_sparse_frame_stays_sparse_for_trees_and_suits_a_kernel():
@@ -194,6 +254,13 @@ MISREAD = {
     "unit": ([f"{i % 9} kg" for i in STEPS], "unit"),
     "identifier": ([f"id-{i}" for i in STEPS], "identifier"),
     "times": ([f"{i % 20}:{i % 50:02}" for i in MANY], "times"),
+    "clock": ([f"{i % 12 + 1}:{i % 50:02} PM" for i in MANY], "times"),
+    "spans": ([f"{i % 20}h {i % 50}m" for i in MANY], "durations"),
+    "ISO spans": ([f"PT{i % 20}H{i % 50}M" for i in MANY], "durations"),
+    **{
+        form: ([form.format(i % 200) for i in MANY], "numbers")
+        for form in ("{} m2", "{} kilometres", "USD{}", "CHF {}.-")
+    },
     "durations": (pd.to_timedelta(MANY % 200, unit="h").astype(str), "durations"),
     **{
         form: ([form.format(i % 200 * 12.5) for i in MANY], "numbers")
@@ -232,6 +299,9 @@ def test_every_estimator_tells_of_such_text(kind, case):
         [f"zone {i}" for i in range(200)],
         [f"{letter}{i}.{i % 3}" for letter in "ABEK" for i in range(10, 40)],
         ["00120", "00870", "00990", "01000", "02000", "K1A0B1"],
+        ["MAT 101", "PHY 201", "BIO 110"],
+        ["(0, 18]", "(18, 35]", "(35, 65]"],
+        [f"{i} {street} Road" for i in range(20) for street in ("Mill", "Abbey", "High")],
         ["1st", "2nd", "3rd", "4th"],
         ["May", "June", "July"],
         ["0-4", "5-9", "10-14", "65+"],
@@ -268,6 +338,17 @@ def test_a_declared_order_is_kept_unless_the_column_is_listed(kind, library):
         assert model.predict(frame(["XL"])) == pytest.approx(expected.predict(frame([4])))
     listed = fit(kind, X, categorical_features=["c"])
     assert_same_answers(listed, X, frame(WORN), fit(kind, frame(WORN)))
+
+
+def test_chunks_must_agree_on_one_order():
+    def table(*orders):
+        parts = [frame(pd.Categorical(order, order, ordered=True)) for order in map(list, orders)]
+        return pa.concat_tables(map(pa.table, parts))
+
+    assert learn_table(table("SL", "SML"))[1].orders == {0: ("S", "M", "L")}
+    with pytest.raises(ValueError, match="one order for column 'c'"):
+        learn_table(table("SL", "ML"))
+    assert learn_table(table("SL", "ML"), ["c"])[1].levels == {0: ("L", "M", "S")}
 
 
 @pytest.mark.parametrize("model", [CARTClassifier, CARTRegressor, RandomForestClassifier])

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from treecore._core.labels import encode_labels, find_labels, merge_classes
 from treecore._core.memory import check_memory
-from treecore._core.tables import Distinct, Matrix, read_table
+from treecore._core.tables import Matrix, ValueCounts, read_table
 from treecore._core.targets import read_numbers, read_weights, read_y, scale_weights
 from treecore.distributed._cluster import Cluster, constant, merge_all
 from treecore.distributed._partitions import (
@@ -117,9 +117,9 @@ class _RemoteRows(GridRows):
     def error(self, tree: Tree) -> float:
         return float(sum(self.cluster.compute(self._each(_find_error, tree))))
 
-    def list_values(self, columns: np.ndarray) -> Distinct:
+    def list_values(self, columns: np.ndarray) -> ValueCounts:
         parts = self._each(_list_values, columns)
-        return self.cluster.compute([merge_all(Distinct.merge, parts)])[0]
+        return self.cluster.compute([merge_all(ValueCounts.merge, parts)])[0]
 
     def _each(self, task: Any, argument: Any) -> list[Any]:
         survey, argument = constant(self.survey), constant(argument)
@@ -189,9 +189,9 @@ def _merge_cells(*given: Cells | None) -> Cells | None:
     return Cells.merge(parts) if parts else None
 
 
-def _list_values(partition: Partition, columns: np.ndarray, *reading: Any) -> Distinct:
+def _list_values(partition: Partition, columns: np.ndarray, *reading: Any) -> ValueCounts:
     rows = _read(partition, *reading)
-    return Distinct.of(rows.X, rows.weights, columns).thinned()
+    return ValueCounts.of(rows.X, rows.weights, columns).thinned()
 
 
 def _find_error(partition: Partition, tree: Tree, *reading: Any) -> float:

@@ -13,9 +13,9 @@ from treecore._core.memory import check_memory
 from treecore._core.tables import (
     Bulk,
     Column,
-    Distinct,
     Encoder,
     Schema,
+    ValueCounts,
     apply_fences,
     holds_quantities,
     measure_columns,
@@ -128,7 +128,7 @@ class _Table(RemoteTable):
             starts = np.cumsum([0, *counts])
             owners = starts.searchsorted(trusted, "right") - 1
             real = [matrices[i][trusted[owners == i] - starts[i]] for i in np.unique(owners)]
-            fences = call(_find_fences, merge_all(Distinct.merge, values), shared, *real)
+            fences = call(_find_fences, merge_all(ValueCounts.merge, values), shared, *real)
         measures = [call(_measure_matrix, matrix, shared, sent, fences) for matrix, sent in parts]
         started = cluster.start([*matrices, *measures, fences])
         *measured, fences = cluster.gather(started[len(counts) :])
@@ -170,12 +170,12 @@ def _read_matrix(partition: Partition, schema: Schema, weights: np.ndarray | Non
     return matrix if weights is None or weights.all() else matrix[weights > 0]
 
 
-def _list_values(matrix: np.ndarray, schema: Schema, weights: np.ndarray | None) -> Distinct:
+def _list_values(matrix: np.ndarray, schema: Schema, weights: np.ndarray | None) -> ValueCounts:
     positive = None if weights is None else weights[weights > 0]
-    return Distinct.of(matrix, positive, np.flatnonzero(holds_quantities(schema))).thinned()
+    return ValueCounts.of(matrix, positive, np.flatnonzero(holds_quantities(schema))).thinned()
 
 
-def _find_fences(values: Distinct, schema: Schema, *trusted: np.ndarray) -> np.ndarray:
+def _find_fences(values: ValueCounts, schema: Schema, *trusted: np.ndarray) -> np.ndarray:
     return functools.reduce(Bulk.taking_in, trusted, values.bulk(schema.n_columns)).fences()
 
 

@@ -13,12 +13,15 @@ from treecore._core.tables import (
     Level,
     Matrix,
     Schema,
+    distinct_cells,
     join_types,
     learn_table,
     listed_columns,
+    read_table,
+    type_of_cells,
     warn_if_misread,
 )
-from treecore.distributed._cluster import Cluster
+from treecore.distributed._cluster import Cluster, constant
 from treecore.distributed._partitions import Partition, on_partition
 
 
@@ -43,11 +46,8 @@ def learn_schema(
     The matrix that ``summarise`` gets has the partition's own codes for unordered levels.
     """
 
-    def survey_all(option: Any) -> list[Any]:
-        tasks = [on_partition(_survey, one, option, summarise) for one in partitions]
-        return cluster.compute(tasks)
-
-    surveys = survey_all(categorical_features)
+    tasks = [on_partition(_survey, one, categorical_features, summarise) for one in partitions]
+    surveys = cluster.compute(tasks)
     partitions = [one for one, survey in zip(partitions, surveys, strict=True) if survey]
     surveys = [survey for survey in surveys if survey]
     if not surveys:
@@ -62,23 +62,37 @@ def learn_schema(
         for column, rows in survey.counts.items():
             counts.setdefault(column, Counter()).update(rows)
     declared = set().union(*(survey.declared for survey in surveys))
-    # Text can pass for dates or booleans in one partition, and show what it is in another.
-    mixed = {
-        column for column in counts if any(one.levels is None for one in _types(surveys, column))
-    }
+    parts = {column: _types(surveys, column) for column in range(first.n_columns)}
+    mixed = {column for column, own in parts.items() if _disagree(own)}
+    types = {c: join_types(own, first.describe(c)) for c, own in parts.items() if c not in mixed}
     if mixed:
         listed = listed_columns(categorical_features, first.labels, first.n_columns)
-        surveys = survey_all(sorted(listed | mixed))
-
-    columns = range(first.n_columns)
-    types = {
-        column: join_types(_types(surveys, column), first.describe(column)) for column in columns
-    }
+        found = cluster.compute([on_partition(_cells, one, mixed) for one in partitions])
+        for column in mixed:
+            cells = list(dict.fromkeys(cell for part in found for cell in part[column]))
+            types[column] = type_of_cells(cells, first.describe(column), is_listed=column in listed)
     for column, total in sorted(counts.items()):
         rows_of_levels = np.array([total.get(level, 1) for level in types[column].levels or ()])
+        types[column] = types[column].counted(rows_of_levels)
         warn_if_misread(types[column], rows_of_levels, column in declared, first.describe(column))
     schema = Schema.of_types(first.n_columns, first.labels, types)
-    return schema, partitions, [survey.summary for survey in surveys]
+    if not mixed:
+        return schema, partitions, [survey.summary for survey in surveys]
+    tasks = [on_partition(_summarise, one, constant(schema), summarise) for one in partitions]
+    return schema, partitions, cluster.compute(tasks)
+
+
+def _disagree(types: list[ColumnType]) -> bool:
+    """Text can pass for dates or booleans in one partition, and show what it is in another."""
+    return len({(one.kind, one.levels is None) for one in types}) > 1
+
+
+def _cells(partition: Partition, columns: set[int]) -> dict[int, list[Any]]:
+    return distinct_cells(partition.X, columns)
+
+
+def _summarise(partition: Partition, schema: Schema, summarise: Callable[..., Any]) -> Any:
+    return summarise(partition, read_table(partition.X, schema, "The model"))
 
 
 def _types(surveys: list[_Survey], column: int) -> list[ColumnType]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from treecore._core.alerts import warn
-from treecore._core.tables import Distinct, Schema
+from treecore._core.tables import Schema, ValueCounts
 
 # In a toy table, any value can look far.
 FEWEST_ROWS = 30
@@ -16,7 +16,7 @@ def count_few_bins(n_bins: int) -> int:
     return min(n_bins // 2, _FEW_BINS)
 
 
-def warn_if_squeezed(values: Distinct, schema: Schema, bounds: np.ndarray, n_bins: int) -> None:
+def warn_if_squeezed(values: ValueCounts, schema: Schema, bounds: np.ndarray, n_bins: int) -> None:
     """``values`` are those of the columns to look at, and ``bounds`` is from `read_bounds`."""
     bulk, squeezed = values.bulk(schema.n_columns), []
     # A far cell beyond a given bound stretches nothing.

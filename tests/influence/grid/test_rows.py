@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from treecore._core.tables import Distinct
+from treecore._core.tables import ValueCounts
 from treecore.influence import (
     Cells,
     GridCARTClassifier,
@@ -39,7 +39,9 @@ class Thirds(GridRows):
         return Thirds(self.whole.take(chosen))
 
     def list_values(self, columns):
-        return Distinct.merge(*(Distinct.of(part.X, part.weights, columns) for part in self.parts))
+        return ValueCounts.merge(
+            *(ValueCounts.of(part.X, part.weights, columns) for part in self.parts)
+        )
 
     def error(self, tree):
         return sum(part.error(tree) for part in self.parts)

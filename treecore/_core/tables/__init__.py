@@ -4,6 +4,7 @@ from treecore._core.tables._bases import SchemaEstimator, TableEstimator
 from treecore._core.tables._bins import MOST_BINS, Bins, halfway
 from treecore._core.tables._columns import (
     check_columns,
+    column_labels,
     column_names,
     describe_column,
     listing,
@@ -21,7 +22,7 @@ from treecore._core.tables._encoder import (
 from treecore._core.tables._far import (
     TAIL,
     Bulk,
-    Distinct,
+    ValueCounts,
     apply_fences,
     check_fences,
     far_rows,
@@ -42,12 +43,14 @@ from treecore._core.tables._matrix import (
     read_numeric,
 )
 from treecore._core.tables._reading import (
+    distinct_cells,
     extend_table,
     find_column,
     find_text,
     learn_table,
     listed_columns,
     read_table,
+    type_of_cells,
 )
 from treecore._core.tables._schema import Schema
 from treecore._core.tables._sources import MAX_COLUMNS, Matrix, as_table, select_rows

@@ -3,7 +3,7 @@
 import datetime as dt
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -39,7 +39,7 @@ class Distinct:
     codes: np.ndarray
     cells: list[Any]
     declared: bool = False  # the column's own type says that it holds categories
-    order: list[Any] | None = None  # all of them, if that type orders them
+    orders: Sequence[list[Any]] = ()  # all of them in order, as each chunk of such a type has them
     untyped: bool = False  # from an array of text, which cannot say what else a column is
 
     @cached_property
@@ -53,9 +53,7 @@ class Distinct:
         with suppress(ValueError, OverflowError):
             if kinds == {str} and all(map(_LOCAL_DATE.fullmatch, self.cells)):
                 return Array(np.array(self.cells, dtype="datetime64[us]"))
-            if kinds <= {int, float, Decimal} or (
-                kinds == {str} and "_" not in "".join(self.cells)
-            ):
+            if kinds <= {int, float, Decimal} or kinds == {str}:
                 return Array(np.fromiter(map(float, self.cells), np.float64, len(self.cells)))
         return None
 
@@ -89,7 +87,12 @@ class Array:
             return self.values / np.timedelta64(1, "s")
         if self.values.dtype.kind != "M":
             return self.values.astype(np.float64, copy=False)
-        ticks = self.values.astype("datetime64[us]").view(np.int64)
+        if np.result_type(self.values, "datetime64[s]") == "datetime64[s]":
+            ticks = self.values.astype("datetime64[s]").view(np.int64) * 1e6
+        elif self.values.dtype == "datetime64[ms]":  # Far ones would overflow as microseconds.
+            ticks = self.values.view(np.int64) * 1e3
+        else:
+            ticks = self.values.astype("datetime64[us]").view(np.int64).astype(np.float64)
         return np.where(np.isnat(self.values), np.nan, ticks)
 
     def distinct(self) -> Distinct:
@@ -147,9 +150,9 @@ def _read_pandas(column: Any, place: str) -> Cells:
     if hasattr(column.dtype, "freq"):
         return Array(column.dt.to_timestamp().to_numpy())
     if column.dtype.name == "category":
-        order = column.dtype.categories.tolist() if column.dtype.ordered else None
+        orders = [column.dtype.categories.tolist()] if column.dtype.ordered else []
         codes, cells = column.factorize()
-        return _distinct(codes, cells.tolist(), place, declared=True, order=order)
+        return _distinct(codes, cells.tolist(), place, declared=True, orders=orders)
     if hasattr(column.dtype, "pyarrow_dtype"):
         arrow = nw.dependencies.get_pyarrow().chunked_array(column)
         return _read_series(nw.from_native(arrow, series_only=True), place)
@@ -184,23 +187,29 @@ def _read_text(series: Any, place: str) -> Distinct:
         return _distinct(codes, cells.tolist(), place)
     if series.implementation.is_pyarrow():
         return _read_dictionary(native if declared else native.dictionary_encode(), declared, place)
-    order = list(series.dtype.categories) if series.dtype == nw.Enum else None
+    orders = [list(series.dtype.categories)] if series.dtype == nw.Enum else []
     series = series.cast(nw.String)
     if not (cells := series.drop_nulls().unique().to_list()):
         return Distinct(np.full(len(series), -1), [])
     codes = series.replace_strict(cells, list(range(len(cells))), return_dtype=nw.Int32)
-    return Distinct(codes.fill_null(-1).to_numpy(), cells, declared, order)
+    return Distinct(codes.fill_null(-1).to_numpy(), cells, declared, orders)
 
 
 def _read_dictionary(column: Any, declared: bool, place: str) -> Distinct:
-    encoded = column.combine_chunks()
-    codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
-    cells = encoded.dictionary.to_pylist()
-    order = cells if encoded.type.ordered else None
+    """By chunks, since Arrow cannot join dictionaries that outgrow their indices or hold nulls."""
+    parts, orders, last = [], [], None
+    cells: list[Any] = []
+    for chunk in column.chunks:
+        if last is None or not chunk.dictionary.equals(last):
+            last, first = chunk.dictionary, len(cells)
+            cells += last.to_pylist()
+            orders += [cells[first:]] * column.type.ordered
+        parts.append(chunk.indices.cast("int64").fill_null(-1 - first).to_numpy() + first)
+    codes = np.concatenate(parts)
     if declared:
         counts = Distinct(codes, cells).counts().tolist()
         cells = [cell if count else None for cell, count in zip(cells, counts, strict=True)]
-    return _distinct(codes, cells, place, declared=declared, order=order)
+    return _distinct(codes, cells, place, declared=declared, orders=orders)
 
 
 def _read_objects(cells: list[Any], place: str) -> Cells:
@@ -216,15 +225,15 @@ def _read_objects(cells: list[Any], place: str) -> Cells:
 
 
 def _distinct(
-    codes: np.ndarray, cells: list[Any], place: str, *, declared: bool = False, order: Any = None
+    codes: np.ndarray, cells: list[Any], place: str, *, declared: bool = False, orders: Any = ()
 ) -> Distinct:
     cells = plain_cells(cells, place)
     if type(None) in set(map(type, cells)):
         is_present = np.array([cell is not None for cell in cells] + [False])
         codes = np.where(is_present, is_present.cumsum() - 1, -1)[codes]
         cells = [cell for cell in cells if cell is not None]
-    order = order and [cell for cell in plain_cells(order, place) if cell is not None]
-    return Distinct(codes, cells, declared, order)
+    orders = [[cell for cell in plain_cells(one, place) if cell is not None] for one in orders]
+    return Distinct(codes, cells, declared, orders)
 
 
 def _check_types(kinds: set[type], place: str) -> None:

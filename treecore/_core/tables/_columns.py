@@ -9,7 +9,7 @@ import numpy as np
 
 from treecore._core.alerts import warn
 from treecore._core.estimator import expect_array
-from treecore._core.options import check_int, is_int
+from treecore._core.options import check_int, is_real
 
 # A frame's label for a column. One of any other type is kept as its text.
 Label = str | int
@@ -100,6 +100,8 @@ def match_columns(
         message = f"X has feature names, but {owner} was fitted without feature names"
     elif labels and fitted and not _are_positions(labels):
         message = f"X has the columns {listing(labels)}, but {owner} had {listing(fitted)} in fit"
+    elif labels and not _are_positions(labels) and set(labels) == set(range(n_columns)):
+        message = f"X has the columns {listing(labels)}, which look reordered"
     else:
         return
     warn(f"{message}: columns are matched by position.")
@@ -135,7 +137,7 @@ def _are_positions(labels: Sequence[Label]) -> bool:
 
 
 def _as_label(label: Any) -> Label:
-    return int(label) if is_int(label) else str(label)
+    return int(label) if is_real(label) and float(label).is_integer() else str(label)
 
 
 def _match_names(names: list[str], fitted: list[str]) -> None:

@@ -85,7 +85,7 @@ class Bulk(NamedTuple):
         return np.array([limits, stand_ins])
 
 
-class Distinct(NamedTuple):
+class ValueCounts(NamedTuple):
     """The distinct finite values of columns, by column and then rising, with their weights."""
 
     column: np.ndarray
@@ -217,7 +217,7 @@ def find_bulk(X: np.ndarray, schema: Schema, weights: np.ndarray | None) -> Bulk
     doubtful = np.flatnonzero(_doubtful(X, weights, ends) & is_open)
     for block in blocks(len(doubtful), max(_BLOCK_CELLS // len(X), 1)):
         own = doubtful[block]
-        found[:, own] = np.array(Distinct.of(X, weights, own).bulk(X.shape[1]))[:, own]
+        found[:, own] = np.array(ValueCounts.of(X, weights, own).bulk(X.shape[1]))[:, own]
     return Bulk(*found)
 
 

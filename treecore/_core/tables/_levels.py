@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -31,7 +31,7 @@ from treecore._core.tables._values import (
 Level = str | int | float
 
 UNSEEN = -1
-_SAME_SCALE = {FLAG: NUMBER, TIME: DURATION}
+_SAME_SCALE = {FLAG: NUMBER, TIME: DURATION, MONTH: DATE}
 
 
 class LevelIndex:
@@ -59,7 +59,9 @@ class LevelIndex:
         for key in _keys(kind, value):
             if key[0] != "rounded" and (found := self._by_value.get(key)):
                 return found
-        return [self.codes[str(cell)]] if str(cell) in self.codes else []
+        # Before format 3, a time or a duration among text was named by its seconds.
+        names = [str(cell), str(value)] if kind in (TIME, DURATION) else [str(cell)]
+        return [self.codes[name] for name in names if name in self.codes][:1]
 
     def holds(self, text: str) -> bool:
         """Whether this is just how a level is written."""
@@ -138,12 +140,27 @@ def levels_of(categories: Sequence[Any]) -> list[Level]:
     return name_levels(plain_cells(list(categories), "a column of categories"))
 
 
-def find_levels(column: Distinct) -> list[Level]:
-    """A column's levels, in their declared order or else sorted, whatever its library's codes."""
-    cells = list(itertools.filterfalse(is_blank, column.order or column.cells))
+def find_order(column: Distinct, place: str) -> list[Level]:
+    """The declared order of which those of all chunks are parts."""
+    longest = max(column.orders, key=len)
+    for order in column.orders:
+        rest = iter(longest)
+        if not all(cell in rest for cell in order):
+            raise conflicting_orders("chunks", place)
+    return list(dict.fromkeys(name_levels(list(itertools.filterfalse(is_blank, longest)))))
+
+
+def conflicting_orders(parts: str, place: str) -> ValueError:
+    return ValueError(
+        f"The {parts} of X do not declare one order for {place}. Give them all the same "
+        "categories, or list the column in categorical_features."
+    )
+
+
+def find_levels(given: Iterable[Any]) -> list[Level]:
+    """Sorted, so that a model does not depend on how a library coded them."""
+    cells = list(itertools.filterfalse(is_blank, given))
     levels = name_levels(cells)
-    if column.order:
-        return list(dict.fromkeys(levels))
     spelt = {cell for cell in cells if isinstance(cell, str)}
     if spelt and len(spelt) < len(cells):
         # A reader that types a file in pieces gives "007" in one and 7 in the next.

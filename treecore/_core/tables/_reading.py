@@ -6,7 +6,7 @@ It may be the caller's own, so nothing writes to it. A model that works row by r
 own dtype if that is listed. Booleans count as uint8, so bits are never widened.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from treecore._core.tables._sources import (
     plain_numbers,
     sparse_numbers,
 )
-from treecore._core.tables._text import warn_if_misread
+from treecore._core.tables._text import warn_if_misread, warn_of_twins
 from treecore._core.tables._types import ColumnType
 from treecore._core.tables._values import EMPTY
 
@@ -52,20 +52,20 @@ def learn_table(
     if listed and sparse.issparse(X):
         raise ValueError("categorical_features needs dense X or a data frame, got sparse X.")
     if not listed:
-        if (numbers := sparse_numbers(X, "csr" if dtypes else "csc", exact=True)) is not None:
-            return numbers, Schema.of_types(n_columns, labels, {})
-        if (numbers := plain_numbers(X, dtype, exact=True)) is not None:
-            gaps = np.flatnonzero(np.isnan(numbers[0])).tolist()
-            empty = [column for column in gaps if _is_empty(numbers[:, column])]
-            types = dict.fromkeys(empty, ColumnType(EMPTY))
+        numbers = sparse_numbers(X, "csr" if dtypes else "csc", exact=True)
+        if numbers is not None or (numbers := plain_numbers(X, dtype, exact=True)) is not None:
+            types = dict.fromkeys(_empty_columns(numbers), ColumnType(EMPTY))
             return numbers, Schema.of_types(n_columns, labels, types)
 
     matrix, types = empty_matrix(X, dtype), {}
     for column, cells, place in each_column(X, labels):
         found = types[column] = learn_type(cells, place, is_listed=column in listed)
         codes = matrix[:, column] = found.read(cells, place)
-        if found.levels and column not in listed:
-            counts = np.bincount(codes[codes >= 0].astype(np.intp), minlength=len(found.levels))
+        if not found.levels:
+            continue
+        counts = np.bincount(codes[codes >= 0].astype(np.intp), minlength=len(found.levels))
+        types[column] = found.counted(counts)
+        if column not in listed:
             judge(column, found, counts, isinstance(cells, Distinct) and cells.declared, place)
     return matrix, Schema.of_types(n_columns, labels, types)
 
@@ -105,6 +105,9 @@ def extend_table(
             else extend_type(schema.types[column], cells, place)
             for column, cells, place in each_column(X, schema.labels)
         }
+        for column in schema.levels.keys() - listed:
+            if types[column] != schema.types[column]:
+                warn_of_twins(types[column], schema.describe(column))
         schema = Schema.of_types(schema.n_columns, schema.labels, types)
     matrix = read_cells(X, schema, None)
     return matrix.tocsc() if sparse.issparse(matrix) else matrix, schema
@@ -119,6 +122,21 @@ def find_text(X: Any) -> set[int]:
         if isinstance(cells, Distinct) and not cells.declared
         if learn_type(cells, place, exact=False).levels
     }
+
+
+def distinct_cells(X: Any, columns: Collection[int]) -> dict[int, list[Any]]:
+    """What `type_of_cells` needs of one part of a table."""
+    X = as_table(X)
+    return {
+        column: (cells if isinstance(cells, Distinct) else cells.distinct()).cells
+        for column, cells, _ in each_column(X, column_labels(X))
+        if column in columns
+    }
+
+
+def type_of_cells(cells: list[Any], place: str, *, is_listed: bool) -> ColumnType:
+    """The type of a column of objects that has these cells."""
+    return learn_type(Distinct(np.arange(len(cells)), cells), place, is_listed=is_listed)
 
 
 def each_column(X: Any, labels: Sequence[Label] | None) -> Iterator[tuple[int, Cells, str]]:
@@ -159,6 +177,16 @@ def _matched_table(X: Any, schema: Schema, owner: str) -> Any:
     if not schema.is_numeric and sparse.issparse(X):
         raise ValueError(f"{owner} was fitted on categories or dates, so X cannot be sparse.")
     return X
+
+
+def _empty_columns(numbers: Matrix) -> list[int]:
+    if not sparse.issparse(numbers):
+        gaps = np.flatnonzero(np.isnan(numbers[0])).tolist()
+        return [column for column in gaps if _is_empty(numbers[:, column])]
+    if not np.isnan(numbers.data).any():
+        return []
+    cells = numbers.tocoo()
+    return np.flatnonzero(np.bincount(cells.col[np.isnan(cells.data)]) == cells.shape[0]).tolist()
 
 
 def _is_empty(column: np.ndarray) -> bool:

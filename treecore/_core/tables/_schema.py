@@ -26,7 +26,7 @@ class Schema(Stored):
 
     ``labels`` are a frame's, where they are not all text and so no ``names``. ``kinds`` and
     ``zones`` are those of `ColumnType`, for the columns that are not plain numbers or text.
-    Unless ``is_known``, nobody recorded those two.
+    Unless ``is_known``, nobody recorded those two. ``open_ended`` columns had many rare levels.
     """
 
     def __init__(
@@ -40,6 +40,7 @@ class Schema(Stored):
         orders: Mapping[int, Sequence[Level]] | None = None,
         kinds: Mapping[int, str] | None = None,
         zones: Mapping[int, str] | None = None,
+        open_ended: Iterable[int] = (),
         is_known: bool = True,
     ) -> None:
         self.n_columns = check_int("The number of columns", n_columns, 1)
@@ -52,6 +53,7 @@ class Schema(Stored):
         self.dates = frozenset(dates)
         self.kinds = dict(kinds or {}) | dict.fromkeys(self.dates, DATE)
         self.zones, self.is_known = dict(zones or {}), bool(is_known)
+        self.open_ended = frozenset(open_ended)
         self._check()
 
     @classmethod
@@ -72,6 +74,7 @@ class Schema(Stored):
             },
             kinds=kinds,
             zones={column: one.zone for column, one in types.items() if one.zone},
+            open_ended=[column for column, one in types.items() if one.is_open],
             is_known=all(one.is_known for one in types.values()),
         )
 
@@ -109,6 +112,7 @@ class Schema(Stored):
                 self.orders.get(column, self.levels.get(column)),
                 column in self.orders,
                 self.is_known,
+                column in self.open_ended,
             )
         return types
 
@@ -121,7 +125,7 @@ class Schema(Stored):
                 raise ValueError(f"There are {len(labels)} names for {self.n_columns} columns.")
         if not self.names and not set(map(type, self.labels or ())) <= {str, int}:
             raise ValueError("The labels of columns must be text or integers.")
-        for column in (*self.levels, *self.orders, *self.kinds, *self.zones):
+        for column in (*self.levels, *self.orders, *self.kinds, *self.zones, *self.open_ended):
             check_int("The index of a category or date column", column, 0, self.n_columns - 1)
         for column, kind in self.kinds.items():
             check_choice(f"The kind of {self.describe(column)}", kind, KINDS)
@@ -147,6 +151,7 @@ class Schema(Stored):
             "orders": self.orders,
             "kinds": dict(sorted(self.kinds.items())),
             "zones": self.zones,
+            "open_ended": tuple(sorted(self.open_ended)),
             "is_known": self.is_known,
         }
 

@@ -116,8 +116,12 @@ def _from_other(X: Any) -> Any:
         array = np.asarray(X)
     except ValueError as error:
         raise ValueError(f"The rows of X must all have the same length: {error}") from None
-    # NumPy turns numbers beside text into text, and integers beside durations into durations.
-    return np.asarray(X, dtype=object) if array.dtype.kind in "USm" else array
+    # NumPy gives all cells one type: text beside text, a date beside a date, or a rounded float.
+    has_own_types = isinstance(X, list | tuple) and array.size and isinstance(X[0], list | tuple)
+    kind = array.dtype.kind
+    if has_own_types and (kind in "mM" or (kind == "f" and _has_long_numbers(array))):
+        return np.asarray(X, dtype=object)
+    return np.asarray(X, dtype=object) if kind in "US" else array
 
 
 def _without_views(table: Any, arrow: Any) -> Any:

@@ -6,9 +6,9 @@ column. Only whether a message comes can depend on the batch.
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -55,7 +55,8 @@ class ColumnType:
     """With ``levels``, the ``kind`` is that of the cells which numeric levels stand for.
 
     `FLAG` is for booleans that came as text. Unless ``is_known``, a number may have been a
-    duration or a time, and a date may have had a zone.
+    duration or a time, and a date may have had a zone. New levels are to be expected in a column
+    that ``is_open``.
     """
 
     kind: str = NUMBER
@@ -63,10 +64,16 @@ class ColumnType:
     levels: tuple[Level, ...] | None = None
     is_ordered: bool = False
     is_known: bool = True
+    is_open: bool = False
 
     @cached_property
     def index(self) -> LevelIndex:
         return LevelIndex(self.levels or ())
+
+    def counted(self, counts: np.ndarray) -> Self:
+        """With the rows of each level. By Good and Turing, lone ones foretell the unseen share."""
+        n_lone = np.count_nonzero(counts == 1)
+        return replace(self, is_open=True) if n_lone > max(counts.sum() / 4, 20) else self
 
     def read(self, cells: Cells, place: str) -> np.ndarray:
         """The column as float64. ``place`` is its name in a message."""
@@ -153,15 +160,14 @@ class ColumnType:
             cell, meant = column.cells[at], column.meaning(at)
             kinds.add(meant[0])
             found = index.candidates(cell, meant)
-            if len(found) == 1:
-                codes[at] = found[0]
-            elif found:
+            if len(found) > 1:
                 doubts.append((cell, f"any of {listing([index.levels[code] for code in found])}"))
                 codes[at] = index.codes.get(str(meant[1]) if index.is_text else cell, UNSEEN)
-            elif meant[0] == EMPTY:
-                codes[at] = math.nan
-            elif isinstance(cell, float) and abs(cell) >= EXACT_INTEGERS and index.has_long_numbers:
-                doubts.append((cell, "a level that float64 has rounded"))
+                continue
+            if found or meant[0] == EMPTY:
+                codes[at] = found[0] if found else math.nan
+            if isinstance(cell, float) and abs(cell) >= EXACT_INTEGERS and index.has_long_numbers:
+                doubts.append((cell, "any of the codes that float64 rounds to it"))
         if doubts:
             warn(
                 f"In {place}, {doubts[0][0]!r} could be {doubts[0][1]}, so such rows may get the "
@@ -199,7 +205,7 @@ class ColumnType:
             )
         elif levels and 2 * n_unseen > n_present:
             is_retyped = not any(self.index.could_hold(column.meaning(at)[0]) for at in unseen)
-            if n_unseen >= _FEWEST_UNSEEN or is_retyped:
+            if is_retyped or (n_unseen >= _FEWEST_UNSEEN and not self.is_open):
                 warn(
                     f"In {place}, {n_unseen} of {n_present} cells are levels unseen in fit: "
                     f"{examples}. The model knows {listing(levels)}. Is the column coded "

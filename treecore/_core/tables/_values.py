@@ -51,7 +51,9 @@ def meaning(cell: Any) -> Meaning:
     if isinstance(cell, dt.time):
         return TIME, _seconds(0, cell.hour, cell.minute, f"{cell.second}.{cell.microsecond:06}")
     date: Any = getattr(cell, "start_time", cell)  # of a pandas Period
-    return INSTANT if getattr(date, "tzinfo", None) else DATE, microseconds(date)
+    # A pandas Timestamp can lie beyond the years of datetime.
+    ticks = meaning(date.asm8)[1] if hasattr(date, "asm8") else microseconds(date)
+    return INSTANT if getattr(date, "tzinfo", None) else DATE, ticks
 
 
 def as_number(cell: Any) -> int | float:

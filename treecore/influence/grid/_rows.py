@@ -10,7 +10,15 @@ from scipy import sparse
 
 from treecore._core.labels import encode_labels
 from treecore._core.row_order import check_order
-from treecore._core.tables import TAIL, Distinct, Matrix, Schema, learn_table, sample_rows, screen
+from treecore._core.tables import (
+    TAIL,
+    Matrix,
+    Schema,
+    ValueCounts,
+    learn_table,
+    sample_rows,
+    screen,
+)
 from treecore._core.targets import read_numbers, read_weights, read_y, scale_weights
 from treecore.influence._bounds import MOST_BINS
 from treecore.influence._squeeze import FEWEST_ROWS, count_few_bins, warn_if_squeezed
@@ -61,7 +69,7 @@ class GridRows(ABC):
         """The weight of the mistakes, or the squared error in a unit that the survey fixes."""
 
     @abstractmethod
-    def list_values(self, columns: np.ndarray) -> Distinct:
+    def list_values(self, columns: np.ndarray) -> ValueCounts:
         """Of these columns, or at least those of them that have far cells."""
 
     def warn_if_squeezed(self, grid: Grid, cells: Cells, n_bins: int, bounds: np.ndarray) -> None:
@@ -146,12 +154,12 @@ class LocalRows(GridRows):
         weights = None if self.weights is None else self.weights[chosen]
         return replace(self, X=self.X[chosen], y=self.y[chosen], weights=weights)
 
-    def list_values(self, columns: np.ndarray) -> Distinct:
+    def list_values(self, columns: np.ndarray) -> ValueCounts:
         if isinstance(self.X, np.ndarray):
             # For a warning, the sample's word is enough.
             sample = self.X[np.ix_(sample_rows(len(self.y), self.weights), columns)]
             columns = columns[screen(sample, self.survey.spans[columns, :2].T)[1]]
-        return Distinct.of(self.X, self.weights, columns)
+        return ValueCounts.of(self.X, self.weights, columns)
 
     def error(self, tree: Tree) -> float:
         X = self.X if isinstance(self.X, np.ndarray) else self.X.tocsr()

@@ -22,7 +22,7 @@ from treecore._core.options import (
 )
 from treecore._core.row_order import check_order
 from treecore._core.state import stored_as
-from treecore._core.tables import Distinct, densify
+from treecore._core.tables import ValueCounts, densify
 from treecore._core.threads import count_threads
 from treecore.cart import RandomForestClassifier, RandomForestRegressor
 from treecore.influence._bounds import MOST_BINS, read_bounds
@@ -154,7 +154,7 @@ class _InfCART(SingleTree):
         # Bins have equal widths only where a bound is given, and the data set any other end.
         if len(matrix) >= FEWEST_ROWS:
             is_half_open = (np.isnan(bounds).sum(axis=1) == 1) & (self._schema.n_levels == 0)
-            values = Distinct.of(matrix, None, np.flatnonzero(is_half_open))
+            values = ValueCounts.of(matrix, None, np.flatnonzero(is_half_open))
             warn_if_squeezed(values, self._schema, bounds, n_bins)
         marginals = learn_marginals(matrix, self._schema, table.holds_floats, bounds, n_bins)
         self.mode_ = self._choose_mode(marginals, n_lines)
