@@ -331,3 +331,32 @@ def test_light_weights_are_told_where_an_option_counts_them(kind, total):
     with pytest.warns(UserWarning, match="Scale the weights|scale sample_weight"):
         model.fit(X, y, sample_weight=np.full(400, total / 400))
     model.fit(X, y, sample_weight=np.random.default_rng(0).random(400))
+
+
+DAYS = pd.date_range("2024-01-01", periods=4, unit="ns")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(DAYS, DAYS[::-1].as_unit("s")), (range(4), [3.0, 2.0, 1.0, 0.0])]
+)
+def test_a_reordered_index_of_another_type_is_told(ours, theirs):
+    with pytest.warns(UserWarning, match="in another order"):
+        CARTClassifier().fit(pd.DataFrame({"x": range(4)}, ours), pd.Series([0, 0, 1, 1], theirs))
+
+
+@pytest.mark.parametrize("labels", [["a", "f\udce9"], [[1], [2]]])
+def test_an_index_that_pandas_cannot_hash_stops_no_fit(labels):
+    ours, theirs = (pd.Index(pd.Series(one, dtype=object)) for one in (labels, labels[::-1]))
+    X = pd.DataFrame({"x": [0, 1]}, ours)
+    assert CARTClassifier().fit(X, pd.Series([0, 1], theirs)).predict(X).tolist() == [0, 1]
+
+
+def test_score_takes_negative_weights_as_scikit_learn_does():
+    model = CARTClassifier().fit([[0], [1]], [0, 1])
+    assert model.score([[0], [1], [1]], [0, 1, 0], [2, 1, -1]) == 1.5
+
+
+def test_masked_rows_of_a_list_are_missing():
+    y = np.ma.masked_equal([[1, 2], [3, 4]], 4)
+    with pytest.raises(ValueError, match="row 1"):
+        CARTClassifier().fit([[0], [1]], list(y))

@@ -181,6 +181,7 @@ def test_prediction_that_stops_early_is_refused(target):
     [
         ("regression", STOPPING),
         ("binary", STOPPING | {"pred_early_stop_freq": 4}),
+        ("binary", STOPPING | {"pred_early_stop_margin": 100}),
         ("binary", {"start_iteration_predict": 1, "num_iteration_predict": 2}),
         ("binary", {"predict_raw_score": True, "predict_disable_shape_check": True}),
         ("binary", {"predict_leaf_index": True, "predict_contrib": True}),
@@ -260,3 +261,11 @@ def test_refusals():
         import_trees(wrapper("binary"))
     with pytest.raises(TypeError, match="Dataset"):
         import_trees(lgb.Dataset(X))
+
+
+def test_text_levels_never_move_to_a_column_of_numbers():
+    codes, flags = np.random.default_rng(0).integers(4, size=(2, 300))
+    X = pd.DataFrame({"k": pd.Categorical.from_codes(codes, list("dbac")), "j": flags})
+    model = lgb.LGBMRegressor(n_estimators=5, verbose=-1).fit(X, 2.0 * codes + 3 * (flags == 1))
+    retyped = X.astype({"k": str, "j": "category"})
+    assert_close(import_trees(model).predict(retyped), model.predict(X))

@@ -11,10 +11,10 @@ from treecore._core.alerts import warn
 def check_order(X: Any, **given: Any) -> None:
     """Warn of each named argument that has X's index in another order."""
     for name, values in given.items():
-        warn_if_reordered(name, [index_gap(X, values)])
+        warn_if_reordered(name, [index_gap(X, values, is_whole=True)])
 
 
-def index_gap(X: Any, values: Any) -> int | None:
+def index_gap(X: Any, values: Any, *, is_whole: bool = False) -> int | None:
     """None unless two indexes differ; then the difference between the sums of their hashes.
 
     A sum ignores order, so the gaps of a reordered table's partitions add up to 0, modulo 2^64.
@@ -27,8 +27,21 @@ def index_gap(X: Any, values: Any) -> int | None:
     is_comparable &= (ours.dtype.kind in "iuf") == (theirs.dtype.kind in "iuf")
     if not is_comparable or ours.equals(theirs):
         return None
-    hashes = nw.dependencies.get_pandas().util.hash_pandas_object
-    return int(hashes(ours).to_numpy().sum()) - int(hashes(theirs).to_numpy().sum())
+    try:
+        if is_whole and not theirs.isin(ours[:1]).any():
+            return None
+        return _sum_of_hashes(ours) - _sum_of_hashes(theirs)
+    except (TypeError, ValueError):  # pandas cannot hash such labels, so nothing can be told.
+        return None
+
+
+def _sum_of_hashes(index: Any) -> int:
+    """Equal labels hash alike, whatever their unit or type of number."""
+    if hasattr(index, "as_unit"):
+        index = index.as_unit("us")
+    elif index.dtype.kind in "if" and (index.to_numpy() % 1 == 0).all():
+        index = index.astype("int64")
+    return int(nw.dependencies.get_pandas().util.hash_pandas_object(index).to_numpy().sum())
 
 
 def warn_if_reordered(name: str, gaps: Iterable[int | None]) -> None:

@@ -43,7 +43,8 @@ def r_squared(predicted: np.ndarray, X: Any, y: Any, sample_weight: Any) -> floa
 
 def _weights(X: Any, y: Any, sample_weight: Any, n_rows: int) -> np.ndarray | None:
     check_order(X, y=y, sample_weight=sample_weight)
-    return scale_weights(read_weights(sample_weight, n_rows))[0]
+    # As in scikit-learn's metrics, a weight may be negative.
+    return scale_weights(read_weights(sample_weight, n_rows, signed=True))[0]
 
 
 def _agree(actual: np.ndarray, predicted: np.ndarray) -> np.ndarray:

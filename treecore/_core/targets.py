@@ -41,6 +41,8 @@ def as_array(values: Any, name: str = "y", *, numbers: bool = False) -> np.ndarr
         return values
     if sparse.issparse(values):
         raise TypeError(f"{name} is sparse, and dense data is required. Pass {name}.toarray().")
+    if isinstance(values, list | tuple) and np.ma.MaskedArray in set(map(type, values)):
+        values = np.ma.stack(values)
     if np.ma.is_masked(values):
         cells = as_objects(np.asarray(values).ravel()).reshape(values.shape)
         return np.where(values.mask, np.array(None), cells)
@@ -66,8 +68,8 @@ def as_array(values: Any, name: str = "y", *, numbers: bool = False) -> np.ndarr
     return np.column_stack(columns) if columns else np.empty((len(values), 0))
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
-    """Finite float64 weights, none negative and not all zero; None stays None."""
+def read_weights(sample_weight: Any, n_rows: int, *, signed: bool = False) -> np.ndarray | None:
+    """Finite float64 weights, not all zero, and none negative unless ``signed``. Or None."""
     if sample_weight is None:
         return None
     weights = as_array(sample_weight, "sample_weight")
@@ -78,7 +80,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
             f"sample_weight must have one entry a row, shape ({n_rows},), got {weights.shape}."
         )
     weights = _finite_floats("sample_weight", weights)
-    if weights.min() < 0:
+    if weights.min() < 0 and not signed:
         row = int(weights.argmin())
         raise ValueError(f"sample_weight must not be negative, got {weights[row]} in row {row}.")
     if not weights.any():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from numbers import Number
 from typing import Any, NoReturn, Self
 
 import narwhals.stable.v2 as nw
@@ -222,7 +223,9 @@ class EnsembleParts:
         if given is not None and tuple(name.replace(" ", "_") for name in given) == names:
             names = tuple(given)
         if self.guessed_columns and len(columns := pandas_categories(X)) == len(levels):
-            levels = dict(zip(columns, map(levels.__getitem__, sorted(levels)), strict=True))
+            moved = dict(zip(columns, map(levels.__getitem__, sorted(levels)), strict=True))
+            if all(_has_text(moved[column]) == _has_text(columns[column]) for column in columns):
+                levels = moved
         if names == schema.names and levels.keys() == schema.levels.keys():
             return schema
         return schema.replace(names=names, levels=levels)
@@ -358,6 +361,10 @@ def pandas_categories(X: Any) -> dict[int, Any]:
         for column, dtype in enumerate(X.dtypes)
         if dtype.name == "category"
     }
+
+
+def _has_text(categories: Iterable[Any]) -> bool:
+    return not all(isinstance(one, Number | np.bool_) for one in categories)
 
 
 def parts_of(ensemble: TreeEnsemble) -> EnsembleParts:

@@ -96,7 +96,7 @@ def read(model: Any, X: Any) -> TreeEnsemble:
     width = int(header["num_tree_per_iteration"])
     link = _link(model, is_wrapper, header.get("objective", "custom"), width)
     if is_wrapper:
-        _check_options(model, header, len(members) // width)
+        _check_options(model, header, members, width)
     names = header["feature_names"].split(" ")
     levels, guessed = _levels(model, booster.pandas_categorical or [], header, footer, X)
     schema = Schema(len(names), given_names(given_names(names, "Column_")), levels)
@@ -120,14 +120,17 @@ def _numbers(fields: Fields, name: str, dtype: type = np.int64) -> np.ndarray:
     return np.array(fields.get(name, "").split(), dtype=dtype)
 
 
-def _check_options(model: Any, header: Fields, n_rounds: int) -> None:
+def _check_options(model: Any, header: Fields, members: list[Fields], width: int) -> None:
     options = {name: value for name, value in model.get_params().items() if value is not None}
     found = (name for name in options if re.search(r"(^|_)pred(ict|iction)?(_|$)", name))
     check_known(model, "option", found, _PREDICTION_OPTIONS)
     if (
         str(options.get("pred_early_stop")).lower() in ("true", "+")
         and header.get("objective", "custom").split()[0] in _MAY_STOP_EARLY
-        and n_rounds > int(options.get("pred_early_stop_freq", 10))
+        and len(members) // width > int(options.get("pred_early_stop_freq", 10))
+        # No row's margin can exceed twice the sum of the largest leaves.
+        and 2 * sum(abs(_numbers(member, "leaf_value", np.float64)).max() for member in members)
+        >= float(options.get("pred_early_stop_margin", 10))
     ):
         raise refusal(
             model,

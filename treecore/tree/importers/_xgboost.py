@@ -230,7 +230,7 @@ def _forgotten_levels(model: Any, learner: Any, forest: Any, X: Any) -> dict[int
             model,
             f"it keeps only the codes of the categories of {describe_column(names, min(lacking))}, "
             "as XGBoost did before 3.1. Pass the training frame, with its categories in their "
-            "order, as X",
+            "order, as X; or, if it was fitted on codes, some rows of those",
         )
     return levels
 
