@@ -2,7 +2,7 @@ import threading
 import time
 
 import pytest
-from support import assert_interruptible
+from support import assert_interruptible, run_python
 
 from treecore._core.jobs import Bar, Job, map_in_threads
 
@@ -43,3 +43,36 @@ def test_threads_return_results_in_order():
         return item
 
     assert list(map_in_threads(slowly, range(30), 3)) == list(range(30))
+
+
+@pytest.mark.slow
+def test_ctrl_c_at_any_point_of_the_wait_ends_the_job():
+    # The interrupt is raised at the first, second... return from C after the caller first attends.
+    run_python("""
+        import faulthandler, itertools, sys, time
+        from treecore._core import jobs
+
+        faulthandler.dump_traceback_later(60, exit=True)
+        jobs._REFRESH_SECONDS = 1e-3
+
+        def until_stopped(n_threads, monitor):
+            while True:
+                monitor.check()
+                time.sleep(1e-3)
+
+        for point in range(40):
+            returns = None
+
+            def interrupt(frame, event, argument):
+                global returns
+                if returns is None and frame.f_code.co_name == "attend":
+                    returns = itertools.count()
+                if returns is not None and event == "c_return" and next(returns) == point:
+                    raise KeyboardInterrupt
+
+            try:
+                sys.setprofile(interrupt)
+                jobs.Job(1e9).run(until_stopped)
+            except KeyboardInterrupt:
+                pass
+    """)

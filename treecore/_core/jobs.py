@@ -7,9 +7,10 @@ the job's stop flag. Compiled loops never touch the GIL: they read that flag and
 
 import itertools
 import math
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
@@ -111,9 +112,17 @@ class Job:
     def _run_aside(
         self, task: Callable[[int, Monitor], T], monitor: Monitor, attend: Callable[[], None]
     ) -> T:
+        # Waiting on the future runs Python code that holds a lock. Ctrl-C there could leave it
+        # held, and the job's thread would wait for it for ever. A bare lock has no such code.
+        running = threading.Lock()
+        running.acquire()
+
         def enclosed() -> T:
-            _enclosing.set(monitor)
-            return task(self.n_threads, monitor)
+            try:
+                _enclosing.set(monitor)
+                return task(self.n_threads, monitor)
+            finally:
+                running.release()
 
         # The job's thread gets a team of its own. With the caller's idle one, GNU OpenMP would
         # count more threads than cores, and sleep at every barrier where it could spin.
@@ -121,7 +130,7 @@ class Job:
         with Workers(1) as pool:
             try:
                 future = pool.submit(enclosed)
-                while not wait([future], timeout=_REFRESH_SECONDS).done:
+                while not running.acquire(timeout=_REFRESH_SECONDS):
                     attend()
             except BaseException:
                 monitor.stop()
