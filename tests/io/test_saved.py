@@ -93,6 +93,10 @@ def test_the_script_writes_good_files_and_never_overwrites(tmp_path):
     kept.write_text("released")
     script["write_missing"](tmp_path)
     assert kept.read_text() == "released"
-    assert {path.stem for path in tmp_path.glob("*.treecore")} == PUBLIC | set(script["VARIANTS"])
+    assert {path.stem for path in tmp_path.glob("*.treecore")} == {
+        *PUBLIC,
+        *script["VARIANTS"],
+        script["TYPED"],
+    }
     for path in {*tmp_path.glob("*.treecore"), *tmp_path.glob("*.pickle")} - {kept}:
         assert_outputs_are_as_recorded(path)

@@ -22,6 +22,7 @@ from public import ESTIMATORS, METHODS, dense, problem, small
 
 N_ROWS, N_ROWS_KEPT = 60, 12
 HELD_OUT = {"validation_fraction": 0.25, "early_stopping": True}
+TYPED = "TreeNTKRegressor-typed"
 # Options under which a class stores other attributes.
 VARIANTS = {
     "DeepWoodsClassifier-held-out": HELD_OUT,
@@ -53,6 +54,7 @@ def examples():
         model = small(getattr(treecore, name.partition("-")[0]), layers=layers, **options)
         X = mixed if hasattr(model, "categorical_features") else plain
         yield name, model.fit(X, problem(model, N_ROWS)[1]), X
+    yield TYPED, *typed_example(plain)
     unnamed = pd.DataFrame(plain.to_numpy())
     yield "Tree", treecore.CARTClassifier().fit(unnamed, labels).tree_, unnamed
     for kind in (treecore.CARTClassifier, treecore.LogisticBoostClassifier):
@@ -63,6 +65,23 @@ def examples():
         max_iter=2, min_samples_leaf=5, categorical_features=["text"]
     )
     yield "TreeEnsemble", treecore.import_trees(boosting.fit(X, labels), X, labels), X
+
+
+def typed_example(plain):
+    """A model of every kind of column that a schema records, and their text for JSON."""
+    hours = pd.to_timedelta((99 * plain["c"]).astype(int), unit="h")
+    X = pd.DataFrame(
+        {
+            "size": pd.cut(plain["a"], 3, labels=["S", "M", "L"]),
+            "sent": pd.Timestamp("2020-01-01", tz="Asia/Tokyo") + hours,
+            "wait": hours[::-1].to_numpy(),
+            "flag": (plain["b"] > 0.5).astype(str),
+            "empty": np.nan,
+            0: plain["b"].mask(plain.index == 3, 999999),
+        }
+    )
+    model = small(treecore.TreeNTKRegressor).fit(X, plain.sum(axis=1))
+    return model, X.astype(dict.fromkeys(["size", "sent", "wait"], str))
 
 
 def outputs(model, X, methods):
