@@ -110,7 +110,12 @@ def tables(columns):
 
 
 # In a kernel every cell moves the answer, so none can be misread unnoticed.
-@pytest.mark.parametrize("kind", [CARTRegressor, TreeNTKRegressor])
+on_models = pytest.mark.parametrize(
+    "kind", [pytest.param(CARTRegressor, marks=pytest.mark.slow), TreeNTKRegressor]
+)
+
+
+@on_models
 @tables(PLAIN)
 def test_a_slice_of_plain_columns_gets_its_answers_in_silence(kind, seed, names, start, length):
     X, y = random_table(seed, names)
@@ -120,7 +125,7 @@ def test_a_slice_of_plain_columns_gets_its_answers_in_silence(kind, seed, names,
         np.testing.assert_allclose(model.predict(table), expected, atol=1e-7, err_msg=reader)
 
 
-@pytest.mark.parametrize("kind", [CARTRegressor, TreeNTKRegressor])
+@on_models
 @tables([*PLAIN, *LOSSY, *LOSSY])
 def test_any_slice_gets_its_answers_or_a_message_with_the_column(kind, seed, names, start, length):
     X, y = random_table(seed, names)
@@ -132,6 +137,7 @@ def test_any_slice_gets_its_answers_or_a_message_with_the_column(kind, seed, nam
             assert any(f"column {name!r}" in message for name in LOSSY), (reader, message)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @tables(PLAIN)
 def test_a_model_of_one_readers_table_takes_the_others_slices(seed, names, start, length):

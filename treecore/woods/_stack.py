@@ -29,6 +29,7 @@ from treecore._core.tables import (
     learn_table,
     read_table,
     record_columns,
+    record_numeric,
     select_rows,
 )
 from treecore._core.targets import read_weights, scale_weights
@@ -146,7 +147,7 @@ class Stack(TableEstimator):
             layers = [
                 RestrictedBoltzmannForest(n_trees=n, **_DEFAULT_LAYER) for n in (most, most // 2)
             ]
-        record_columns(layers[0], names, encoder.n_features)
+        record_numeric(layers[0], Schema(encoder.n_features, names, is_known=False))
         matrix = _encode(encoder, matrix)
         if had_far or (scales and not is_in_unit_interval(matrix)):
             dense = densify(matrix)
@@ -299,7 +300,7 @@ def _fit_layer(
         layer.fit(X, **({} if X_val is None else {"X_val": X_val}))
         return
     if not hasattr(layer, "n_features_in_"):
-        record_columns(layer, None, X.shape[1])
+        record_numeric(layer, Schema(X.shape[1]))
     layer._fit_rows(as_rows(layer, X), None if X_val is None else as_rows(layer, X_val, "X_val"))
 
 

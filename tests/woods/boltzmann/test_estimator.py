@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from support import assert_interruptible
 from woods.reference import random_model, random_rows
 
+from treecore._core.tables import Schema
 from treecore.woods import RestrictedBoltzmannForest
 
 
@@ -154,6 +155,7 @@ def test_fitted_state_is_plain_and_whole():
         str,
         bool,
         type(None),
+        Schema,
     }
     for name in set(vars(model)) - set(model.get_params()) - {"_chains", "_moments"}:
         damaged = pickle.loads(pickle.dumps(model))

@@ -41,6 +41,7 @@ from treecore._core.tables._matrix import (
     is_finite,
     numeric_schema,
     read_numeric,
+    record_numeric,
 )
 from treecore._core.tables._reading import (
     distinct_cells,

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from treecore._core.alerts import warn
 from treecore._core.memory import check_memory
+from treecore._core.state import Record, migration
 from treecore._core.tables._cells import Array
 from treecore._core.tables._columns import (
     Label,
@@ -81,8 +82,7 @@ def read_numeric(
         _refuse_sparse(X, name)
     if reset:
         matrix, schema = _learn_numbers(X, name, dtype, exact=True)
-        estimator._schema = schema
-        record_columns(estimator, schema.names, schema.n_columns)
+        record_numeric(estimator, schema)
     else:
         schema, owner = numeric_schema(estimator), type(estimator).__name__
         with _reading(name):
@@ -93,15 +93,23 @@ def read_numeric(
     return check_finite(densify(matrix), schema.labels, name) if checked else matrix
 
 
+def record_numeric(estimator: Any, schema: Schema) -> None:
+    estimator._schema = schema
+    record_columns(estimator, schema.names, schema.n_columns)
+
+
 def numeric_schema(estimator: Any) -> Schema:
-    """A layer within a stack has only a count and names, as has a model from before format 3."""
-    state = vars(estimator)
-    if "_schema" not in state:
-        return Schema(estimator.n_features_in_, state.get("feature_names_in_"), is_known=False)
-    schema = state["_schema"]
+    schema = vars(estimator).get("_schema")
     if not isinstance(schema, Schema) or schema.n_columns != estimator.n_features_in_:
         raise ValueError("The model's _schema does not agree with n_features_in_.")
     return schema
+
+
+@migration("KernelGradientDescent", "RestrictedBoltzmannForest", to=3)
+def _add_schema(record: Record) -> None:
+    if "n_features_in_" in (state := record["attributes"]):
+        names = state.get("feature_names_in_")
+        state["_schema"] = Schema(state["n_features_in_"], names, is_known=False)
 
 
 def is_finite(matrix: Matrix) -> bool:
