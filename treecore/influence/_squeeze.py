@@ -18,6 +18,8 @@ def count_few_bins(n_bins: int) -> int:
 
 def warn_if_squeezed(values: ValueCounts, schema: Schema, bounds: np.ndarray, n_bins: int) -> None:
     """``values`` are those of the columns to look at, and ``bounds`` is from `read_bounds`."""
+    if not len(values.value):
+        return
     bulk, squeezed = values.bulk(schema.n_columns), []
     # A far cell beyond a given bound stretches nothing.
     stretches = np.isfinite([bulk.below, bulk.above]).T & np.isnan(bounds)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from treecore import GridCARTClassifier
 from treecore._core.tables import ValueCounts
 from treecore.influence import (
     Cells,
@@ -59,3 +60,13 @@ def test_whole_numbers_in_parts_give_the_same_bytes(estimator, as_table, n_bins)
     expected = pickle.dumps(model.fit(as_table(X), y, weights))
     assert model.get_n_leaves() > 3
     assert pickle.dumps(model.fit(InThirds(as_table(X)), y, weights)) == expected
+
+
+@pytest.mark.parametrize("draw", ["lognormal", "poisson"])
+def test_one_far_cell_is_told_among_more_rows_than_the_sample(draw):
+    X = getattr(np.random.default_rng(0), draw)(0.05, size=(50_000, 2)).astype(float)
+    y = X[:, 0] > 0.5
+    GridCARTClassifier().fit(X, y)
+    X[123, 1] = 999999
+    with pytest.warns(UserWarning, match="in column 1, 999999 leaves"):
+        GridCARTClassifier().fit(X, y)

@@ -158,7 +158,13 @@ class LocalRows(GridRows):
         if isinstance(self.X, np.ndarray):
             # For a warning, the sample's word is enough.
             sample = self.X[np.ix_(sample_rows(len(self.y), self.weights), columns)]
-            columns = columns[screen(sample, self.survey.spans[columns, :2].T)[1]]
+            ends = self.survey.spans[columns, :2].T
+            doubtful = np.flatnonzero(screen(sample, ends)[1])
+            if len(doubtful) and len(sample) < len(self.y):
+                # The screen alone doubts every long tail, and every column of rare bits.
+                values = ValueCounts.of(np.concatenate([sample, ends]), None, doubtful)
+                doubtful = np.flatnonzero(values.bulk(len(columns)).has_far)
+            columns = columns[doubtful]
         return ValueCounts.of(self.X, self.weights, columns)
 
     def error(self, tree: Tree) -> float:
