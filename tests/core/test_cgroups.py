@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from treecore import TreeNTKRegressor, ntk
-from treecore._core import cgroups, threads
+from treecore._core import cgroups, memory, threads
 from treecore._core.memory import memory_limit
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="cgroups are Linux's")
@@ -30,10 +30,12 @@ def machine(tmp_path, monkeypatch):
         for name, content in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{content}\n")
+        memory._recent_quota.cache_clear()
 
     monkeypatch.setattr(cgroups, "_PROCESS", tmp_path / "proc")
     threads._count_within_quotas.cache_clear()
     yield lay_out
+    memory._recent_quota.cache_clear()
     threads._count_within_quotas.cache_clear()
 
 

@@ -1,7 +1,9 @@
 """Refuse a job that cannot fit in memory, before it starts; cut others into blocks."""
 
+import functools
 import os
 import sys
+import time
 
 from treecore._core.cgroups import memory_quota
 
@@ -22,11 +24,17 @@ def memory_limit() -> float:
 
     import resource
 
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_quota()]
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), _recent_quota(int(time.monotonic()))]
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
     if address_space != resource.RLIM_INFINITY:
         limits.append(address_space)
     return min(limits)
+
+
+@functools.lru_cache(maxsize=1)
+def _recent_quota(second: int) -> float:
+    """Reading it costs as much as a small fit, and it can change while the process lives."""
+    return memory_quota()
 
 
 def check_memory(n_bytes: float, what: str, remedy: str) -> None:
