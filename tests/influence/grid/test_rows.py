@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from treecore import GridCARTClassifier
 from treecore._core.tables import ValueCounts
 from treecore.influence import (
     Cells,

@@ -154,7 +154,7 @@ def _read_pandas(column: Any, place: str) -> Cells:
         codes, cells = column.factorize()
         return _distinct(codes, cells.tolist(), place, declared=True, orders=orders)
     if hasattr(column.dtype, "pyarrow_dtype"):
-        arrow = nw.dependencies.get_pyarrow().chunked_array(column)
+        arrow = nw.dependencies.get_pyarrow().table({"": column.array}).column(0)
         return _read_series(nw.from_native(arrow, series_only=True), place)
     return _read_series(nw.from_native(column, series_only=True), place)
 

@@ -29,7 +29,7 @@ MISSING_MARKS = frozenset(
 _MISSING = EMPTY, math.nan
 _FLAGS = {"true": 1, "false": 0}
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
-_MICROSECOND, _SECOND = dt.timedelta(microseconds=1), np.timedelta64(1, "s")
+_MICROSECOND = dt.timedelta(microseconds=1)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 _MONTH = re.compile(r"(\d{4})-(\d\d)")
 _CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
@@ -42,8 +42,10 @@ def meaning(cell: Any) -> Meaning:
         return _parse(cell.strip())
     if isinstance(cell, bool | np.bool_):
         return FLAG, int(cell)
-    if isinstance(cell, dt.timedelta | np.timedelta64):
-        return DURATION, float(cell / _SECOND)
+    if isinstance(cell, dt.timedelta):
+        return DURATION, cell / dt.timedelta(seconds=1)
+    if isinstance(cell, np.timedelta64):
+        return DURATION, float(cell / np.timedelta64(1, "s"))
     if isinstance(cell, Real | Decimal):
         return NUMBER, as_number(cell)
     if isinstance(cell, np.datetime64):
