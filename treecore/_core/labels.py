@@ -7,13 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from treecore._core.tables import listing
+from treecore._core.tables import EXACT_INTEGERS, is_missing, listing
 
 # Integer labels that span no more than this are counted, which is far quicker than sorting.
 _COUNTABLE_SPAN = 1 << 16
-_EXACT_INTEGERS = 2**53
-# By name, since pandas need not be installed.
-_MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 _PLAIN_NUMBERS = (int, float, np.number, np.bool_)
 
 
@@ -107,14 +104,10 @@ def as_objects(values: Iterable[Any]) -> np.ndarray:
     return np.fromiter(values, object)
 
 
-def is_missing(label: Any) -> bool:
-    return type(label).__name__ in _MISSING_TYPES or bool(label != label)
-
-
 def _of_one_type(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
     kinds = {array.dtype.kind for array in arrays}
     is_exact = kinds <= set("biuf") and all(
-        max(-int(array.min()), int(array.max())) <= _EXACT_INTEGERS
+        max(-int(array.min()), int(array.max())) <= EXACT_INTEGERS
         for array in arrays
         if len(kinds) > 1 and array.dtype.kind in "iu"
     )

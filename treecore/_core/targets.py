@@ -9,7 +9,8 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from treecore._core.alerts import warn
-from treecore._core.labels import as_objects, is_missing
+from treecore._core.labels import as_objects
+from treecore._core.tables import EXACT_INTEGERS, is_missing
 
 # Under this mean weight, a model that counts weights as rows sees too few of them.
 LIGHT = 0.2
@@ -135,7 +136,7 @@ def _from_list(values: list[Any] | tuple[Any, ...], name: str) -> np.ndarray:
         raise ValueError(f"The rows of {name} must all have the same length: {error}") from None
     # NumPy makes text of whatever lies beside text, even of NaN, and may round long integers.
     if array.dtype.kind in "US" or (
-        array.dtype.kind == "f" and (abs(array) >= np.float64(2**53)).any()
+        array.dtype.kind == "f" and (abs(array) >= np.float64(EXACT_INTEGERS)).any()
     ):
         cells = np.array(values, dtype=object)
         return array if cells.tolist() == array.tolist() else cells

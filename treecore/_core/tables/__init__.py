@@ -2,6 +2,7 @@
 
 from treecore._core.tables._bases import SchemaEstimator, TableEstimator
 from treecore._core.tables._bins import MOST_BINS, Bins, halfway
+from treecore._core.tables._cells import is_missing
 from treecore._core.tables._columns import (
     check_columns,
     column_labels,
@@ -57,4 +58,4 @@ from treecore._core.tables._schema import Schema
 from treecore._core.tables._sources import MAX_COLUMNS, Matrix, as_table, select_rows
 from treecore._core.tables._text import warn_if_misread
 from treecore._core.tables._types import ColumnType
-from treecore._core.tables._values import EMPTY, microseconds
+from treecore._core.tables._values import EMPTY, EXACT_INTEGERS, microseconds

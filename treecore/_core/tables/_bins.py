@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from treecore._core.tables._encoder import VALUE, count_features
-from treecore._core.tables._reading import Matrix
 from treecore._core.tables._schema import Schema
+from treecore._core.tables._sources import Matrix
 
 MOST_BINS = 255
 _COLUMNS_AT_ONCE = 16

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 import narwhals.stable.v2 as nw
@@ -60,6 +60,9 @@ class Distinct:
     def meaning(self, at: int) -> Meaning:
         """That of one cell, without the work of all."""
         return self.meanings[at] if "meanings" in vars(self) else meaning(self.cells[at])
+
+    def distinct(self) -> Self:
+        return self
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes + 1, minlength=len(self.cells) + 1)[1:]
@@ -142,6 +145,10 @@ def plain_cells(cells: list[Any], place: str) -> list[Any]:
         return [cell if cell == cell else None for cell in cells]
     _check_types(kinds, place)
     return list(map(_plain_cell, cells))
+
+
+def is_missing(cell: Any) -> bool:
+    return type(cell).__name__ in _MISSING_TYPES or bool(cell != cell)
 
 
 def _read_pandas(column: Any, place: str) -> Cells:
@@ -247,9 +254,8 @@ def _check_types(kinds: set[type], place: str) -> None:
 
 
 def _plain_cell(cell: Any) -> Any:
-    name = type(cell).__name__
-    if name in _MISSING_TYPES or cell != cell:
+    if is_missing(cell):
         return None
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
-    return str(cell) if isinstance(cell, str | UUID) or name == "Interval" else cell
+    return str(cell) if isinstance(cell, str | UUID) or type(cell).__name__ == "Interval" else cell

@@ -10,8 +10,9 @@ from treecore._core.estimator import expect_array
 from treecore._core.memory import blocks, check_memory
 from treecore._core.state import Record, Stored, migration, stored_as
 from treecore._core.tables._far import apply_fences, check_fences, find_bulk
-from treecore._core.tables._reading import Matrix
-from treecore._core.tables._schema import UNSEEN, Schema
+from treecore._core.tables._levels import UNSEEN
+from treecore._core.tables._schema import Schema
+from treecore._core.tables._sources import Matrix
 
 # What a feature holds, unless it is the indicator of the level with that code.
 VALUE, IS_MISSING = -1, -2

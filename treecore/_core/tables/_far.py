@@ -19,8 +19,8 @@ from scipy import sparse
 
 from treecore._core.estimator import expect_array
 from treecore._core.memory import blocks
-from treecore._core.tables._reading import Matrix
 from treecore._core.tables._schema import Schema
+from treecore._core.tables._sources import Matrix
 
 # An eighth, and a little, so that rounding does not decide for a share of just an eighth.
 TAIL = 0.125 + 1e-9

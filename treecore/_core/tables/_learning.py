@@ -79,7 +79,7 @@ def extend_type(known: ColumnType, cells: Cells, place: str) -> ColumnType:
     """With the new levels of more training data. Known ones keep their codes."""
     if known.levels is None or known.is_ordered:
         return known
-    column = cells.distinct() if isinstance(cells, Array) else cells
+    column = cells.distinct()
     if known.index.is_text:
         # Text is a level of its own however like another, as in a first fit.
         typed = [cell for cell in column.cells if not isinstance(cell, str)]

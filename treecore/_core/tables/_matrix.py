@@ -10,7 +10,6 @@ from scipy import sparse
 from treecore._core.alerts import warn
 from treecore._core.memory import check_memory
 from treecore._core.state import Record, migration
-from treecore._core.tables._cells import Array
 from treecore._core.tables._columns import (
     Label,
     column_labels,
@@ -170,7 +169,7 @@ def _warn_if_rounded(given: Any, matrix: np.ndarray, name: str) -> None:
         return
     table = as_table(np.array(given, object) if isinstance(given, list | tuple) else given)
     for _, cells, place in each_column(table, column_labels(table)):
-        meanings = (cells.distinct() if isinstance(cells, Array) else cells).meanings
+        meanings = cells.distinct().meanings
         if any(kind == NUMBER and as_float(value) != value for kind, value in meanings):
             warn(
                 f"{name} has integers in {place} that float64 cannot hold exactly, so they were "

@@ -128,7 +128,7 @@ def distinct_cells(X: Any, columns: Collection[int]) -> dict[int, list[Any]]:
     """What `type_of_cells` needs of one part of a table."""
     X = as_table(X)
     return {
-        column: (cells if isinstance(cells, Distinct) else cells.distinct()).cells
+        column: cells.distinct().cells
         for column, cells, _ in each_column(X, column_labels(X))
         if column in columns
     }

@@ -9,11 +9,9 @@ import numpy as np
 from treecore._core.options import check_choice, check_int
 from treecore._core.state import Record, Stored, migration, stored_as
 from treecore._core.tables._columns import Label, Names, describe_column, names_of
-from treecore._core.tables._levels import UNSEEN, Level
+from treecore._core.tables._levels import Level
 from treecore._core.tables._types import KINDS, ColumnType
 from treecore._core.tables._values import DATE, DURATION, EMPTY, NUMBER, TIME
-
-__all__ = ["UNSEEN", "Schema"]
 
 
 @stored_as("Schema")

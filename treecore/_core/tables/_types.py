@@ -80,7 +80,7 @@ class ColumnType:
         if self.kind == EMPTY:
             return np.full(len(cells.values if isinstance(cells, Array) else cells.codes), np.nan)
         if self.levels is not None:
-            return self._read_levels(cells.distinct() if isinstance(cells, Array) else cells, place)
+            return self._read_levels(cells.distinct(), place)
         if isinstance(cells, Distinct):
             return self._read_distinct(cells, place)
         floats = cells.floats()
