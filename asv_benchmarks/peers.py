@@ -1,4 +1,4 @@
-"""Measure treecore beside other libraries, and print a Markdown table.
+"""Measure treecore beside other libraries, and beside its budgets, and print Markdown tables.
 
 Run it on a quiet machine, as ``python asv_benchmarks/peers.py [WORD ...]``. Words select the
 comparisons whose ``module.function`` name holds one of them.
@@ -7,6 +7,7 @@ comparisons whose ``module.function`` name holds one of them.
 import argparse
 import importlib
 import pkgutil
+from collections.abc import Iterator
 
 import comparisons
 from threadpoolctl import threadpool_limits
@@ -14,27 +15,38 @@ from threadpoolctl import threadpool_limits
 import treecore
 
 
+def line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def header(*names: str) -> str:
+    return f"\n{line(*names)}\n{'|---' * len(names)}|"
+
+
 def format_row(row: comparisons.Row) -> str:
     ratio = row.theirs / row.ours
-    cells = [
+    return line(
         row.work,
-        row.peer,
+        row.peer + (" (one thread)" if row.one_thread else ""),
         f"{row.ours:.3g} {row.unit}",
         f"{row.theirs:.3g} {row.unit}",
         f"{ratio:.3g}x",
         f"{row.target:.3g}x" + ("" if ratio >= row.target else ", missed"),
         row.quality,
-    ]
-    return f"| {' | '.join(cells)} |"
+    )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*")
-    words = parser.parse_args().words
-    treecore.show_versions()
-    print("\n| work | peer | treecore | peer's | ratio | target | quality: ours, peer's |")
-    print("|---" * 7 + "|")
+def format_budget(budget: comparisons.Budget) -> str:
+    return line(
+        budget.work,
+        f"{budget.ours:.3g} {budget.unit}",
+        f"{budget.limit:.3g} {budget.unit}" + ("" if budget.ours <= budget.limit else ", missed"),
+        budget.basis,
+        budget.quality,
+    )
+
+
+def measure(words: list[str]) -> Iterator[comparisons.Row | comparisons.Budget]:
     for module in pkgutil.iter_modules(comparisons.__path__):
         for compare in importlib.import_module(f"comparisons.{module.name}").COMPARISONS:
             name = f"{module.name}.{compare.__name__}"
@@ -42,10 +54,26 @@ def main() -> None:
                 continue
             try:
                 with threadpool_limits(comparisons.THREADS):
-                    for row in compare():
-                        print(format_row(row), flush=True)
+                    yield from compare()
             except (ModuleNotFoundError, FileNotFoundError) as error:
-                print(f"| {name} | skipped: {error} | | | | | |", flush=True)
+                print(line(name, f"skipped: {error}", *[""] * 5), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    words = parser.parse_args().words
+    treecore.show_versions()
+    print(header("work", "peer", "treecore", "peer's", "ratio", "target", "quality: ours, peer's"))
+    budgets = []
+    for result in measure(words):
+        if isinstance(result, comparisons.Budget):
+            budgets.append(result)
+        else:
+            print(format_row(result), flush=True)
+    if budgets:
+        print(header("work", "treecore", "limit", "the limit is", "notes"))
+        print(*map(format_budget, budgets), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Side-by-side measurements. Each module lists generators of `Row` in ``COMPARISONS``."""
+"""Measurements. Each module lists generators of `Row` or `Budget` in ``COMPARISONS``."""
 
 import ctypes
 import re
@@ -9,11 +9,16 @@ from pathlib import Path
 
 THREADS = 2
 _TURNS = 5
+_SLOW = 5.0
 
 
 @dataclass
 class Row:
-    """``theirs / ours`` should be at least ``target``; ``quality`` shows both did the same job."""
+    """Our figure beside that of another way to do the work.
+
+    ``theirs / ours`` should be at least ``target``, and ``quality`` shows that both did the same
+    job. ``one_thread`` marks a peer that cannot use a second thread where we can.
+    """
 
     work: str
     peer: str
@@ -22,24 +27,46 @@ class Row:
     target: float
     quality: str = ""
     unit: str = "s"
+    one_thread: bool = False
+
+
+@dataclass
+class Budget:
+    """Our figure beside a limit that is no peer's: ``ours`` should be at most ``limit``.
+
+    ``basis`` says where the limit comes from, such as "15 times that of 1e5 nodes".
+    """
+
+    work: str
+    basis: str
+    ours: float
+    limit: float
+    quality: str = ""
+    unit: str = "s"
+
+
+def time_once(call: Callable[[], object]) -> float:
+    """For a call of many seconds, of which noise is a small part."""
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
 def best_times(*calls: Callable[[], object], budget: float = 3.0) -> list[float]:
-    """Each call's fastest run, of as many as fit in ``budget`` seconds, and at least two.
+    """Each call's fastest run, of as many as fit in ``budget`` seconds.
 
-    The calls take turns, so that a busy spell of the machine does not fall on one side.
+    The calls take turns, so that a busy spell of the machine does not fall on one side. One that
+    takes over `_SLOW` seconds runs once, and any other at least twice.
     """
     times: list[list[float]] = [[] for _ in calls]
     for turn in range(_TURNS):
         for call, own in zip(calls, times, strict=True):
-            if len(own) >= 2 and sum(own) > 2 * budget:
+            if own and (own[0] > _SLOW or (len(own) >= 2 and sum(own) > 2 * budget)):
                 continue
             # The last library's idle workers keep spinning for a moment, and would take a core.
             time.sleep(0.3)
             while len(own) <= turn or sum(own) < budget * (turn + 1) / _TURNS:
-                start = time.perf_counter()
-                call()
-                own.append(time.perf_counter() - start)
+                own.append(time_once(call))
     return [min(own) for own in times]
 
 
