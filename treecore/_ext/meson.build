@@ -29,7 +29,7 @@ extensions = {
   'influence': ['_grids', '_context'],
   'woods': ['_boltzmann', '_reconstruction'],
   'ntk': ['_tangent_kernel', '_soft_trees'],
-  '.': ['_nodes', '_runtime'],
+  '.': ['_nodes', '_runtime', '_distinct'],
   'hyperbolic': ['_hyperbolic'],
 }
 

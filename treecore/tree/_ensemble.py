@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from numbers import Number
 from typing import Any, NoReturn, Self
 
@@ -16,7 +17,7 @@ from treecore._core.labels import stack_outputs
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, check_real
 from treecore._core.state import Record, Stored, migration, stored_as
-from treecore._core.tables import Matrix, Schema, column_names, densify, read_table
+from treecore._core.tables import Matrix, Schema, column_labels, densify, names_of, read_table
 from treecore.tree._tree import Tree, arrays_of, find_leaves, sum_values
 
 _BLOCK_CELLS = 2**22
@@ -206,8 +207,9 @@ class EnsembleParts:
             array.flags.writeable = False
 
     def read(self, X: Any) -> Matrix:
-        schema = self.schema_for(X)
-        matrix = read_table(X, schema, "TreeEnsemble")
+        labels = column_labels(X)
+        schema = self.schema_for(X, labels)
+        matrix = read_table(X, schema, "TreeEnsemble", labels=labels)
         if self.guessed_columns:
             self._warn_of_guess(X)
             for column in schema.levels:
@@ -216,19 +218,21 @@ class EnsembleParts:
         # Only a sparse matrix omits cells: the zeros of a sparse frame are values.
         return densify(matrix) if self.missing.absent and not sparse.issparse(X) else matrix
 
-    def schema_for(self, X: Any) -> Schema:
+    def schema_for(self, X: Any, labels: Sequence[Any] | None) -> Schema:
         """The schema, with what LightGBM forgets: X's spaces in names, and its category columns."""
         schema = self.schema
-        names, levels, given = schema.names, schema.levels, column_names(X)
-        if given is not None and tuple(name.replace(" ", "_") for name in given) == names:
-            names = tuple(given)
-        if self.guessed_columns and len(columns := pandas_categories(X)) == len(levels):
-            moved = dict(zip(columns, map(levels.__getitem__, sorted(levels)), strict=True))
-            if all(_has_text(moved[column]) == _has_text(columns[column]) for column in columns):
-                levels = moved
-        if names == schema.names and levels.keys() == schema.levels.keys():
+        names, places, given = schema.names, tuple(sorted(schema.levels)), names_of(labels)
+        if given and given != names and tuple(name.replace(" ", "_") for name in given) == names:
+            names = given
+        if self.guessed_columns and len(columns := pandas_categories(X)) == len(places):
+            pairs = zip(places, columns.values(), strict=True)
+            if tuple(columns) != places and all(
+                _has_text(schema.levels[place]) == _has_text(own) for place, own in pairs
+            ):
+                places = tuple(columns)
+        if names == schema.names and schema.levels.keys() == set(places):
             return schema
-        return schema.replace(names=names, levels=levels)
+        return _adapted(schema, names, places)
 
     def _warn_of_guess(self, X: Any) -> None:
         """Text that the guess gave to the wrong column is refused when read, but numbers pass."""
@@ -356,11 +360,19 @@ def pandas_categories(X: Any) -> dict[int, Any]:
     """The categories of each such column of a pandas frame; nothing for any other X."""
     if not nw.dependencies.is_pandas_dataframe(X):
         return {}
+    category = nw.dependencies.get_pandas().CategoricalDtype
     return {
         column: dtype.categories
-        for column, dtype in enumerate(X.dtypes)
-        if dtype.name == "category"
+        for column, dtype in enumerate(X.dtypes.tolist())
+        if isinstance(dtype, category)
     }
+
+
+@lru_cache(maxsize=8)
+def _adapted(schema: Schema, names: tuple[str, ...] | None, places: tuple[int, ...]) -> Schema:
+    """With its lists of levels at ``places``. Kept, as it indexes them on first use."""
+    levels = map(schema.levels.__getitem__, sorted(schema.levels))
+    return schema.replace(names=names, levels=dict(zip(places, levels, strict=True)))
 
 
 def _has_text(categories: Iterable[Any]) -> bool:

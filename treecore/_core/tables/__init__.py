@@ -9,6 +9,7 @@ from treecore._core.tables._columns import (
     column_names,
     describe_column,
     listing,
+    names_of,
     record_columns,
 )
 from treecore._core.tables._encoder import (

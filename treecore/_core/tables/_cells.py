@@ -25,10 +25,14 @@ from treecore._core.tables._values import (
     Meaning,
     meaning,
 )
+from treecore._ext._distinct import number_arrow_text, number_strings
 
 _CELL_TYPES = (str, Real, Decimal, np.bool_, dt.date, dt.time, dt.timedelta, np.datetime64)
 # By name, since pandas need not be installed.
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
+_MISSING = np.array([np.nan])
+# Up to this many, listing a polars column's cells is quicker than working on its codes.
+_FEW_ROWS = 2000
 _LOCAL_DATE = re.compile(r"[1-9]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)?")
 
 
@@ -69,7 +73,7 @@ class Distinct:
 
     def spread(self, per_cell: Any) -> np.ndarray:
         """One number for each of the cells, as one a row with NaN where missing."""
-        return np.append(np.asarray(per_cell, dtype=np.float64), np.nan)[self.codes]
+        return np.concatenate([per_cell, _MISSING], dtype=np.float64).take(self.codes)
 
 
 @dataclass
@@ -118,9 +122,17 @@ def read_columns(X: Any, places: list[str]) -> Iterator[Cells]:
     if isinstance(X, np.ndarray):
         return map(read_array, X.T, places)
     if nw.dependencies.is_pandas_like_dataframe(X):
-        # By position, since pandas allows any object as a label, and the same one twice.
-        return map(_read_pandas, (column for _, column in X.items()), places)
+        return _read_frame(X, places)
     return map(_read_series, nw.from_native(X, eager_only=True).iter_columns(), places)
+
+
+def column_arrays(X: Any) -> Iterator[Any] | None:
+    """The arrays that a pandas frame holds, while pandas has this private way to them.
+
+    The public one makes a Series of each, which takes fifteen times as long.
+    """
+    is_open = nw.dependencies.is_pandas_dataframe(X) and hasattr(type(X), "_iter_column_arrays")
+    return X._iter_column_arrays() if is_open else None
 
 
 def read_array(column: np.ndarray, place: str) -> Cells:
@@ -151,15 +163,55 @@ def is_missing(cell: Any) -> bool:
     return type(cell).__name__ in _MISSING_TYPES or bool(cell != cell)
 
 
+def _read_frame(X: Any, places: list[str]) -> Iterator[Cells]:
+    """By position, since pandas allows any object as a label, and the same one twice."""
+    for column, array in enumerate(column_arrays(X) or [None] * len(places)):
+        cells = None if array is None else _read_common(array, places[column])
+        yield cells or _read_pandas(X.iloc[:, column], places[column])
+
+
+def _read_common(array: Any, place: str) -> Cells | None:
+    """The types of a pandas column that need no Series."""
+    dtype = array.dtype
+    if isinstance(dtype, np.dtype):
+        return read_array(np.asarray(array), place)
+    if dtype.name == "category":
+        return _read_categories(array, place)
+    if dtype.kind in "OU" and getattr(dtype, "storage", None) == "pyarrow":
+        text = number_arrow_text(array.__arrow_array__())
+        return text and Distinct(*text)
+    return None
+
+
+def _read_categories(array: Any, place: str) -> Distinct:
+    """Those in use are the cells, however many more the type declares."""
+    categories = array.categories
+    codes, used = _in_use(array.codes, len(categories))
+    if len(used) < len(categories):
+        categories = categories.take(used)
+    orders = [array.categories.tolist()] if array.ordered else []
+    return _distinct(codes, categories.tolist(), place, declared=True, orders=orders)
+
+
+def _in_use(codes: np.ndarray, n_codes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each code's place among those that occur, and these in rising order. -1 stays."""
+    codes, is_used = codes.astype(np.intp, copy=False), np.zeros(n_codes + 1, dtype=bool)
+    is_used[codes] = True
+    used = np.flatnonzero(is_used[:-1])
+    if len(used) == n_codes:
+        return codes, used
+    places = np.full(n_codes + 1, -1)
+    places[used] = np.arange(len(used))
+    return places.take(codes), used
+
+
 def _read_pandas(column: Any, place: str) -> Cells:
     if isinstance(column.dtype, np.dtype) or hasattr(column.dtype, "fill_value"):
         return read_array(np.asarray(column), place)
     if hasattr(column.dtype, "freq"):
         return Array(column.dt.to_timestamp().to_numpy())
     if column.dtype.name == "category":
-        orders = [column.dtype.categories.tolist()] if column.dtype.ordered else []
-        codes, cells = column.factorize()
-        return _distinct(codes, cells.tolist(), place, declared=True, orders=orders)
+        return _read_categories(column.array, place)
     if hasattr(column.dtype, "pyarrow_dtype"):
         arrow = nw.dependencies.get_pyarrow().table({"": column.array}).column(0)
         return _read_series(nw.from_native(arrow, series_only=True), place)
@@ -187,22 +239,29 @@ def _is_small(integers: Any) -> bool:
 
 
 def _read_text(series: Any, place: str) -> Distinct:
-    """Each library numbers its own distinct cells: narwhals' join takes ten times as long."""
     declared, native = series.dtype != nw.String, series.to_native()
     if series.implementation.is_pandas_like():
         codes, cells = native.factorize()
         return _distinct(codes, cells.tolist(), place)
-    if series.implementation.is_pyarrow():
-        return _read_dictionary(native if declared else native.dictionary_encode(), declared, place)
+    if series.implementation.is_pyarrow() and declared:
+        return _read_dictionary(native, place)
     orders = [list(series.dtype.categories)] if series.dtype == nw.Enum else []
-    series = series.cast(nw.String)
-    if not (cells := series.drop_nulls().unique().to_list()):
-        return Distinct(np.full(len(series), -1), [])
-    codes = series.replace_strict(cells, list(range(len(cells))), return_dtype=nw.Int32)
-    return Distinct(codes.fill_null(-1).to_numpy(), cells, declared, orders)
+    if declared and len(series) > _FEW_ROWS:
+        return Distinct(*_polars_categories(native), declared, orders)
+    text = (not declared and number_arrow_text(native)) or number_strings(series.to_list())
+    return Distinct(*text, declared, orders) if text else Distinct(np.full(len(series), -1), [])
 
 
-def _read_dictionary(column: Any, declared: bool, place: str) -> Distinct:
+def _polars_categories(series: Any) -> tuple[np.ndarray, list[str]]:
+    """polars may code by a table that the whole process shares, so a row of each code names it."""
+    codes = series.to_physical().cast(int).fill_null(-1).to_numpy()
+    codes, used = _in_use(codes, codes.max() + 1)
+    rows = np.empty(len(used) + 1, dtype=np.intp)
+    rows[codes] = np.arange(len(codes))
+    return codes, series.gather(rows[:-1]).to_list()
+
+
+def _read_dictionary(column: Any, place: str) -> Distinct:
     """By chunks, since Arrow cannot join dictionaries that outgrow their indices or hold nulls."""
     parts, orders, last = [], [], None
     cells: list[Any] = []
@@ -213,13 +272,14 @@ def _read_dictionary(column: Any, declared: bool, place: str) -> Distinct:
             orders += [cells[first:]] * column.type.ordered
         parts.append(chunk.indices.cast("int64").fill_null(-1 - first).to_numpy() + first)
     codes = np.concatenate(parts)
-    if declared:
-        counts = Distinct(codes, cells).counts().tolist()
-        cells = [cell if count else None for cell, count in zip(cells, counts, strict=True)]
-    return _distinct(codes, cells, place, declared=declared, orders=orders)
+    counts = Distinct(codes, cells).counts().tolist()
+    cells = [cell if count else None for cell, count in zip(cells, counts, strict=True)]
+    return _distinct(codes, cells, place, declared=True, orders=orders)
 
 
 def _read_objects(cells: list[Any], place: str) -> Cells:
+    if text := number_strings(cells):
+        return Distinct(*text)
     kinds = set(map(type, cells))
     if kinds <= {float, type(None)}:
         return Array(np.array(cells, dtype=np.float64))

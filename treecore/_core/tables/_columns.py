@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -23,6 +23,10 @@ def column_labels(X: Any) -> tuple[Label, ...] | None:
         return None
     if nw.dependencies.is_pandas_like_dataframe(X):
         given = X.columns.tolist()
+    elif nw.dependencies.is_polars_dataframe(X):
+        given = X.columns
+    elif nw.dependencies.is_pyarrow_table(X):
+        given = X.schema.names
     elif nw.dependencies.is_into_dataframe(X):
         given = nw.from_native(X, eager_only=True).columns
     else:
@@ -87,7 +91,9 @@ def match_columns(
     """Check new rows against the columns of ``fit``. Tools match on scikit-learn's phrases."""
     names, fitted_names = names_of(labels), names_of(fitted)
     if names and fitted_names:
-        _match_names(list(names), list(fitted_names))
+        if names == fitted_names:
+            return
+        _refuse_names(names, fitted_names)
     if n_columns != n_fitted:
         raise ValueError(
             f"X has {n_columns} features, but {owner} is expecting {n_fitted} features as input."
@@ -140,9 +146,7 @@ def _as_label(label: Any) -> Label:
     return int(label) if is_real(label) and float(label).is_integer() else str(label)
 
 
-def _match_names(names: list[str], fitted: list[str]) -> None:
-    if names == fitted:
-        return
+def _refuse_names(names: Sequence[str], fitted: Sequence[str]) -> NoReturn:
     lines = ["The feature names should match those that were passed during fit."]
     for heading, odd in (
         ("Feature names unseen at fit time:", sorted(set(names) - set(fitted))),

@@ -16,6 +16,7 @@ from treecore._core.options import bad_option, is_auto, is_int
 from treecore._core.tables._cells import Cells, Distinct, read_columns
 from treecore._core.tables._columns import Label, column_labels, describe_column, match_columns
 from treecore._core.tables._learning import extend_type, learn_type
+from treecore._core.tables._row import read_row
 from treecore._core.tables._schema import Schema
 from treecore._core.tables._sources import (
     Dtypes,
@@ -70,14 +71,27 @@ def learn_table(
     return matrix, Schema.of_types(n_columns, labels, types)
 
 
-def read_table(X: Any, schema: Schema, owner: str, *, dtypes: Dtypes | None = None) -> Matrix:
-    """Read new rows as the training data was read. Sparse input comes back by rows (CSR)."""
-    X = _matched_table(X, schema, owner)
+def read_table(
+    X: Any,
+    schema: Schema,
+    owner: str,
+    *,
+    dtypes: Dtypes | None = None,
+    labels: Sequence[Label] | None = None,
+) -> Matrix:
+    """Read new rows as the training data was read. Sparse input comes back by rows (CSR).
+
+    ``labels`` are X's `column_labels`, if the caller has them already.
+    """
+    X = _matched_table(X, schema, owner, labels)
     return read_cells(X, schema, dtypes and choose_dtype(X, dtypes))
 
 
 def read_cells(X: Any, schema: Schema, dtype: Any) -> Matrix:
     """The matrix of what `as_table` gave, whose columns are known to be the schema's."""
+    is_row = X.shape[0] == 1 and not isinstance(X, np.ndarray) and dtype in (None, np.float64)
+    if is_row and (row := read_row(X, schema)) is not None:
+        return row
     if schema.is_plain or sparse.issparse(X):
         if (numbers := sparse_numbers(X, "csr", exact=False)) is not None:
             return _blank_sparse(numbers, schema.empty) if schema.empty else numbers
@@ -171,9 +185,11 @@ def find_column(option: str, column: Any, labels: Sequence[Label] | None, n_colu
     )
 
 
-def _matched_table(X: Any, schema: Schema, owner: str) -> Any:
+def _matched_table(
+    X: Any, schema: Schema, owner: str, labels: Sequence[Label] | None = None
+) -> Any:
     X = as_table(X)
-    match_columns(owner, schema.labels, schema.n_columns, column_labels(X), X.shape[1])
+    match_columns(owner, schema.labels, schema.n_columns, labels or column_labels(X), X.shape[1])
     if not schema.is_numeric and sparse.issparse(X):
         raise ValueError(f"{owner} was fitted on categories or dates, so X cannot be sparse.")
     return X

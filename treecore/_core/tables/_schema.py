@@ -114,6 +114,14 @@ class Schema(Stored):
             )
         return types
 
+    @cached_property
+    def spellings(self) -> dict[int, dict[Level | None, float]] | None:
+        """`ColumnType.spellings` of each column of text, if all others are plain numbers."""
+        coded = {column: self.types[column] for column in (*self.levels, *self.orders)}
+        if set(self.kinds.values()) - {EMPTY} or not all(t.index.is_text for t in coded.values()):
+            return None
+        return {column: one.spellings for column, one in coded.items()}
+
     def describe(self, column: int) -> str:
         return describe_column(self.labels, column)
 

@@ -45,6 +45,8 @@ def select_rows(X: Any, rows: np.ndarray) -> Any:
     X = as_table(X)
     if nw.dependencies.is_pandas_like_dataframe(X):
         return X.iloc[rows]
+    if nw.dependencies.is_pyarrow_table(X):
+        X = _without_views(X, nw.dependencies.get_pyarrow())
     if nw.dependencies.is_into_dataframe(X):
         return nw.from_native(X, eager_only=True)[rows].to_native()
     return (X.tocsr() if sparse.issparse(X) else X)[rows]
@@ -56,8 +58,13 @@ def choose_dtype(X: Any, dtypes: Dtypes) -> Any:
     if isinstance(X, np.ndarray) or sparse.issparse(X):
         own = np.dtype(np.uint8) if X.dtype == np.bool_ else X.dtype
     elif nw.dependencies.is_pandas_dataframe(X):
-        own = _common_dtype({getattr(dtype, "subtype", dtype) for dtype in set(X.dtypes)})
+        own = _common_dtype({getattr(dtype, "subtype", dtype) for dtype in _dtypes(X)})
     return own if own is not None and own in dtypes else dtypes[0]
+
+
+def has_numpy_dtypes(X: Any) -> bool:
+    """Whether a pandas frame has no column of an extension type."""
+    return all(issubclass(kind, np.dtype) for kind in set(map(type, X.dtypes.tolist())))
 
 
 def plain_numbers(X: Any, dtype: Any, *, exact: bool) -> np.ndarray | None:
@@ -84,7 +91,7 @@ def sparse_numbers(X: Any, layout: str, *, exact: bool) -> Matrix | None:
         return _canonical(X, layout, exact)
     if not nw.dependencies.is_pandas_dataframe(X) or not hasattr(X.dtypes.iloc[0], "fill_value"):
         return None
-    dtypes = set(X.dtypes)
+    dtypes = _dtypes(X)
     if not all(getattr(dtype, "fill_value", None) in (0,) for dtype in dtypes):
         return None
     if (common := _common_dtype({dtype.subtype for dtype in dtypes})) is None:
@@ -102,8 +109,8 @@ def empty_matrix(X: Any, dtype: Any) -> np.ndarray:
 
 def _from_other(X: Any) -> Any:
     arrow = nw.dependencies.get_pyarrow()
-    if arrow is not None and isinstance(X, arrow.Table | arrow.RecordBatch):
-        return _without_views(arrow.table(X), arrow)
+    if arrow is not None and isinstance(X, arrow.RecordBatch):
+        return arrow.Table.from_batches([X])
     if nw.dependencies.is_into_dataframe(X):
         return X
     if isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
@@ -148,6 +155,10 @@ def _unmask(X: np.ma.MaskedArray) -> np.ndarray:
     return np.where(X.mask, np.nan if is_small else None, X.data)  # type: ignore[arg-type]
 
 
+def _dtypes(X: Any) -> set[Any]:
+    return set(X.dtypes.tolist())
+
+
 def _common_dtype(dtypes: set[Any]) -> np.dtype | None:
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
         return np.result_type(*dtypes)
@@ -155,8 +166,9 @@ def _common_dtype(dtypes: set[Any]) -> np.dtype | None:
 
 
 def _frame_numbers(X: Any, dtype: Any, exact: bool) -> np.ndarray | None:
+    X = nw.to_native(X, pass_through=True)
     if nw.dependencies.is_pandas_dataframe(X):
-        dtypes = set(X.dtypes)
+        dtypes = _dtypes(X)
         # A category's kind is "O", whatever its levels are.
         if not all(one.kind in "biuf" and getattr(one, "itemsize", 8) <= 8 for one in dtypes):
             return None
@@ -167,15 +179,24 @@ def _frame_numbers(X: Any, dtype: Any, exact: bool) -> np.ndarray | None:
             return None
         else:
             numbers = X.to_numpy(np.float64, na_value=np.nan)
-    else:
-        frame = nw.from_native(X, eager_only=True)
-        dtypes = set(frame.schema.dtypes())
-        if not all(one.is_integer() or one.is_float() or one == nw.Boolean for one in dtypes):
+    elif nw.dependencies.is_polars_dataframe(X):
+        kinds = set(map(type, X.dtypes))
+        if not all(k.is_integer() or k.is_float() or k.__name__ == "Boolean" for k in kinds):
             return None
-        has_integers = any(one.is_integer() for one in dtypes)
-        if frame.implementation.is_polars():
-            frame = nw.from_native(frame.to_native().cast(float), eager_only=True)
-        numbers = frame.to_numpy().astype(np.float64, copy=False)
+        has_integers = any(kind.is_integer() for kind in kinds)
+        # Casting costs microseconds a column, and one type needs none to be exact.
+        is_ready = len(kinds) == 1 and kinds.pop().__name__ in ("Int64", "Float64")
+        numbers = (X if is_ready else X.cast(float)).to_numpy().astype(np.float64, copy=False)
+    elif nw.dependencies.is_pyarrow_table(X):
+        types, kinds = nw.dependencies.get_pyarrow().types, set(X.schema.types)
+        if not all(
+            types.is_integer(k) or types.is_floating(k) or types.is_boolean(k) for k in kinds
+        ):
+            return None
+        has_integers = any(map(types.is_integer, kinds))
+        numbers = np.array([column.to_numpy() for column in X.columns], dtype=np.float64).T
+    else:
+        return None
     return None if exact and has_integers and _has_long_numbers(numbers) else numbers
 
 

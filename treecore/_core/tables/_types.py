@@ -70,6 +70,12 @@ class ColumnType:
     def index(self) -> LevelIndex:
         return LevelIndex(self.levels or ())
 
+    @cached_property
+    def spellings(self) -> dict[Level | None, float]:
+        """The number of each cell that needs no judgement: a level of text, or None if missing."""
+        spellings: dict[Any, float] = dict(self.index.codes) if self.index.is_text else {}
+        return spellings if self._marks else spellings | {None: math.nan}
+
     def counted(self, counts: np.ndarray) -> Self:
         """With the rows of each level. By Good and Turing, lone ones foretell the unseen share."""
         n_lone = np.count_nonzero(counts == 1)
@@ -177,6 +183,10 @@ class ColumnType:
         return codes
 
     def _read_levels(self, column: Distinct, place: str) -> np.ndarray:
+        if None in self.spellings:
+            known = list(map(self.spellings.get, column.cells))
+            if None not in known:
+                return column.spread(known)
         codes = self.match(column, place)
         if (is_unseen := codes == UNSEEN).any():
             self._judge_unseen(column, codes, place)

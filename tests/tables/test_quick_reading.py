@@ -1,0 +1,162 @@
+"""The quick ways to read a frame, against the same cells as an array of Python objects."""
+
+import datetime as dt
+import math
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from treecore._core.tables import Schema, _cells, as_table, learn_table, read_table
+from treecore._core.tables._row import read_row
+from treecore._ext._distinct import number_arrow_text, number_strings
+
+# Cells that agree in their first or last bytes, at lengths around those where the layouts change.
+TEXTS = st.builds(
+    lambda before, middle, after: "x" * before + middle + "x" * after,
+    st.sampled_from([0, 7, 11, 15, 16, 23]),
+    st.text("ab\0é", max_size=2),
+    st.sampled_from([0, 1, 9]),
+)
+
+
+def numbered(cells):
+    distinct = [cell for cell in dict.fromkeys(cells) if cell is not None]
+    codes = {cell: code for code, cell in enumerate(distinct)}
+    return [codes.get(cell, -1) for cell in cells], distinct
+
+
+@given(st.lists(st.lists(st.none() | TEXTS, max_size=20), min_size=1, max_size=3), st.data())
+def test_text_is_numbered_by_first_rows_in_every_layout(chunks, data):
+    cells = [cell for chunk in chunks for cell in chunk]
+    start = data.draw(st.integers(0, len(cells)))
+    rows = slice(start, data.draw(st.integers(start, len(cells))))
+    kinds = (pa.string(), pa.large_string(), pa.string_view())
+    columns = [pa.chunked_array(chunks, kind) for kind in kinds]
+    columns.append(pl.concat([pl.Series(chunk, dtype=pl.String) for chunk in chunks]))
+    for column in columns:
+        codes, distinct = number_arrow_text(column[rows])
+        assert (codes.tolist(), distinct) == numbered(cells[rows])
+    if found := number_strings([math.nan, *cells]):
+        assert (found[0].tolist(), found[1]) == numbered([None, *cells])
+    assert bool(found) == any(cell is not None for cell in cells)
+
+
+def test_many_distinct_cells_outgrow_the_table():
+    numbers = np.random.default_rng(0).integers(20_000, size=30_000)
+    cells = [f"{number:>{number % 40}}" for number in numbers.tolist()]
+    codes, distinct = number_arrow_text(pa.chunked_array([cells[:9000], cells[9000:]]))
+    assert (codes.tolist(), distinct) == numbered(cells)
+
+
+def test_what_is_not_plain_text_is_left_alone():
+    for column in ([1], [b"a"], pa.array(["a"]).dictionary_encode()):
+        assert number_arrow_text(pa.chunked_array([column])) is None
+    for cell in (1.0, b"a", np.str_("a"), pd.NA):
+        assert number_strings(["a", cell]) is None
+
+
+def test_offsets_beyond_the_text_are_refused():
+    offsets = pa.py_buffer(np.int32([0, 900, 2]))
+    column = pa.Array.from_buffers(pa.string(), 2, [None, offsets, pa.py_buffer(b"ab")])
+    with pytest.raises(ValueError, match="not a valid Arrow array"):
+        number_arrow_text(pa.chunked_array([column]))
+
+
+NAMES = ["whole", "real", "flag", "town", "size", "mark", "void"]
+SCHEMA = Schema(
+    7,
+    NAMES,
+    {3: ["Bern", "Oslo", "7"], 5: ["NA", "EU"]},
+    orders={4: ["S", "M"]},
+    kinds={6: "empty"},
+)
+COLUMNS = {
+    "whole": st.none() | st.integers(-(2**63), 2**63 - 1),
+    "real": st.none() | st.floats(width=32),
+    "flag": st.none() | st.booleans(),
+    "town": st.sampled_from(["Bern", "Oslo", "7", None, " oslo", "Rome", "null"]),
+    "size": st.sampled_from(["S", "M", "M", None, "XL"]),
+    "mark": st.sampled_from(["NA", "EU", "EU", None]),
+    "void": st.none() | st.floats(),
+}
+TYPES = [pa.int64(), pa.float32(), pa.bool_(), *[pa.string()] * 3, pa.float64()]
+
+
+def frames(rows, names):
+    """The same table from each library, in each of its types."""
+    schema = pa.schema((name, TYPES[NAMES.index(name)]) for name in names)
+    table = pa.Table.from_pylist(rows, schema)
+    text = [one.name for one in schema if one.type == pa.string()]
+    polars, pandas = pl.from_arrow(table), table.to_pandas()
+    yield from (table, table.to_batches()[0], polars, pandas, polars.to_arrow())
+    yield polars.cast(dict.fromkeys(text, pl.Categorical))
+    yield table.to_pandas(types_mapper=pd.ArrowDtype)
+    nullable = [pd.Int64Dtype(), pd.Float32Dtype(), pd.BooleanDtype(), pd.StringDtype("python")]
+    yield table.to_pandas(types_mapper=dict(zip(TYPES, nullable, strict=False)).get)
+    yield pandas.astype(dict.fromkeys(text, object))
+    spare = ["unused", "Bern", "Oslo", "7", " oslo", "Rome", "null", "S", "M", "XL", "NA", "EU"]
+    yield pandas.astype(dict.fromkeys(text, pd.CategoricalDtype(spare)))
+
+
+def reading(X, schema):
+    """The matrix, and each warning up to its examples, whose order is the reader's."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        matrix = read_table(X, schema, "The model")
+    return matrix, [str(one.message)[:30] for one in caught if "feature names" not in str(one)]
+
+
+@settings(max_examples=60)
+@given(st.lists(st.fixed_dictionaries(COLUMNS), min_size=1, max_size=3), st.booleans())
+def test_frames_are_read_as_their_cells_are(rows, is_plain):
+    schema = Schema(3, NAMES[:3]) if is_plain else SCHEMA
+    for some in (rows, rows[:1]):
+        objects = np.array([[row[name] for name in schema.names] for row in some], dtype=object)
+        expected, messages = reading(objects, schema)
+        for X in frames(some, schema.names):
+            matrix, given = reading(X, schema)
+            np.testing.assert_array_equal(matrix, expected)
+            assert given == messages
+
+
+def test_a_plain_row_is_read_cell_by_cell():
+    row = dict(zip(NAMES, [3, None, True, None, "M", "NA", 1.0], strict=True))
+    for X in frames([row], NAMES):
+        expected = [[3, np.nan, 1, np.nan, 1, 0, np.nan]]
+        np.testing.assert_array_equal(read_row(as_table(X), SCHEMA), expected)
+
+
+def test_a_row_of_the_wrong_kind_is_refused_by_name():
+    far = pl.DataFrame({"a": pl.Series([2**30]).cast(pl.Date)})
+    others = (pl.DataFrame({"a": [cell]}) for cell in ("x", dt.date(2024, 1, 1)))
+    for X in (far, *others):
+        for table in (X, X.to_arrow()):
+            with pytest.raises(ValueError, match="column 'a' held numbers"):
+                read_table(table, Schema(1, ["a"]), "The model")
+
+
+@pytest.mark.parametrize("kind", [pl.Categorical, pl.Enum(["c", "unused", "b", "a"])], ids=str)
+def test_long_polars_categories_are_read_by_their_codes(kind):
+    cells = np.random.default_rng(0).choice(["a", "b", "c", None], _cells._FEW_ROWS + 1).tolist()
+    X = pl.DataFrame(
+        {"a": pl.Series(["other" if kind == pl.Categorical else "a", *cells], dtype=kind)}
+    )[1:]
+    (matrix, schema), (head, short) = learn_table(X), learn_table(X[:100])
+    assert schema.types[0] == short.types[0]
+    np.testing.assert_array_equal(matrix[:100], head)
+    np.testing.assert_array_equal(matrix, read_table(X.cast(pl.String), schema, "The model"))
+
+
+def test_pandas_needs_no_private_method(monkeypatch):
+    row = dict(zip(NAMES, [3, 0.5, True, "Oslo", "M", "NA", 1.0], strict=True))
+    tables = [X for X in frames([row], NAMES) if isinstance(X, pd.DataFrame)]
+    monkeypatch.delattr(pd.DataFrame, "_iter_column_arrays")
+    for X in tables:
+        matrix = read_table(X, SCHEMA, "The model")
+        np.testing.assert_array_equal(matrix, [[3, 0.5, 1, 1, 1, 0, np.nan]])

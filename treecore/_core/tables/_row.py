@@ -1,0 +1,54 @@
+"""A frame of one row, read cell by cell: a column costs far more to set up than a cell to read.
+
+Only cells that can draw no message are read here. Any other sends the row down the usual way.
+"""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from treecore._core.tables._cells import column_arrays
+from treecore._core.tables._schema import Schema
+from treecore._core.tables._sources import has_numpy_dtypes
+
+_NUMBERS = {bool, int, float, type(None), *(np.dtype(code).type for code in "?bBhHiIlLqQefd")}
+
+
+def read_row(X: Any, schema: Schema) -> np.ndarray | None:
+    """As float64, if the row has only numbers for numbers, and levels spelt as in ``fit``."""
+    if schema.spellings is None:
+        return None
+    try:
+        if (cells := _cells(X, schema)) is None:
+            return None
+        for column, codes in schema.spellings.items():
+            if type(cell := cells[column]) is str:
+                cells[column] = codes[cell]
+            elif cell is None or (type(cell) is float and cell != cell):
+                cells[column] = codes[None]
+            else:
+                return None
+        if not set(map(type, cells)) <= _NUMBERS:
+            return None
+        row = np.array([cells], dtype=np.float64)
+    except (KeyError, ValueError, OverflowError):
+        return None
+    if schema.empty:
+        row[:, schema.empty] = np.nan
+    return row
+
+
+def _cells(X: Any, schema: Schema) -> list[Any] | None:
+    if nw.dependencies.is_polars_dataframe(X):
+        # polars panics at a date that Python cannot hold.
+        has_dates = any(kind.is_temporal() or kind.is_nested() for kind in set(map(type, X.dtypes)))
+        return None if has_dates else list(X.row(0))
+    if nw.dependencies.is_pyarrow_table(X):
+        return [column.to_pylist()[0] for column in X.columns]
+    arrays = column_arrays(X)
+    # pandas converts NumPy's numbers a block of columns at a time.
+    if arrays is None or (schema.is_plain and has_numpy_dtypes(X)):
+        return None
+    missing = nw.dependencies.get_pandas().NA
+    return [None if (cell := array[0]) is missing else cell for array in arrays]
