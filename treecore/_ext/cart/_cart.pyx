@@ -3,6 +3,7 @@
 `ranks` codes the columns once. `growth` decides which node is next and divides its rows. For each
 node, `summary` describes the targets and `splitter` tries features: `sources` puts the node in a
 feature's order, `subsets` orders the levels of a categorical one, and `scan` scores the cuts.
+`block` finishes the subtrees of small nodes.
 """
 
 import numpy as np
@@ -27,6 +28,9 @@ from treecore._ext._runtime cimport (
     Arena, Monitor, Pool, advance, arena_clear, arena_take, simd_level, stopped,
 )
 from treecore._ext._simd cimport SHORT_SORT, bit_length, tc_gains_for, tc_rows_for, trailing_zeros
+from treecore._ext.cart._block cimport (
+    BLOCK_CODES, BLOCK_ROWS, tc_row_block, tc_block_cut, tc_blocks, tc_blocks_for, tc_order,
+)
 
 include "sort.pxi"
 include "ranks.pxi"
@@ -38,6 +42,7 @@ include "sources.pxi"
 include "subsets.pxi"
 include "splitter.pxi"
 include "growth.pxi"
+include "block.pxi"
 include "export.pxi"
 include "prune.pxi"
 
@@ -135,6 +140,10 @@ cdef class Grower:
         if extra_search is not None:
             extra_search.prepare(problem, n_threads)
             problem.extra_search = <void*>extra_search
+        if max_leaves >= INT32_MAX and suits_blocks(problem):
+            growth.block_rows = BLOCK_ROWS
+            for f in range(n_threads):
+                equip_block(growth.team + f, problem, self.pool)
 
     def grow(
         self,

@@ -33,6 +33,7 @@ ctypedef struct Growth:
     Py_ssize_t max_depth
     Py_ssize_t max_leaves
     Py_ssize_t min_split_rows
+    Py_ssize_t block_rows  # a node of no more is finished by `grow_block`
     double min_gain
     Work* team
     Arena* arenas
@@ -92,7 +93,9 @@ cdef void grow_subtree(const Growth* growth, const Task* root, int thread) noexc
     while n_waiting and not stopped(growth.pulse):
         n_waiting -= 1
         task = waiting + n_waiting
-        if examine(growth, task, thread, 1) and divide(growth, task, thread, 1, children):
+        if task.node.n_rows <= growth.block_rows:
+            grow_block(growth, task, growth.team + thread)
+        elif examine(growth, task, thread, 1) and divide(growth, task, thread, 1, children):
             larger = children[1].node.n_rows > children[0].node.n_rows
             waiting[n_waiting] = children[larger]
             waiting[n_waiting + 1] = children[1 - larger]
@@ -105,6 +108,7 @@ cdef void grow_together(const Growth* growth, Heap* heap, Task* root) noexcept n
     cdef Task[2] children
     cdef Task task
     cdef int n_threads
+    small = max(small, growth.block_rows)
     root.priority = root.node.n_rows
     push(growth, heap, root)
     while heap.n and (<Task*>heap.items).priority > small and not stopped(growth.pulse):
@@ -172,35 +176,47 @@ cdef bint examine(const Growth* growth, Task* task, int thread, int n_threads) n
             max(summary.moments[output].center + summary.moments[output].drift, task.lower),
             task.upper,
         )
-    if not (summary.varies and may_split(growth, task)):
+    if not (summary.varies and may_split(growth, node, task.depth)):
         return False
     task.split = find_split(problem, work, n_threads, growth.pulse)
-    if task.split.feature < 0 or task.split.gain + summary.tolerance < growth.min_gain:
-        return False
+    return task.split.feature >= 0 and set_test(growth, work, node, &task.split, summary.tolerance)
 
-    cdef const Feature* feature = problem.table.features + task.split.feature
+
+cdef inline bint set_test(
+    const Growth* growth, const Work* work, Grown* node, const Split* split, double tolerance
+) noexcept nogil:
+    """False if the split gains too little, or memory ran out."""
+    if split.gain + tolerance < growth.min_gain:
+        return False
+    cdef const Feature* feature = growth.problem.table.features + split.feature
     cdef uint32_t* members
-    node.test = pack_test(task.split.feature, task.split.missing_left)
+    node.test = pack_test(split.feature, split.missing_left)
     if not feature.categorical:
-        node.rule.threshold = task.split.threshold
-        if task.split.high_code == feature.n_codes:
+        node.rule.threshold = split.threshold
+        if split.high_code == feature.n_codes:
             node.rule.threshold = INFINITY
-        elif isnan(task.split.threshold):
-            node.rule.codes[0], node.rule.codes[1] = task.split.low_code, task.split.high_code
+        elif isnan(split.threshold):
+            node.rule.codes[0], node.rule.codes[1] = split.low_code, split.high_code
             node.test |= BETWEEN_CODES
         return True
-    members = <uint32_t*>arena_take(growth.arenas + thread, (work.n_members + 1) * 4)
+    members = <uint32_t*>arena_take(growth.arenas + work.thread, (work.n_members + 1) * 4)
     if members == NULL:
         return False
     members[0] = work.n_members
     memcpy(members + 1, work.members, work.n_members * sizeof(uint32_t))
     node.rule.members = members
-    node.test |= SET_IS_LIST | (SET_GOES_RIGHT if task.split.members_go_right else 0)
+    node.test |= SET_IS_LIST | (SET_GOES_RIGHT if split.members_go_right else 0)
     return True
 
 
-cdef inline bint may_split(const Growth* growth, const Task* task) noexcept nogil:
-    return task.depth < growth.max_depth and task.node.n_rows >= growth.min_split_rows
+cdef inline bint may_split(
+    const Growth* growth, const Grown* node, Py_ssize_t depth
+) noexcept nogil:
+    return depth < growth.max_depth and node.n_rows >= growth.min_split_rows
+
+
+cdef inline uint64_t child_seed(uint64_t seed, Py_ssize_t side) noexcept nogil:
+    return substream(seed, -1 - side)
 
 
 cdef bint divide(
@@ -216,7 +232,7 @@ cdef bint divide(
     if node.children == NULL:
         return False
     work.n_splits += 1
-    mark_left(problem.table.features + task.split.feature, task, rows, work)
+    mark_left(problem, node, &task.split, rows, work)
     cdef Py_ssize_t n_left = problem.on_rows.partition(rows, n, work.marks, work.rotated)
 
     for i in range(2):
@@ -224,7 +240,7 @@ cdef bint divide(
         children[i].node.n_rows = n - n_left if i else n_left
         children[i].start = task.start + i * n_left
         children[i].depth = task.depth + 1
-        children[i].seed = substream(task.seed, -1 - i)
+        children[i].seed = child_seed(task.seed, i)
         children[i].lower, children[i].upper = task.lower, task.upper
     cdef double middle
     if problem.directions != NULL and problem.directions[task.split.feature]:
@@ -253,11 +269,11 @@ cdef bint divide(
 
 
 cdef inline bint needs_lists(const Growth* growth, const Task* task) noexcept nogil:
-    """False if the node is sure to be a leaf."""
+    """False if the node is sure to be a leaf or a block."""
     cdef const Problem* problem = &growth.problem
     cdef const uint32_t* rows = growth.rows + task.start
     cdef Py_ssize_t i
-    if not may_split(growth, task):
+    if task.node.n_rows <= growth.block_rows or not may_split(growth, task.node, task.depth):
         return False
     if problem.n_outputs > 1 or problem.labels == NULL:
         return True
@@ -268,20 +284,21 @@ cdef inline bint needs_lists(const Growth* growth, const Task* task) noexcept no
 
 
 cdef void mark_left(
-    const Feature* feature, const Task* task, const uint32_t* rows, Work* work
+    const Problem* problem, const Grown* node, const Split* split, const uint32_t* rows, Work* work
 ) noexcept nogil:
     cdef uint8_t* marks = work.marks
     cdef uint8_t* is_listed = work.is_listed
-    cdef const uint32_t* members = task.node.rule.members
-    cdef Feature column = feature[0]  # a copy, which the stores of bytes cannot alias
-    cdef Py_ssize_t i, n = task.node.n_rows
-    cdef uint32_t code, low = task.split.low_code
-    cdef uint32_t missing_left = column.n_codes if task.split.missing_left else 0
-    cdef uint8_t flip = task.split.members_go_right
+    cdef const uint32_t* members = node.rule.members
+    # A copy, which the stores of bytes cannot alias.
+    cdef Feature column = problem.table.features[split.feature]
+    cdef Py_ssize_t i, n = node.n_rows
+    cdef uint32_t code, low = split.low_code
+    cdef uint32_t missing_left = column.n_codes if split.missing_left else 0
+    cdef uint8_t flip = split.members_go_right
     if column.categorical:
         for i in range(members[0]):
             is_listed[members[i + 1]] = 1
-        is_listed[column.n_codes] = task.split.missing_left ^ flip
+        is_listed[column.n_codes] = split.missing_left ^ flip
         for i in range(n):
             marks[rows[i]] = is_listed[code_of(&column, rows[i])] ^ flip
         for i in range(members[0]):

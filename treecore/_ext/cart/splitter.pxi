@@ -24,7 +24,7 @@ cdef Split find_split(
 ) noexcept nogil:
     """Search the node `team[0].summary`. A categorical split leaves its members in `team[0]`."""
     cdef Summary* node = &team.summary
-    cdef Py_ssize_t i, n_features = problem.table.n_features, n_drawn = 0
+    cdef Py_ssize_t n_features = problem.table.n_features, n_drawn = 0
     cdef uint64_t state = node.seed
     cdef Request request
     cdef Split best
@@ -54,9 +54,7 @@ cdef Split find_split(
         )
         (<ExtraSearch>problem.extra_search).improve(&request, &best)
         team.n_members = request.n_members
-    for i in range(n_drawn):
-        team.deck[i] = i
-        team.deck[team.swaps[i]] = team.swaps[i]
+    put_back(team, n_drawn)
     if problem.table.entries != NULL:
         close_sparse(node)
     return best
@@ -68,21 +66,34 @@ cdef inline void draw(Work* work, Py_ssize_t i, Py_ssize_t n, uint64_t* state) n
     work.deck[i], work.deck[other] = work.deck[other], work.deck[i]
 
 
+cdef inline void put_back(Work* work, Py_ssize_t n_drawn) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n_drawn):
+        work.deck[i] = i
+        work.deck[work.swaps[i]] = work.swaps[i]
+
+
+cdef inline const int32_t* shuffled(
+    Work* work, const int32_t* features, Py_ssize_t n, uint64_t seed
+) noexcept nogil:
+    """By a hash, so that leaving out a sparse node's empty columns does not reorder the rest."""
+    cdef Py_ssize_t i
+    for i in range(n):
+        work.words[i] = word(substream(seed, features[i]) >> 42, features[i])
+    cdef const uint64_t* words = sort_words(work.words, work.spare_words, n, 22)
+    for i in range(n):
+        work.drawn[i] = index_of(words[i])
+    return work.drawn
+
+
 cdef void search_all(
     const Problem* problem, Work* team, int n_threads, Pulse* pulse, Split* best
 ) noexcept nogil:
     cdef const Summary* node = &team.summary
     cdef const int32_t* features = node.present if node.gathered else team.deck
-    cdef Py_ssize_t i, n = node.n_present if node.gathered else problem.table.n_features
-    cdef const uint64_t* words
+    cdef Py_ssize_t n = node.n_present if node.gathered else problem.table.n_features
     if problem.shuffles:
-        # By a hash, so that leaving out a sparse node's empty columns does not reorder the rest.
-        for i in range(n):
-            team.words[i] = word(substream(node.seed, features[i]) >> 42, features[i])
-        words = sort_words(team.words, team.spare_words, n, 22)
-        for i in range(n):
-            team.drawn[i] = index_of(words[i])
-        features = team.drawn
+        features = shuffled(team, features, n, node.seed)
     search(problem, team, n_threads, features, n, pulse, best)
 
 

@@ -97,7 +97,7 @@ cdef void summarize_classes(const Problem* problem, Summary* node) noexcept nogi
             for i in range(node.first_channel[output], n_channels):
                 total = node.channel_totals[i]
                 if problem.criterion == GINI:
-                    node.loss += total * (node.weight - total) / node.weight
+                    node.loss += total * (node.weight - total)
                 else:
                     node.loss += total * log(node.weight / total)
         if problem.counts_bins:
@@ -105,7 +105,9 @@ cdef void summarize_classes(const Problem* problem, Summary* node) noexcept nogi
                 channels[i] = channel_of[channels[i]]
     node.first_channel[problem.n_outputs] = node.n_channels = n_channels
     node.tolerance = TIE * node.weight * problem.n_outputs / 8
-    if problem.criterion != GINI:
+    if problem.criterion == GINI:
+        node.loss /= node.weight
+    else:
         node.tolerance *= 1 + fabs(log(node.weight)) / 8
         for i in range(n_channels):
             node.channel_terms[i] = node.channel_totals[i] * log(node.channel_totals[i])

@@ -66,6 +66,10 @@ ctypedef struct Work:
     int32_t* drawn
     int32_t* swaps
     Split* splits
+    # For small nodes. The rows of each class are zero between uses.
+    const tc_blocks* on_blocks
+    tc_row_block* block
+    uint64_t* class_rows
 
 
 cdef inline uint32_t code_at(const Sequence* sequence, Py_ssize_t place) noexcept nogil:

@@ -1,5 +1,6 @@
 # Row functions, compiled once for every SIMD level: see dispatch.h.
 simd_sources = files(
+  'cart/block.c',
   'cart/gains.c',
   'cart/rows.c',
   'checks.c',

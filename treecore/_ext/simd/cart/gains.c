@@ -1,17 +1,10 @@
 #include "gains.h"
 
-#include <float.h>
-
+#include "formulas.h"
 #include "simd/maths.h"
 
 /* Cuts are taken this many at a time: a whole number of vectors at every level. */
 enum { BLOCK = 8 };
-
-/* The right side's weight is a difference, which rounding can bring to zero or below. */
-TC_INLINE double weight_beside(double part, double total)
-{
-    return larger(total - part, total * DBL_EPSILON);
-}
 
 TC_INLINE double x_log_x(double x)
 {
@@ -118,13 +111,9 @@ static int any_squared_above(const double *sums, const double *left, ptrdiff_t n
 static void add_squared(const double *sums, const double *left, ptrdiff_t n, double total,
                         double mean, double *gains)
 {
-    double inverse = 1 / total;
     VECTORISED
-    for (ptrdiff_t i = 0; i < round_up(n, BLOCK); i++) {
-        double excess = sums[i] - mean * left[i];
-        double share = weight_beside(left[i], total) * inverse;
-        gains[i] += excess * excess / larger(left[i] * share, DBL_MIN);
-    }
+    for (ptrdiff_t i = 0; i < round_up(n, BLOCK); i++)
+        gains[i] += squared_gain(sums[i], left[i], total, mean);
 }
 
 /* (e + d) ln((e + d) / e) - d: a side's sum is d above the e that the node's mean would give it.
@@ -153,12 +142,8 @@ static void add_gini(const double *squares_left, const double *squares_right, co
 {
     double before = squares / total;
     VECTORISED
-    for (ptrdiff_t i = 0; i < round_up(n, BLOCK); i++) {
-        double right = weight_beside(left[i], total);
-        double bounded = smaller(squares_right[i], right * right); /* true, but for rounding */
-        double both = squares_left[i] * right + bounded * left[i];
-        gains[i] += both / larger(left[i] * right, DBL_MIN) - before;
-    }
+    for (ptrdiff_t i = 0; i < round_up(n, BLOCK); i++)
+        gains[i] += gini_gain(squares_left[i], squares_right[i], left[i], total, before);
 }
 
 static void add_split_entropy(const double *part, ptrdiff_t n, double whole, double factor,

@@ -1,0 +1,189 @@
+# Finish the subtree of a small node within a block: see simd/cart/block.h.
+#
+# Most of a deep tree's nodes have a few rows, and their cost is in getting ready to search. The
+# features are drawn, and ties are settled, as in `find_split`.
+
+
+cdef bint suits_blocks(const Problem* problem) noexcept:
+    return (
+        (problem.criterion == SQUARED or problem.criterion == GINI)
+        and problem.n_outputs == 1
+        and problem.table.entries == NULL
+        and problem.table.n_rows < BLOCK_CODES
+        and problem.directions == NULL
+        and problem.extra_search == NULL
+        and not problem.random_cuts
+    )
+
+
+cdef int equip_block(Work* work, const Problem* problem, Pool pool) except -1:
+    cdef tc_row_block* block = <tc_row_block*>pool.zeros(sizeof(tc_row_block))
+    cdef const Feature* feature
+    cdef Py_ssize_t f
+    block.orders = <tc_order*>pool.zeros(problem.table.n_features * sizeof(tc_order))
+    for f in range(problem.table.n_features):
+        feature = problem.table.features + f
+        block.orders[f].narrow, block.orders[f].wide = feature.narrow, feature.wide
+        block.orders[f].missing_code = feature.n_codes
+    block.by_class = problem.criterion == GINI
+    block.tie = TIE
+    block.min_leaf_rows = problem.min_leaf_rows
+    work.block, work.on_blocks = block, tc_blocks_for(simd_level())
+    work.class_rows = <uint64_t*>pool.take(problem.n_classes, 8, True)
+    return 0
+
+
+cdef void grow_block(const Growth* growth, const Task* task, Work* work) noexcept nogil:
+    cdef const Problem* problem = &growth.problem
+    cdef tc_row_block* block = work.block
+    cdef uint32_t* rows = growth.rows + task.start
+    cdef Py_ssize_t i, n = task.node.n_rows
+    block.number += 1
+    block.min_leaf_weight = problem.min_leaf_weight * (1 - SLACK)
+    for i in range(n):
+        block.rows[i] = rows[i]
+        if problem.counts != NULL:
+            block.weights[i] = problem.multiples[problem.counts[rows[i]]]
+        else:
+            block.weights[i] = weight_of(problem, rows[i])
+        if block.by_class:
+            work.class_rows[problem.labels[rows[i]]] |= 1ULL << i
+        elif problem.two_labels != NULL:
+            block.y[i] = problem.two_labels[rows[i]]
+        else:
+            block.y[i] = problem.y[rows[i]]
+    if block.by_class:
+        for i in range(n):
+            block.classmates[i] = work.class_rows[problem.labels[rows[i]]]
+        for i in range(n):
+            work.class_rows[problem.labels[rows[i]]] = 0
+    grow_masked(growth, work, task.node, UINT64_MAX >> (64 - n), rows, task.depth, task.seed)
+
+
+cdef void grow_masked(
+    const Growth* growth, Work* work, Grown* node, uint64_t mask, uint32_t* rows, Py_ssize_t depth,
+    uint64_t seed,
+) noexcept nogil:
+    """Grow the node that has these rows of the block, and write them to `rows`, leaf after leaf."""
+    cdef const Problem* problem = &growth.problem
+    cdef tc_row_block* block = work.block
+    cdef tc_block_cut cut
+    node.children = NULL
+    if node.n_rows == 1:
+        node.impurity = 0
+        values_of(node)[0] = block.y[trailing_zeros(mask)]
+        rows[0] = block.rows[trailing_zeros(mask)]
+        return
+    cdef bint varies = work.on_blocks.summarize(block, mask)
+    node.impurity = block.loss / block.weight
+    values_of(node)[0] = block.mean
+    if varies and may_split(growth, node, depth) and not stopped(growth.pulse):
+        if split_masked(growth, work, node, rows, seed, &cut):
+            node.children = <Grown*>arena_take(growth.arenas + work.thread, 2 * node_size(problem))
+    if node.children == NULL:
+        list_rows(block, mask, rows)
+        return
+    work.n_splits += 1
+    cdef Grown* right = right_child(problem, node)
+    node.children.n_rows, right.n_rows = cut.n_left, node.n_rows - cut.n_left
+    grow_masked(growth, work, node.children, cut.left, rows, depth + 1, child_seed(seed, 0))
+    rows += cut.n_left
+    grow_masked(growth, work, right, mask ^ cut.left, rows, depth + 1, child_seed(seed, 1))
+
+
+cdef inline void list_rows(const tc_row_block* block, uint64_t mask, uint32_t* rows) noexcept nogil:
+    while mask:
+        rows[0] = block.rows[trailing_zeros(mask)]
+        rows += 1
+        mask &= mask - 1
+
+
+cdef inline bint split_masked(
+    const Growth* growth, Work* work, Grown* node, uint32_t* rows, uint64_t seed, tc_block_cut* cut
+) noexcept nogil:
+    """Find the cut of the block's node and give `node` its test, or return False."""
+    cdef const Problem* problem = &growth.problem
+    cdef Py_ssize_t n_features = problem.table.n_features, n_drawn = 0
+    cdef const int32_t* features = work.deck
+    cdef Split levels
+    cdef bint varies
+    cut.feature, cut.gain = NO_CUT, -INFINITY
+    work.summary.n = 0
+    if problem.max_features < n_features:
+        for n_drawn in range(problem.max_features):
+            draw(work, n_drawn, n_features, &seed)
+        n_drawn = problem.max_features
+    elif problem.shuffles:
+        features = shuffled(work, features, n_features, seed)
+    varies = search_masked(problem, work, features, problem.max_features, rows, cut, &levels)
+    while not varies and 0 < n_drawn < n_features:
+        draw(work, n_drawn, n_features, &seed)
+        varies = search_masked(problem, work, work.deck + n_drawn, 1, rows, cut, &levels)
+        n_drawn += 1
+    put_back(work, n_drawn)
+    if cut.feature < 0:
+        return False
+    if problem.table.features[cut.feature].categorical:
+        return split_levels(growth, work, node, &levels, cut)
+    levels.feature, levels.gain, levels.threshold = cut.feature, cut.gain, NAN
+    levels.low_code, levels.high_code = cut.low_code, cut.high_code
+    levels.missing_left = cut.missing_left
+    return set_test(growth, work, node, &levels, work.block.tolerance)
+
+
+cdef inline bint search_masked(
+    const Problem* problem, Work* work, const int32_t* features, Py_ssize_t n, uint32_t* rows,
+    tc_block_cut* cut, Split* levels,
+) noexcept nogil:
+    """Whether a feature varies. Categorical ones take the general search, which sets `levels`."""
+    cdef tc_row_block* block = work.block
+    cdef Summary* summary = &work.summary
+    cdef Py_ssize_t i, first = 0
+    cdef bint varies = False
+    cdef Split split
+    for i in range(n if work.members != NULL else 0):
+        if not problem.table.features[features[i]].categorical:
+            continue
+        if first < i:
+            varies |= work.on_blocks.search(block, features + first, i - first, cut)
+        first = i + 1
+        if cut.gain >= block.loss - block.tolerance / 2:
+            return True
+        if is_constant(block, problem.table.features + features[i]):
+            continue
+        varies = True
+        if summary.n == 0:
+            list_rows(block, block.node, rows)
+            summary.rows, summary.n = rows, block.n
+            summarize(problem, work)
+        search_feature(problem, summary, work, features[i], cut.gain, &split)
+        if split.feature >= 0 and split.score > cut.gain + block.tolerance:
+            levels[0], cut.feature, cut.gain = split, split.feature, split.score
+    return work.on_blocks.search(block, features + first, n - first, cut) or varies
+
+
+cdef inline bint is_constant(const tc_row_block* block, const Feature* feature) noexcept nogil:
+    cdef uint64_t mask = block.node
+    cdef uint32_t code = code_of(feature, block.rows[trailing_zeros(mask)])
+    while mask and code_of(feature, block.rows[trailing_zeros(mask)]) == code:
+        mask &= mask - 1
+    return mask == 0
+
+
+cdef bint split_levels(
+    const Growth* growth, Work* work, Grown* node, Split* split, tc_block_cut* cut
+) noexcept nogil:
+    cdef const tc_row_block* block = work.block
+    cdef uint64_t mask = block.node, goes_left
+    if work.members_of != split.feature:
+        search_feature(&growth.problem, &work.summary, work, split.feature, -INFINITY, split)
+    if not set_test(growth, work, node, split, block.tolerance):
+        return False
+    mark_left(&growth.problem, node, split, work.summary.rows, work)
+    cut.left = cut.n_left = 0
+    while mask:
+        goes_left = work.marks[block.rows[trailing_zeros(mask)]]
+        cut.left |= goes_left << trailing_zeros(mask)
+        cut.n_left += goes_left
+        mask &= mask - 1
+    return True

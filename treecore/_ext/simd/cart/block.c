@@ -1,0 +1,306 @@
+#include "block.h"
+
+#include "formulas.h"
+
+#define EACH_BIT(bit, mask) \
+    for (uint64_t rest_ = (mask), bit; rest_ && (bit = __builtin_ctzll(rest_), 1); rest_ &= rest_ - 1)
+
+TC_INLINE int count_bits(uint64_t mask) { return __builtin_popcountll(mask); }
+TC_INLINE int last_bit(uint64_t mask) { return 63 - __builtin_clzll(mask); }
+
+/* The mask without its n lowest bits. */
+TC_INLINE uint64_t skip_bits(uint64_t mask, ptrdiff_t n)
+{
+#if VECTOR_BITS >= 256
+    return n < 64 ? _pdep_u64(~(uint64_t)0 << n, mask) : 0;
+#else
+    for (; n && mask; n--) mask &= mask - 1;
+    return mask;
+#endif
+}
+
+/* Bit i moves to bit to[i]. `from` is the inverse; bits outside the permutation are undefined. */
+TC_INLINE uint64_t move_bits(uint64_t mask, const uint8_t *to, const uint8_t *from)
+{
+    uint64_t moved = 0;
+#if VECTOR_BITS >= 256
+    const __m256i bytes = _mm256_set1_epi64x(mask), bits = _mm256_set1_epi64x(0x8040201008040201);
+    EACH(half, 2) {
+        __m256i source = _mm256_loadu_si256((const __m256i *)from + half);
+        __m256i byte = _mm256_srli_epi16(source, 3) & _mm256_set1_epi8(7);
+        __m256i bit = _mm256_shuffle_epi8(bits, source);
+        __m256i is_set = _mm256_cmpeq_epi8(_mm256_shuffle_epi8(bytes, byte) & bit, bit);
+        moved |= (uint64_t)(uint32_t)_mm256_movemask_epi8(is_set) << 32 * half;
+    }
+#else
+    EACH_BIT(i, mask) moved |= (uint64_t)1 << to[i];
+#endif
+    return moved;
+}
+
+static int summarize_mean(tc_row_block *block, uint64_t node)
+{
+    /* Measured from the first value, so that equal values sum to exactly 0. */
+    double first = block->y[__builtin_ctzll(node)], weight = 0, sum = 0, spread = 0;
+    EACH_BIT(row, node) {
+        weight += block->weights[row];
+        sum += block->weights[row] * (block->y[row] - first);
+        spread += fabs(block->y[row] - first);
+    }
+    block->weight = weight, block->mean = first, block->loss = 0;
+    if (spread == 0) return 0;
+    double center = first + sum / weight, drift = 0, squares = 0;
+    EACH_BIT(row, node) {
+        double term = block->terms[row] = block->weights[row] * (block->y[row] - center);
+        drift += term;
+        squares += term * (block->y[row] - center);
+    }
+    block->drift = drift / weight;
+    block->mean = center + block->drift;
+    block->loss = larger(squares - drift * block->drift, 0);
+    block->tolerance = block->tie * block->loss;
+    return 1;
+}
+
+static int summarize_classes(tc_row_block *block, uint64_t node)
+{
+    double weight = 0, loss = 0, squares = 0;
+    int n = 0;
+    block->weight = 1, block->loss = 0;
+    if (!(node & ~block->classmates[__builtin_ctzll(node)])) return 0;
+    for (uint64_t others = node; others; n++) {
+        uint64_t members = others & block->classmates[__builtin_ctzll(others)];
+        double total = 0;
+        EACH_BIT(row, members) {
+            total += block->weights[row];
+            block->class_of[row] = n;
+            block->terms[row] = n ? block->weights[row] : 0;
+        }
+        weight += block->totals[n] = total;
+        others ^= members;
+    }
+    for (int k = 0; k < n; k++) {
+        loss += block->totals[k] * (weight - block->totals[k]);
+        squares += block->totals[k] * block->totals[k];
+    }
+    block->n_classes = n, block->weight = weight, block->squares = squares;
+    block->drift = block->totals[1] / weight;
+    block->loss = loss / weight;
+    block->tolerance = block->tie * weight / 8;
+    return block->loss > block->tolerance;
+}
+
+static int summarize(tc_row_block *block, uint64_t node)
+{
+    block->node = node, block->n = count_bits(node);
+    return block->by_class ? summarize_classes(block, node) : summarize_mean(block, node);
+}
+
+TC_INLINE uint32_t code_of(const tc_row_block *block, const tc_order *order, int row)
+{
+    return order->narrow ? order->narrow[block->rows[row]] : order->wide[block->rows[row]];
+}
+
+/* Each row's place is the number of smaller keys: quadratic, but with no branch. */
+NOT_INLINED void sort_node(const tc_row_block *block, tc_order *order)
+{
+    enum { WIDTH = VECTOR_BITS / 32 };
+    typedef int32_t ints __attribute__((vector_size(VECTOR_BITS / 8), aligned(4), may_alias));
+    int32_t keys[TC_BLOCK_ROWS + 2 * WIDTH], places[TC_BLOCK_ROWS], codes[TC_BLOCK_ROWS];
+    int n = 0;
+    if (order->narrow)
+        EACH_BIT(row, block->node) keys[n++] = order->narrow[block->rows[row]] << 6 | row;
+    else
+        EACH_BIT(row, block->node) keys[n++] = order->wide[block->rows[row]] << 6 | row;
+    EACH(k, 2) ((ints *)(keys + n))[k] = (ints){0};
+    for (int first = 0; first < n; first += 2 * WIDTH) {
+        ints below[2] = {{0}};
+        for (int j = 0; j < n; j++) EACH(k, 2) below[k] -= ((ints *)(keys + first))[k] > keys[j];
+        EACH(k, 2) ((ints *)(places + first))[k] = below[k];
+    }
+    for (int i = 0; i < n; i++) {
+        int place = places[i], row = keys[i] & 63;
+        order->row_at[place] = row, order->place_of[row] = place;
+        codes[place] = keys[i] >> 6;
+    }
+    uint64_t starts = 0;
+    for (int i = n - 1; i > 0; i--) starts = 2 * starts + (codes[i] != codes[i - 1]);
+    order->block = block->number, order->sorted = block->node;
+    order->taken = ~(uint64_t)0 >> (64 - n);
+    order->starts = 2 * starts + 1;
+    order->missing = 0;
+    if ((uint32_t)codes[n - 1] == order->missing_code)
+        order->missing = ~(uint64_t)0 << last_bit(order->starts);
+}
+
+/* One pass over a feature. A cut is named by the first place on its right. */
+typedef struct {
+    int32_t feature, end;   /* of its cuts in the batch */
+    uint64_t ahead, places; /* those that are on the left from the start, and the others */
+    uint64_t cuts;
+} Pass;
+
+enum { BATCH = 256, ROOM = BATCH + 2 * TC_BLOCK_ROWS + LANES };
+
+typedef struct {
+    /* For each cut: the weight and the sum on its left; or each side's squared class weights. */
+    double left[ROOM], sums[ROOM], more_sums[ROOM];
+    Pass passes[BATCH + 2];
+} Batch;
+
+/* Both of these write at every place, and move on only if it is a cut. */
+TC_INLINE void sum_terms(const tc_row_block *block, const uint8_t *row_at, Pass pass, ptrdiff_t k,
+                         Batch *restrict batch)
+{
+    double left = 0, sum = 0;
+    EACH_BIT(place, pass.ahead)
+        left += block->weights[row_at[place]], sum += block->terms[row_at[place]];
+    EACH_BIT(place, pass.places) {
+        batch->left[k] = left, batch->sums[k] = sum;
+        k += pass.cuts >> place & 1;
+        left += block->weights[row_at[place]], sum += block->terms[row_at[place]];
+    }
+}
+
+TC_INLINE void sum_classes(const tc_row_block *block, const uint8_t *row_at, Pass pass, ptrdiff_t k,
+                           Batch *restrict batch)
+{
+    double passed[TC_BLOCK_ROWS], left = 0, on_left = 0, on_right = block->squares;
+    EACH(c, 8) passed[c] = 0;
+    if (block->n_classes > 8) memset(passed, 0, block->n_classes * sizeof *passed);
+    EACH(part, 2) EACH_BIT(place, part ? pass.places : pass.ahead) {
+        int row = row_at[place], c = block->class_of[row];
+        double weight = block->weights[row], both = 2 * passed[c] + weight;
+        batch->left[k] = left, batch->sums[k] = on_left, batch->more_sums[k] = on_right;
+        k += pass.cuts >> place & 1;
+        passed[c] += weight;
+        left += weight;
+        on_left += weight * both;
+        on_right -= weight * (2 * block->totals[c] - both);
+    }
+}
+
+/* The places before which a cut leaves enough rows on both sides. */
+static uint64_t within_limits(const tc_row_block *block, Pass pass)
+{
+    ptrdiff_t n_ahead = count_bits(pass.ahead), least = block->min_leaf_rows;
+    return skip_bits(pass.places, larger(least - n_ahead, 0)) &
+           ~skip_bits(pass.places, larger(block->n - least + 1 - n_ahead, 0));
+}
+
+/* Turns the sums into gains, and returns the largest. */
+TC_INLINE double score(const tc_row_block *block, Batch *batch, ptrdiff_t n)
+{
+    double total = block->weight, least = block->min_leaf_weight, top = -INFINITY;
+    double *gains = batch->sums, drift = block->drift, factor = block->by_class ? 2 : 1;
+    /* The last vector is filled with copies of the last cut. */
+    vec left = splat(batch->left[n - 1]), sums = splat(batch->sums[n - 1]);
+    store(batch->left + n, left), store(batch->sums + n, sums);
+    if (block->n_classes > 2) {
+        double before = block->squares / total;
+        store(batch->more_sums + n, splat(batch->more_sums[n - 1]));
+        for (ptrdiff_t i = 0; i < n; i += LANES) {
+            VECTORISED
+            for (ptrdiff_t k = i; k < i + LANES; k++)
+                gains[k] = gini_gain(gains[k], batch->more_sums[k], batch->left[k], total, before);
+        }
+    } else {
+        for (ptrdiff_t i = 0; i < n; i += LANES) {
+            VECTORISED
+            for (ptrdiff_t k = i; k < i + LANES; k++)
+                gains[k] = factor * squared_gain(gains[k], batch->left[k], total, drift);
+        }
+    }
+    if (least > 0)
+        for (ptrdiff_t k = 0; k < round_up(n, LANES); k++)
+            if (smaller(batch->left[k], total - batch->left[k]) < least) gains[k] = -INFINITY;
+    vec tops = splat(top);
+    for (ptrdiff_t i = 0; i < n; i += LANES) tops = larger_lanes(load(gains + i), tops);
+    EACH(lane, LANES) top = larger(tops[lane], top);
+    return top;
+}
+
+static void choose(const tc_row_block *block, Batch *batch, ptrdiff_t n, tc_block_cut *best)
+{
+    double top = score(block, batch, n);
+    if (!(top > best->gain + block->tolerance)) return;
+    ptrdiff_t k = first_reaching(batch->sums, top - block->tolerance);
+    const Pass *pass = batch->passes;
+    while (pass->end <= k) pass++;
+    const tc_order *order = block->orders + pass->feature;
+    int high = __builtin_ctzll(skip_bits(pass->cuts, k - pass->end + count_bits(pass->cuts)));
+    uint64_t below = pass->places & (((uint64_t)1 << high) - 1);
+    best->feature = pass->feature;
+    best->gain = top;
+    best->low_code = code_of(block, order, order->row_at[last_bit(below)]);
+    best->high_code = code_of(block, order, order->row_at[high]);
+    best->left = move_bits(below | pass->ahead, order->row_at, order->place_of) & block->node;
+    best->n_left = count_bits(best->left);
+    best->missing_left = (pass->ahead != 0) | (!(pass->places & order->missing) &
+                                               (2 * batch->left[k] > block->weight));
+}
+
+/* Any feature that tells two rows apart leaves no loss. */
+static int search_pair(const tc_row_block *block, const int32_t *features, ptrdiff_t n,
+                       tc_block_cut *best)
+{
+    int first = __builtin_ctzll(block->node), last = last_bit(block->node);
+    for (ptrdiff_t i = 0; i < n; i++) {
+        const tc_order *order = block->orders + features[i];
+        uint32_t a = code_of(block, order, first), b = code_of(block, order, last);
+        if (a == b) continue;
+        int row = a < b ? first : last;
+        uint32_t low = a < b ? a : b, high = a ^ b ^ low;
+        int heavier = (high != order->missing_code) & (2 * block->weights[row] > block->weight);
+        if (block->loss > best->gain + block->tolerance)
+            *best = (tc_block_cut){features[i], heavier, low, high, (uint64_t)1 << row, 1, block->loss};
+        return 1;
+    }
+    return 0;
+}
+
+static int search(tc_row_block *block, const int32_t *features, ptrdiff_t n, tc_block_cut *best)
+{
+    if (block->n == 2 && block->min_leaf_rows == 1 && block->min_leaf_weight == 0)
+        return search_pair(block, features, n, best);
+    Batch batch;
+    ptrdiff_t n_cuts = 0, n_passes = 0;
+    int varies = 0;
+    for (ptrdiff_t i = 0; i < n; i++) {
+        tc_order *order = block->orders + features[i];
+        uint64_t places;
+        if (order->block != block->number || block->node & ~order->sorted) {
+            sort_node(block, order);
+            places = order->taken;
+        } else {
+            places = move_bits(block->node, order->place_of, order->row_at) & order->taken;
+        }
+        /* A carry takes the start of each code past other nodes' places, to the next of ours. */
+        uint64_t cuts = (order->starts | (~places + (order->starts & ~places))) & places;
+        cuts &= cuts - 1;
+        if (!cuts) continue;
+        varies = 1;
+        /* Missing cells come last, and so go right; a second pass has them on the left. */
+        for (uint64_t ahead = 0;; ahead = places & order->missing) {
+            Pass pass = {features[i], 0, ahead, places ^ ahead, cuts & ~ahead};
+            if (block->min_leaf_rows > 1) pass.cuts &= within_limits(block, pass);
+            if (block->n_classes > 2)
+                sum_classes(block, order->row_at, pass, n_cuts, &batch);
+            else
+                sum_terms(block, order->row_at, pass, n_cuts, &batch);
+            pass.end = n_cuts += count_bits(pass.cuts);
+            batch.passes[n_passes] = pass;
+            n_passes += pass.cuts != 0;
+            if (ahead || !(places & order->missing)) break;
+        }
+        if (n_cuts >= BATCH) {
+            choose(block, &batch, n_cuts, best);
+            if (best->gain >= block->loss - block->tolerance / 2) return 1;
+            n_cuts = n_passes = 0;
+        }
+    }
+    if (n_cuts) choose(block, &batch, n_cuts, best);
+    return varies;
+}
+
+TC_DEFINE(tc_blocks) = {summarize, search};

@@ -1,0 +1,54 @@
+/* The gain of one cut, in the symbols of gains.h, and the choice among many. */
+#ifndef TC_FORMULAS_H
+#define TC_FORMULAS_H
+
+#include <float.h>
+
+#include "simd/vector.h"
+
+/* The right side's weight is a difference, which rounding can bring to zero or below. */
+TC_INLINE double weight_beside(double part, double total)
+{
+    return larger(total - part, total * DBL_EPSILON);
+}
+
+TC_INLINE double squared_gain(double sum, double left, double total, double mean)
+{
+    double excess = sum - mean * left, share = weight_beside(left, total) * (1 / total);
+    return excess * excess / larger(left * share, DBL_MIN);
+}
+
+/* `before` is the node's sum of squared class weights, over `total`. */
+TC_INLINE double gini_gain(double squares_left, double squares_right, double left, double total,
+                           double before)
+{
+    double right = weight_beside(left, total);
+    double bounded = smaller(squares_right, right * right); /* true, but for rounding */
+    return (squares_left * right + bounded * left) / larger(left * right, DBL_MIN) - before;
+}
+
+/* b where either is NaN. */
+TC_INLINE vec larger_lanes(vec a, vec b)
+{
+#ifdef X86
+    return X86(max)(a, b);
+#else
+    vec_bits above = (vec_bits)(a > b);
+    return (vec)((above & (vec_bits)a) | (~above & (vec_bits)b));
+#endif
+}
+
+/* The place of the first value that is at least `bar`. There must be one. */
+TC_INLINE ptrdiff_t first_reaching(const double *values, double bar)
+{
+    for (ptrdiff_t i = 0;; i += LANES) {
+#if VECTOR_BITS == 512
+        unsigned found = COMPARED(load(values + i), splat(bar), _CMP_GE_OQ);
+#else
+        unsigned found = lane_bits((vec_bits)(load(values + i) >= bar));
+#endif
+        if (found) return i + __builtin_ctz(found);
+    }
+}
+
+#endif
