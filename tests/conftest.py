@@ -20,6 +20,16 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Teams would shrink beside the other tests, and two threads would then be tested as one.
+WHOLE_TEAMS = [255]
+_runtime.force_team_sizes(WHOLE_TEAMS)
+
+
+@pytest.fixture
+def force_team_sizes():
+    yield _runtime.force_team_sizes
+    _runtime.force_team_sizes(WHOLE_TEAMS)
+
 
 @pytest.fixture(params=_runtime.SIMD_LEVELS)
 def simd(request):

@@ -30,6 +30,16 @@ def test_the_same_bytes_for_any_number_of_threads(kind, monkeypatch):
 
 
 @every_estimator
+def test_the_same_bytes_if_the_team_changes_in_mid_fit(kind, monkeypatch, force_team_sizes):
+    monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1e-3)
+    X, y = problem(small(kind), 300, 5)
+    one = outputs(small(kind, n_jobs=1).fit(X, y), X)
+    force_team_sizes([2, 1, 3, 3, 1, 1, 2])
+    other = outputs(small(kind, n_jobs=3).fit(X, y), X)
+    assert [a.tobytes() for a in other.values()] == [a.tobytes() for a in one.values()]
+
+
+@every_estimator
 def test_every_simd_level_agrees_with_the_portable_code(kind, simd):
     model, X, _ = fitted(kind, 150)
     results = outputs(model, X)

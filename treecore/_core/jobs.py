@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from treecore._core.affinity import MAY_BE_BOUND
 from treecore._core.options import check_flag
 from treecore._core.threads import count_threads, one_blas_thread, spread
-from treecore._ext._runtime import Monitor, release_threads
+from treecore._ext._runtime import Monitor, count_team, release_threads
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -86,6 +87,8 @@ class Job:
         ``stopped(pulse)``. Code that would go on to use its result calls ``monitor.check()``,
         which raises. What a stopped task returns or raises is dropped.
         """
+        if self.n_threads > 1 and self.work < _LONG_JOB:
+            task = partial(_on_free_cores, task)
         if MAY_BE_BOUND:
             task = spread(self.n_threads)(task)
         monitor, enclosing, shown = Monitor(), _enclosing.get(), 0
@@ -136,6 +139,11 @@ class Job:
                 monitor.stop()
                 raise
         return future.result()
+
+
+def _on_free_cores(task: Callable[[int, Monitor], T], n_threads: int, monitor: Monitor) -> T:
+    """A short job may be one of many, and its end is then a barrier of their loop."""
+    return task(count_team(n_threads), monitor)
 
 
 def map_in_threads(task: Callable[[S], T], items: Iterable[S], n_threads: int) -> Iterator[T]:

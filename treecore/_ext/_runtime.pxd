@@ -57,3 +57,8 @@ cdef inline bint stopped(Pulse* pulse) noexcept nogil:
 cdef inline void advance(Pulse* pulse, int64_t amount) noexcept nogil:
     """Count work done, for the progress bar. Safe in any thread."""
     tc_atomic_add(&pulse.done, amount)
+
+
+# How many of `n_threads` have a core to run on. A parallel loop that is one of many short ones says
+# `num_threads=team_size(n_threads)`, and then does not stall on a busy machine. See team.pxi.
+cdef int team_size(int n_threads) noexcept nogil

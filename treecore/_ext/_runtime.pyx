@@ -5,8 +5,11 @@ import os
 
 import numpy as np
 
+cimport cython
 from cython cimport floating
-from cython.parallel cimport parallel
+from cython.parallel cimport parallel, prange
+from libc.limits cimport INT_MAX
+from libc.math cimport ceil
 from libc.stdlib cimport calloc, free, malloc
 
 from treecore._ext._simd cimport PAD
@@ -199,3 +202,6 @@ cdef class Monitor:
     @property
     def done(self):
         return tc_atomic_load(&self.pulse.done)
+
+
+include "team.pxi"

@@ -212,7 +212,7 @@ cdef void expand_from(Growth* growth, Py_ssize_t first) noexcept nogil:
     ):
         for i in prange(
             first, growth.n_nodes, schedule="dynamic", chunksize=1 + n_nodes // (32 * n_threads),
-            num_threads=n_threads,
+            num_threads=team_size(n_threads),
         ):
             expand(growth, i, threadid())
     else:

@@ -11,7 +11,7 @@ from libc.math cimport exp, fabs, log, log1p, pow, sqrt
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
-from treecore._ext._runtime cimport Monitor, Pool, advance, simd_level, stopped
+from treecore._ext._runtime cimport Monitor, Pool, advance, simd_level, stopped, team_size
 
 from treecore._ext._runtime import aligned_zeros
 
@@ -245,6 +245,7 @@ cdef class Trainer:
         ):
             raise ValueError("The training arrays do not agree with each other.")
         cdef double total = 0
+        cdef int team
 
         with nogil:
             while start < n and not stopped(&monitor.pulse):
@@ -253,8 +254,9 @@ cdef class Trainer:
                 count = min(<Py_ssize_t>CHUNK, end - start)
                 for i in range(count):
                     memcpy(&self.chunk[i, 0], &rows[picks[start + i], 0], bundles.row_bytes)
+                team = team_size(n_threads)
                 # A static schedule keeps a bundle's gates in one core's cache between the passes.
-                for bundle in prange(bundles.n_bundles, num_threads=n_threads, schedule="static"):
+                for bundle in prange(bundles.n_bundles, num_threads=team, schedule="static"):
                     if not stopped(&monitor.pulse):
                         self.go_forward(bundle, count)
                 for i in range(count):
@@ -265,7 +267,7 @@ cdef class Trainer:
                 start += count
                 if start == end:
                     self.prepare_step()
-                for bundle in prange(bundles.n_bundles, num_threads=n_threads, schedule="static"):
+                for bundle in prange(bundles.n_bundles, num_threads=team, schedule="static"):
                     if not stopped(&monitor.pulse):
                         self.go_backward(bundle, count, start == end)
                 advance(&monitor.pulse, count)

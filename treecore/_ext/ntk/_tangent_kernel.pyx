@@ -11,7 +11,7 @@ from cython.parallel cimport prange, threadid
 from libc.math cimport INFINITY
 from libc.string cimport memcpy, memset
 
-from treecore._ext._runtime cimport Monitor, Pool, Pulse, advance, simd_level, stopped
+from treecore._ext._runtime cimport Monitor, Pool, Pulse, advance, simd_level, stopped, team_size
 
 
 cdef extern from "simd/ntk/kernel.h" nogil:

@@ -202,11 +202,11 @@ cdef bint eliminate(
         if n_failed or stopped(pulse):
             return False
         n_left = L.n_blocks - 1 - k
-        for i in prange(k + 1, L.n_blocks, num_threads=n_threads, schedule="dynamic"):
+        for i in prange(k + 1, L.n_blocks, num_threads=team_size(n_threads), schedule="dynamic"):
             divide_by_transpose(
                 block(L, k, k), L.side, L.side, block(L, i, k), extent(L, i), L.side
             )
-        for task in prange(n_left * n_left, num_threads=n_threads, schedule="dynamic"):
+        for task in prange(n_left * n_left, num_threads=team_size(n_threads), schedule="dynamic"):
             if task % n_left >= task // n_left and not stopped(pulse):
                 update_block(L, k + 1 + task % n_left, k + 1 + task // n_left, k)
                 if task == 0:

@@ -51,7 +51,7 @@ def multiply(
     # none waits for another, and every band gets its terms in a fixed order.
     with nogil:
         for turn in range(n_bands):
-            for band in prange(n_bands, num_threads=n_threads, schedule="dynamic"):
+            for band in prange(n_bands, num_threads=team_size(n_threads), schedule="dynamic"):
                 other = (turn + n_bands - band) % n_bands
                 if other <= band:
                     add_block(

@@ -8,7 +8,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from treecore._ext._runtime cimport Monitor, Pool, Pulse, simd_level, stopped
+from treecore._ext._runtime cimport Monitor, Pool, Pulse, simd_level, stopped, team_size
 
 
 cdef extern from "simd/woods/reconstruction.h" nogil:
@@ -72,7 +72,9 @@ def take_step(
     cdef double[:, ::1] after = np.empty_like(losses)
     cdef Py_ssize_t block, n_rows = node.shape[0]
     cdef int attempt
-    for block in prange(targets.shape[0], nogil=True, num_threads=n_threads, schedule="dynamic"):
+    for block in prange(
+        targets.shape[0], nogil=True, num_threads=team_size(n_threads), schedule="dynamic"
+    ):
         for attempt in range(MOST_HALVINGS + 2):
             if stopped(&monitor.pulse):
                 break
@@ -116,7 +118,7 @@ def project(
     cdef const tc_reconstruction* kernels = tc_reconstruction_for(simd_level())
     cdef Py_ssize_t first, block, plane, n_rows = values.shape[1]
     for first in prange(
-        0, n_rows, PROJECTED_ROWS, nogil=True, num_threads=n_threads, schedule="guided"
+        0, n_rows, PROJECTED_ROWS, nogil=True, num_threads=team_size(n_threads), schedule="guided"
     ):
         if stopped(&monitor.pulse):
             continue
@@ -141,7 +143,9 @@ def sum_masked(
     cdef Py_ssize_t block, node, n_nodes = starts.shape[0], n_masks = masks.shape[1]
     result = np.zeros((n_nodes, gradients.shape[0], n_masks, 2, TC_BLOCK))
     cdef double[:, :, :, :, ::1] sums = result
-    for block in prange(gradients.shape[0], nogil=True, num_threads=n_threads, schedule="dynamic"):
+    for block in prange(
+        gradients.shape[0], nogil=True, num_threads=team_size(n_threads), schedule="dynamic"
+    ):
         for node in range(n_nodes):
             if not stopped(&monitor.pulse):
                 kernels.sum_masked(

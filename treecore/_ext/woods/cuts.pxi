@@ -89,7 +89,7 @@ cdef class BinnedTable:
         cdef Py_ssize_t feature, node
         cdef Scratch* scratch
         for feature in prange(
-            self.bins.shape[0], nogil=True, num_threads=self.n_threads, schedule="dynamic"
+            self.bins.shape[0], nogil=True, num_threads=team_size(self.n_threads), schedule="dynamic"
         ):
             if stopped(&monitor.pulse) or self.starts[feature] == self.starts[feature + 1]:
                 continue
@@ -170,7 +170,8 @@ cdef class BinnedTable:
         cdef uint64_t[:, ::1] masks = results[0]
         cdef uint8_t[:, ::1] is_left = results[1]
         for task in prange(
-            sizes.shape[0] * n_masks, nogil=True, num_threads=self.n_threads, schedule="guided"
+            sizes.shape[0] * n_masks, nogil=True, num_threads=team_size(self.n_threads),
+            schedule="guided"
         ):
             node, k = task // n_masks, task % n_masks
             if not stopped(&monitor.pulse):

@@ -266,7 +266,9 @@ cdef class States:
     cdef void refresh(self, Pulse* pulse, bint reports) noexcept nogil:
         cdef Py_ssize_t first
         self.fill(&self.table, NULL, self.scratch)
-        for first in prange(0, self.n_outer, GROUP, num_threads=self.n_threads, schedule="guided"):
+        for first in prange(
+            0, self.n_outer, GROUP, num_threads=team_size(self.n_threads), schedule="guided"
+        ):
             if not stopped(pulse):
                 self.sum_group(&self.table, first, &self.scratch[threadid()])
                 if reports:
@@ -293,7 +295,7 @@ cdef class States:
             points[i], outer[i] = 1, <int32_t>heaviest
             i += 1
         memset(out, 0, n * row_bytes)
-        for i in prange(n, num_threads=self.n_threads, schedule="guided"):
+        for i in prange(n, num_threads=team_size(self.n_threads), schedule="guided"):
             if (i == 0 or outer[i] != outer[i - 1]) and not stopped(pulse):
                 self.locate_inner(
                     points + i, outer + i, n - i, out + i * row_bytes, &self.scratch[threadid()]

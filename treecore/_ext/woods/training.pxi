@@ -79,7 +79,8 @@ cdef class Stepper:
             self.optimizer.epsilon = EPSILON * correction
         self.forest.kernels.sum_marginals(&self.forest.model, &self.batch)
         for block in prange(
-            count_tiles(self.forest.model.n_features), num_threads=self.n_threads, schedule="static"
+            count_tiles(self.forest.model.n_features), num_threads=team_size(self.n_threads),
+            schedule="static",
         ):
             if not stopped(pulse):
                 self.forest.kernels.update_features(
@@ -138,7 +139,7 @@ cdef class Shards:
         cdef tc_noise before = noise[0]
         # The update's team, even if some get no shard: OpenMP would end and restart the others.
         cdef int share, n_threads = self.stepper.n_threads
-        for share in prange(n_threads, num_threads=n_threads, schedule="static"):
+        for share in prange(n_threads, num_threads=team_size(n_threads), schedule="static"):
             self.meet_share(share, data, samples, hidden, n_rows, before, noise)
 
     cdef void meet_share(
@@ -255,7 +256,9 @@ cdef class Trainer:
         # Chains with a start of their own need not wait for the data. They are slower, so go first.
         cdef Py_ssize_t n_alone = half if self.has_chains else 0
         cdef tc_workspace* space
-        for task in prange(n_alone + half, num_threads=self.stepper.n_threads, schedule="dynamic"):
+        for task in prange(
+            n_alone + half, num_threads=team_size(self.stepper.n_threads), schedule="dynamic"
+        ):
             if stopped(pulse):
                 continue
             space = &self.stepper.spaces[threadid()]

@@ -76,7 +76,7 @@ cdef class Tuner:
             for update in range((order.shape[0] + self.batch_size - 1) // self.batch_size):
                 first = update * self.batch_size
                 n_rows = min(self.batch_size, order.shape[0] - first)
-                for tile in prange(count_tiles(n_rows), num_threads=self.n_threads):
+                for tile in prange(count_tiles(n_rows), num_threads=team_size(self.n_threads)):
                     if not stopped(&monitor.pulse):
                         losses[tile] += self.propagate(
                             &X.source, &targets.source, &order[first + tile * TC_LANES], tile,
