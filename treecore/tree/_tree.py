@@ -13,8 +13,9 @@ from scipy import sparse
 from treecore._core.jobs import Job
 from treecore._core.memory import check_memory
 from treecore._core.state import Stored, stored_as
-from treecore._core.tables import MAX_COLUMNS, Matrix, Schema, read_table
+from treecore._core.tables import Matrix, Schema, read_table
 from treecore._ext import _nodes
+from treecore.tree._building import pack_trees
 from treecore.tree._packed import TreeArrays, narrow
 
 _UNDEFINED = -2
@@ -77,59 +78,23 @@ class Tree(Stored):
         categories_go_left: ArrayLike | None = None,
         source_ids: ArrayLike | None = None,
     ) -> None:
-        n_given = np.size(children_left)
-        right = _per_node("children_right", children_right, np.int64, n_given)
-        order = _nodes.preorder(_per_node("children_left", children_left, np.int64, n_given), right)
-
-        def ordered(name: str, given: ArrayLike | None, dtype: Any, default: Any = 0) -> np.ndarray:
-            given = np.broadcast_to(default, n_given) if given is None else given
-            return _per_node(name, given, dtype, n_given)[order]
-
-        new_id = np.full(n_given + 1, -1)
-        new_id[order] = np.arange(len(order))
-        new_right = new_id[right[order]]
-        tested = ordered("feature", feature, np.int64) * (new_right >= 0)
-        if not 0 <= tested.min() <= tested.max() < MAX_COLUMNS:
-            raise ValueError(f"feature must be from 0 to {MAX_COLUMNS - 1} at every inner node.")
-        missing_left = ordered("missing_go_to_left", missing_go_to_left, np.float64) != 0
-        thresholds = ordered("threshold", threshold, np.float64)
-
-        subsets = []
-        goes_left = ordered("categories_go_left", categories_go_left, np.float64, 1)
-        for node, codes in (categories or {}).items():
-            if not 0 <= node < n_given or right[node] < 0:
-                raise ValueError(f"categories has a set for node {node}, which is no inner node.")
-            if (place := int(new_id[node])) >= 0:
-                subsets.append((place, _rising_codes(codes), not goes_left[place]))
-        nodes, sets = _nodes.pack_nodes(
-            new_right, tested, thresholds, missing_left.astype(np.int64), sorted(subsets)
+        (arrays,) = pack_trees(
+            [np.size(children_left)],
+            children_left=children_left,
+            children_right=children_right,
+            feature=feature,
+            threshold=threshold,
+            value=value,
+            n_features=n_features,
+            missing_go_to_left=missing_go_to_left,
+            impurity=impurity,
+            n_node_samples=n_node_samples,
+            weighted_n_node_samples=weighted_n_node_samples,
+            categories=categories,
+            categories_go_left=categories_go_left,
+            source_ids=source_ids,
         )
-
-        values = np.asarray(value, dtype=np.float64)
-        if not 1 <= values.ndim <= 3 or len(values) != n_given:
-            raise ValueError(
-                f"value must have shape ({n_given}, outputs, classes), got {values.shape}."
-            )
-        n_outputs, n_values = (*values.shape, 1, 1)[1:3]
-        if weighted_n_node_samples is None:
-            weighted_n_node_samples = n_node_samples
-        sources = ordered("source_ids", source_ids, np.int64, np.arange(n_given))
-        self._adopt(
-            TreeArrays(
-                n_features=int(tested.max()) + 1 if n_features is None else n_features,
-                n_outputs=n_outputs,
-                n_values=n_values,
-                nodes=nodes,
-                sets=sets,
-                values=values[order].reshape(-1),
-                value_starts=None,
-                value_columns=None,
-                impurity=ordered("impurity", impurity, np.float64),
-                n_samples=narrow(ordered("n_node_samples", n_node_samples, np.int64)),
-                weights=narrow(ordered("weighted_n_node_samples", weighted_n_node_samples, float)),
-                source_ids=None if (sources == new_id[order]).all() else sources.astype(np.int32),
-            )
-        )
+        self._adopt(arrays)
 
     @property
     def node_count(self) -> int:
@@ -347,23 +312,6 @@ def _walk(
         task = partial(walk.sparse, X.data, X.indices, X.indptr, X.shape[1])
         Job(work + 4 * X.nnz, n_jobs).run(task)
     return out
-
-
-def _rising_codes(given: ArrayLike) -> np.ndarray:
-    codes = np.unique(np.asarray(given))
-    if not all(isinstance(code, int) and 0 <= code < 2**31 - 1 for code in codes.tolist()):
-        raise ValueError(f"Category codes must be integers from 0 to 2^31 - 2, got {given!s}.")
-    return codes.astype(np.int32)
-
-
-def _per_node(name: str, given: ArrayLike, dtype: Any, n_nodes: int) -> np.ndarray:
-    array = np.asarray(given)
-    if array.shape != (n_nodes,) or not (n_nodes == 0 or np.can_cast(array, dtype, "same_kind")):
-        raise ValueError(
-            f"{name} must hold {n_nodes} values of {np.dtype(dtype)}, one a node, got "
-            f"{array.dtype} of shape {array.shape}."
-        )
-    return np.ascontiguousarray(array, dtype=dtype)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,17 @@ from sklearn.exceptions import NotFittedError
 
 from treecore._core.memory import check_memory
 from treecore._core.tables import Schema, describe_column, learn_table
+from treecore.tree._building import places_within
 from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
-    boosted_tree,
+    boosted_trees,
     check_form,
     check_known,
     fold_float32,
     form_of,
     given_names,
+    in_batches,
     refusal,
     unknown_model,
 )
@@ -88,7 +91,8 @@ def read(model: Any, X: Any) -> TreeEnsemble:
         layouts = [_symmetric(tree, splits) for tree in document["oblivious_trees"]]
     else:
         layouts = [_nested(model, tree, splits) for tree in document["trees"]]
-    trees = [_tree(*layout, scale, splits.schema.n_columns) for layout in layouts]
+    n_values = (2 * len(leaf_values) for _, _, leaf_values, _ in layouts)
+    trees = in_batches(partial(_trees, scale, splits.schema.n_columns), layouts, n_values)
     width = trees[0].n_outputs
     link = _link(model, width)
     return make_ensemble(trees, splits.schema, link, base=np.broadcast_to(bias, width))
@@ -172,8 +176,9 @@ class _Splits:
 
     def read(self, split: Any) -> tuple[int, float, bool, int]:
         kind = split["split_type"]
-        check_known(self._model, "split_type", [kind], _SPLITS)
-        check_form(self._model, split, _SPLITS[kind], "split.")
+        if kind not in _SPLITS or split.keys() != _SPLITS[kind].keys():
+            check_known(self._model, "split_type", [kind], _SPLITS)
+            check_form(self._model, split, _SPLITS[kind], "split.")
         if kind == "FloatFeature":
             feature = self._floats[split["float_feature_index"]]
             nan_left = feature["nan_value_treatment"] != "AsTrue"
@@ -191,10 +196,18 @@ _NO_SPLIT = (0, 0.0, False, -1)
 def _symmetric(tree: Any, splits: _Splits) -> Layout:
     """Split d gives bit d of the leaf index, so the last split is the root of a heap."""
     levels = [splits.read(split) for split in reversed(tree["splits"] or ())]
-    tests = np.repeat([*levels, _NO_SPLIT], 2 ** np.arange(len(levels) + 1), axis=0)
-    children = 2 * np.arange(len(tests))[:, None] + [1, 2]
-    children[len(tests) // 2 :] = -1
+    children, depths = _heap(len(levels))
+    tests = np.array([*levels, _NO_SPLIT])[depths]
     return children, tests, tree["leaf_values"], tree["leaf_weights"]
+
+
+@lru_cache(maxsize=1)
+def _heap(depth: int) -> tuple[np.ndarray, np.ndarray]:
+    """The children and the depth of each node."""
+    depths = np.repeat(np.arange(depth + 1), 2 ** np.arange(depth + 1))
+    children = 2 * np.arange(len(depths))[:, None] + [1, 2]
+    children[len(depths) // 2 :] = -1
+    return children, depths
 
 
 def _nested(model: Any, root: Any, splits: _Splits) -> Layout:
@@ -219,23 +232,19 @@ def _nested(model: Any, root: Any, splits: _Splits) -> Layout:
     return np.array(children), np.array(tests), values, weights
 
 
-def _tree(
-    children: np.ndarray,
-    tests: np.ndarray,
-    leaf_values: Any,
-    leaf_weights: Any,
-    scale: float,
-    n_columns: int,
-) -> Tree:
+def _trees(scale: float, n_columns: int, layouts: list[Layout]) -> list[Tree]:
+    sizes = np.array([len(layout[0]) for layout in layouts])
+    children, tests, leaf_values, leaf_weights = map(np.concatenate, zip(*layouts, strict=True))
     feature, border, nan_left, code = tests.T
-    is_leaf = children[:, 0] < 0
-    n_leaves = int(is_leaf.sum())
-    leaf_values = np.reshape(leaf_values, (n_leaves, -1))
+    is_leaf, n_leaves = children[:, 0] < 0, (sizes + 1) // 2
+    leaf_values = leaf_values.reshape(n_leaves.sum(), -1)
     values = np.zeros((len(children), leaf_values.shape[1]))
     values[is_leaf] = scale * leaf_values
-    weights = np.zeros(len(children))
-    weights[is_leaf] = leaf_weights
-    return boosted_tree(
+    weights, ids = np.zeros(len(children)), np.empty(len(children), dtype=np.int64)
+    weights[is_leaf], ids[is_leaf] = leaf_weights, places_within(n_leaves)
+    ids[~is_leaf] = places_within(n_leaves - 1) + np.repeat(n_leaves, n_leaves - 1)
+    return boosted_trees(
+        sizes,
         children_left=children[:, 0],
         children_right=children[:, 1],
         feature=feature.astype(np.int64),
@@ -246,5 +255,5 @@ def _tree(
         weighted_n_node_samples=weights,
         categories={node: [int(code[node])] for node in np.flatnonzero(code >= 0).tolist()},
         categories_go_left=np.zeros(len(children)),
-        source_ids=np.where(is_leaf, is_leaf.cumsum(), n_leaves + (~is_leaf).cumsum()) - 1,
+        source_ids=ids,
     )

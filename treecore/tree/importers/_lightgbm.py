@@ -1,12 +1,15 @@
 """LightGBM, from its text model, which is flat and has every digit (its JSON dump is neither)."""
 
+import itertools
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
 from treecore._core.tables import Level, Schema
+from treecore.tree._building import places_within
 from treecore.tree._ensemble import (
     Link,
     MissingCells,
@@ -16,11 +19,12 @@ from treecore.tree._ensemble import (
 )
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
-    boosted_tree,
+    boosted_trees,
     check_form,
     check_known,
     form_of,
     given_names,
+    in_batches,
     read_levels,
     refusal,
     set_bits,
@@ -100,8 +104,9 @@ def read(model: Any, X: Any) -> TreeEnsemble:
     names = header["feature_names"].split(" ")
     levels, guessed = _levels(model, booster.pandas_categorical or [], header, footer, X)
     schema = Schema(len(names), given_names(given_names(names, "Column_")), levels)
+    n_nodes = (2 * int(member["num_leaves"]) for member in members)
     return make_ensemble(
-        [_tree(model, member, schema) for member in members],
+        in_batches(partial(_trees, model, schema), members, n_nodes),
         schema,
         link,
         base=np.zeros(width),
@@ -116,8 +121,9 @@ def _fields(block: str) -> Fields:
     return dict(line.partition("=")[::2] for line in block.split("\n") if line)
 
 
-def _numbers(fields: Fields, name: str, dtype: type = np.int64) -> np.ndarray:
-    return np.array(fields.get(name, "").split(), dtype=dtype)
+def _numbers(members: list[Fields], name: str, dtype: type = np.int64) -> np.ndarray:
+    """A field of all these trees, end to end."""
+    return np.array(" ".join([member.get(name, "") for member in members]).split(), dtype=dtype)
 
 
 def _check_options(model: Any, header: Fields, members: list[Fields], width: int) -> None:
@@ -129,7 +135,7 @@ def _check_options(model: Any, header: Fields, members: list[Fields], width: int
         and header.get("objective", "custom").split()[0] in _MAY_STOP_EARLY
         and len(members) // width > int(options.get("pred_early_stop_freq", 10))
         # No row's margin can exceed twice the sum of the largest leaves.
-        and 2 * sum(abs(_numbers(member, "leaf_value", np.float64)).max() for member in members)
+        and 2 * sum(abs(_numbers([member], "leaf_value", float)).max() for member in members)
         >= float(options.get("pred_early_stop_margin", 10))
     ):
         raise refusal(
@@ -196,62 +202,74 @@ def _largest_code(seen: str) -> float:
 
 
 def _missing_cells(model: Any, members: list[Fields]) -> MissingCells:
-    zero_missing: set[int] = set()
-    zero_present: set[int] = set()
-    for member in members:
-        feature, decision = _numbers(member, "split_feature"), _numbers(member, "decision_type")
-        marked = decision & (_MISSING_TYPE | _IS_CATEGORICAL) == _ZERO_MISSING
-        zero_missing.update(feature[marked].tolist())
-        zero_present.update(feature[~marked].tolist())
+    feature, decision = _numbers(members, "split_feature"), _numbers(members, "decision_type")
+    marked = decision & (_MISSING_TYPE | _IS_CATEGORICAL) == _ZERO_MISSING
+    zero_missing, zero_present = set(feature[marked].tolist()), set(feature[~marked].tolist())
     if zero_missing & zero_present:
         raise refusal(model, "only some of its trees were grown with zero_as_missing")
     return MissingCells(tuple(sorted(zero_missing)), -_ZERO, _ZERO)
 
 
-def _tree(model: Any, fields: Fields, schema: Schema) -> Tree:
-    """Splits and leaves are numbered apart. Here the splits come first."""
-    n_leaves = int(fields["num_leaves"])
-    n_splits = n_leaves - 1
-    feature, decision = _numbers(fields, "split_feature"), _numbers(fields, "decision_type")
-    check_known(model, "decision_type", decision.tolist(), _DECISION_TYPES)
-    given = _numbers(fields, "threshold", float)
+def _trees(model: Any, schema: Schema, members: list[Fields]) -> list[Tree]:
+    """A tree's splits and leaves are numbered apart. Here its splits come first."""
+    n_leaves = _numbers(members, "num_leaves")
+    sizes = 2 * n_leaves - 1
+    # For each node: its number, and how many splits its tree has.
+    ids, n_splits = places_within(sizes), np.repeat(n_leaves - 1, sizes)
+    is_split = ids < n_splits
+    split_nodes = np.flatnonzero(is_split)
+
+    feature, decision = _numbers(members, "split_feature"), _numbers(members, "decision_type")
+    check_known(model, "decision_type", set(decision.tolist()), _DECISION_TYPES)
+    given = _numbers(members, "threshold", float)
     near_zero = (given >= -_ZERO) & (given < _ZERO)
     threshold = np.where(near_zero, np.where(given < 0, np.nextafter(-_ZERO, -1), _ZERO), given)
     by_set = decision & _IS_CATEGORICAL != 0
     nan_is_zero = decision & _MISSING_TYPE == _NOTHING_MISSING
     missing_left = np.where(nan_is_zero, given >= 0, decision & _DEFAULT_LEFT != 0) & ~by_set
 
-    bounds, words = _numbers(fields, "cat_boundaries"), _numbers(fields, "cat_threshold")
     categories = {}
-    for node in np.flatnonzero(by_set).tolist():
-        place = int(given[node])
-        categories[node] = set_bits(words[bounds[place] : bounds[place + 1]])
+    sets = [_sets(member) for member in members]
+    owners = np.repeat(np.arange(len(members)), n_leaves - 1)
+    for split in np.flatnonzero(by_set).tolist():
+        categories[split_nodes[split]] = sets[owners[split]][int(given[split])]
     # An ordered category is cut by its codes, and an unseen level of it is missing.
     by_order = np.isin(feature, list(schema.levels)) & ~by_set
-    for node in np.flatnonzero(by_order).tolist():
-        left = np.arange(len(schema.levels[feature[node]])) <= threshold[node]
-        if decision[node] & _MISSING_TYPE == _ZERO_MISSING:
-            left[0] = missing_left[node]
-        categories[node] = np.flatnonzero(left != missing_left[node])
+    for split in np.flatnonzero(by_order).tolist():
+        left = np.arange(len(schema.levels[feature[split]])) <= threshold[split]
+        if decision[split] & _MISSING_TYPE == _ZERO_MISSING:
+            left[0] = missing_left[split]
+        categories[split_nodes[split]] = np.flatnonzero(left != missing_left[split])
 
-    def splits(array: np.ndarray, at_leaves: int = 0) -> np.ndarray:
-        return np.append(array, np.full(n_leaves, at_leaves, dtype=array.dtype))
+    def per_node(at_splits: np.ndarray, at_leaves: Any = 0) -> np.ndarray:
+        array = np.empty(len(ids), at_splits.dtype)
+        array[is_split], array[~is_split] = at_splits, at_leaves
+        return array
 
     def children(name: str) -> np.ndarray:
-        child = _numbers(fields, name)
-        return splits(np.where(child < 0, n_splits + ~child, child), -1)
+        child = _numbers(members, name)
+        return per_node(np.where(child < 0, n_splits[is_split] + ~child, child), -1)
 
-    counts = np.append(_numbers(fields, "internal_count"), _numbers(fields, "leaf_count"))
-    return boosted_tree(
+    # A tree of one leaf may have no count.
+    counted = [{"count": member.get("leaf_count") or "0"} for member in members]
+    return boosted_trees(
+        sizes,
         children_left=children("left_child"),
         children_right=children("right_child"),
-        feature=splits(feature),
-        threshold=splits(threshold),
-        value=np.append(np.zeros(n_splits), _numbers(fields, "leaf_value", float)),
+        feature=per_node(feature),
+        threshold=per_node(threshold),
+        value=per_node(np.zeros(len(feature)), _numbers(members, "leaf_value", float)),
         n_features=schema.n_columns,
-        missing_go_to_left=splits(missing_left),
-        n_node_samples=counts if len(counts) else None,
+        missing_go_to_left=per_node(missing_left),
+        n_node_samples=per_node(_numbers(members, "internal_count"), _numbers(counted, "count")),
         categories=categories,
-        categories_go_left=splits(~(by_order & missing_left)),
-        source_ids=np.append(n_leaves + np.arange(n_splits), np.arange(n_leaves)),
+        categories_go_left=per_node(~(by_order & missing_left)),
+        source_ids=np.where(is_split, n_splits + 1 + ids, ids - n_splits),
     )
+
+
+def _sets(member: Fields) -> list[np.ndarray]:
+    if "cat_boundaries" not in member:
+        return []
+    bounds, words = _numbers([member], "cat_boundaries"), _numbers([member], "cat_threshold")
+    return [set_bits(words[start:stop]) for start, stop in itertools.pairwise(bounds.tolist())]

@@ -6,7 +6,7 @@ shown only in private attributes.
 
 import inspect
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from types import CodeType
 from typing import Any
 
@@ -18,13 +18,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.memory import check_memory
 from treecore._core.tables import Schema
+from treecore.tree._building import pack_trees
 from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
-from treecore.tree._tree import Tree
+from treecore.tree._tree import Tree, tree_of
 from treecore.tree.importers._source import (
-    boosted_tree,
+    Form,
+    boosted_trees,
     check_known,
     fold_float32,
     form_of,
+    in_batches,
     read_levels,
     refusal,
     set_bits,
@@ -138,7 +141,11 @@ def _names_in_prediction(cls: type) -> frozenset[str]:
 def _read_forest(model: Any) -> TreeEnsemble:
     members = getattr(model, "estimators_", [model])
     codings = _forest_codings(model)
-    trees = [Tree(**_arrays(model, member, codings)) for member in members]
+    trees = in_batches(
+        lambda batch: list(map(tree_of, pack_trees(**_arrays(model, batch, codings)))),
+        members,
+        (member.tree_.value.size for member in members),
+    )
     classes = ()
     if is_classifier(model):
         classes = tuple(model.classes_) if model.n_outputs_ > 1 else (model.classes_,)
@@ -162,10 +169,11 @@ def _forest_codings(model: Any) -> dict[int, _Coding]:
 def _read_boosting(model: Any) -> TreeEnsemble:
     n_rounds, width = model.estimators_.shape
     link = _link(model, second_on_tie=True)
-    trees = [
-        boosted_tree(**_arrays(model, member, {}, model.learning_rate))
-        for member in model.estimators_.flat
-    ]
+    trees = in_batches(
+        lambda batch: boosted_trees(**_arrays(model, batch, {}, model.learning_rate)),
+        model.estimators_.flat,
+        (member.tree_.node_count for member in model.estimators_.flat),
+    )
     base = _initial_score(model, width) / link.scale
     offsets = np.tile(np.arange(width), n_rounds)
     return make_ensemble(trees, _schema(model, {}), link, base=base, offsets=offsets)
@@ -207,20 +215,20 @@ def _schema(model: Any, codings: dict[int, _Coding]) -> Schema:
 
 
 def _arrays(
-    model: Any, member: Any, codings: dict[int, _Coding], shrinkage: float = 1.0
+    model: Any, members: list[Any], codings: dict[int, _Coding], shrinkage: float = 1.0
 ) -> dict[str, Any]:
-    _check_attributes(member)
-    tree = member.tree_
-    state = tree.__getstate__()
-    nodes = state["nodes"]
-    check_known(model, "tree field", state, _TREE_STATE)
-    check_known(model, "node field", nodes.dtype.names, _NODE)
-    unseen_left = tree.missing_go_to_left != 0
+    """What `pack_trees` takes."""
+    states = [member.tree_.__getstate__() for member in members]
+    for member, state in zip(members, states, strict=True):
+        _check_attributes(member)
+        check_known(model, "tree field", state, _TREE_STATE)
+    nodes = _join_nodes(model, [state["nodes"] for state in states], _NODE)
+    unseen_left = nodes["missing_go_to_left"] != 0
     missing_left, categories = unseen_left.copy(), {}
-    if "split_kind" in nodes.dtype.names:
+    if "split_kind" in nodes:
         kinds, words = nodes["split_kind"], nodes["left_cat_bitset"]
         check_known(model, "split_kind", np.unique(kinds).tolist(), _SPLIT_KINDS)
-        for node in np.flatnonzero((kinds >= _BY_BITSET) & (tree.children_left >= 0)).tolist():
+        for node in np.flatnonzero((kinds >= _BY_BITSET) & (nodes["left_child"] >= 0)).tolist():
             coding = codings[nodes["feature"][node]]
             if kinds[node] == _BY_BITSET:
                 left = set_bits(words[node])
@@ -228,19 +236,27 @@ def _arrays(
                 left = _hashed_left(words[node, 0], len(coding.codes) + 1)
             categories[node], missing_left[node] = _set_split(coding, left, unseen_left[node])
     return {
-        "children_left": tree.children_left,
-        "children_right": tree.children_right,
-        "feature": tree.feature,
-        "threshold": fold_float32(tree.threshold),
-        "value": shrinkage * tree.value,
-        "n_features": tree.n_features,
+        "sizes": [len(state["nodes"]) for state in states],
+        "children_left": nodes["left_child"],
+        "children_right": nodes["right_child"],
+        "feature": nodes["feature"],
+        "threshold": fold_float32(nodes["threshold"]),
+        "value": shrinkage * np.concatenate([member.tree_.value for member in members]),
+        "n_features": members[0].tree_.n_features,
         "missing_go_to_left": missing_left,
-        "impurity": tree.impurity,
-        "n_node_samples": tree.n_node_samples,
-        "weighted_n_node_samples": tree.weighted_n_node_samples,
+        "impurity": nodes["impurity"],
+        "n_node_samples": nodes["n_node_samples"],
+        "weighted_n_node_samples": nodes["weighted_n_node_samples"],
         "categories": categories,
         "categories_go_left": ~unseen_left,
     }
+
+
+def _join_nodes(model: Any, tables: list[np.ndarray], form: Form) -> dict[str, np.ndarray]:
+    """Each field of these arrays of nodes, end to end."""
+    names = {name for dtype in {table.dtype for table in tables} for name in dtype.names or ()}
+    check_known(model, "node field", names, form)
+    return {name: np.concatenate([table[name] for table in tables]) for name in names}
 
 
 def _hashed_left(seed: np.uint32, n_codes: int) -> np.ndarray:
@@ -266,7 +282,9 @@ def _read_histogram(model: Any) -> TreeEnsemble:
         columns = np.argsort(~model.is_categorical_, kind="stable")
         codings = _codings(model, model._preprocessor.named_transformers_["encoder"])
     rounds = model._predictors
-    trees = [_histogram_tree(model, one, columns, codings) for members in rounds for one in members]
+    members = [predictor for predictors in rounds for predictor in predictors]
+    build = partial(_histogram_trees, model, columns, codings)
+    trees = in_batches(build, members, (len(member.nodes) for member in members))
     offsets = np.tile(np.arange(model.n_trees_per_iteration_), len(rounds))
     schema, base = _schema(model, codings), model._baseline_prediction
     return make_ensemble(trees, schema, _link(model), base=base, offsets=offsets)
@@ -285,13 +303,14 @@ def _coding(model: Any, column: int, categories: list[Any]) -> _Coding:
     return _Coding(read_levels([categories[code] for code in codes]), np.array(codes), none_code)
 
 
-def _histogram_tree(
-    model: Any, predictor: Any, columns: np.ndarray, codings: dict[int, _Coding]
-) -> Tree:
-    check_known(model, "tree field", vars(predictor), _PREDICTOR)
-    check_known(model, "node field", predictor.nodes.dtype.names, _HISTOGRAM_NODE)
-    check_known(model, "is_categorical", predictor.nodes["is_categorical"].tolist(), (0, 1))
-    nodes = {name: predictor.nodes[name] for name in predictor.nodes.dtype.names}
+def _histogram_trees(
+    model: Any, columns: np.ndarray, codings: dict[int, _Coding], predictors: list[Any]
+) -> list[Tree]:
+    check_known(model, "tree field", set().union(*map(vars, predictors)), _PREDICTOR)
+    nodes = _join_nodes(model, [one.nodes for one in predictors], _HISTOGRAM_NODE)
+    check_known(model, "is_categorical", np.unique(nodes["is_categorical"]).tolist(), (0, 1))
+    sizes = [len(one.nodes) for one in predictors]
+    owners = np.repeat(np.arange(len(sizes)), sizes)
     is_leaf = nodes["is_leaf"] != 0
     feature = columns[nodes["feature_idx"]]
     unseen_left = nodes["missing_go_to_left"] != 0
@@ -299,9 +318,10 @@ def _histogram_tree(
     categories = {}
     for node in np.flatnonzero((nodes["is_categorical"] != 0) & ~is_leaf).tolist():
         coding = codings[feature[node]]
-        left = set_bits(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]])
+        left = set_bits(predictors[owners[node]].raw_left_cat_bitsets[nodes["bitset_idx"][node]])
         categories[node], missing_left[node] = _set_split(coding, left, unseen_left[node])
-    return boosted_tree(
+    return boosted_trees(
+        sizes,
         children_left=np.where(is_leaf, -1, nodes["left"].astype(np.int64)),
         children_right=np.where(is_leaf, -1, nodes["right"].astype(np.int64)),
         feature=feature,

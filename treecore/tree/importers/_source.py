@@ -5,8 +5,8 @@ and `check_form` refuse the rest by name, so that a newer library's model is nev
 """
 
 import datetime as dt
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
@@ -14,10 +14,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from treecore._core.tables import Level, levels_of, listing
-from treecore.tree._tree import Tree, arrays_of, tree_of
+from treecore.tree._building import pack_trees
+from treecore.tree._tree import Tree, tree_of
 
 # Where the float32 after the largest would lie. Rounding to infinity starts half-way to it.
 _FLOAT32_END = 2.0**128
+_BATCH_SIZE = 2**14
 _PLAIN = (str, bytes, Number, np.bool_)
 _TIMES = (dt.date, dt.time, dt.timedelta, np.datetime64, np.timedelta64)
 
@@ -53,7 +55,8 @@ def check_form(model: Any, record: Any, form: Form, path: str = "") -> None:
     for one in record if isinstance(record, list) else [record or {}]:
         if not isinstance(one, dict):
             raise refusal(model, f"its field {path.rstrip('.')!r} has a form not known here")
-        check_known(model, "field", (path + name for name in one.keys() - form.keys()), ())
+        if unknown := one.keys() - form.keys():
+            check_known(model, "field", (path + name for name in unknown), ())
         for name, inner in form.items():
             if inner is not None and name in one:
                 check_form(model, one[name], inner, f"{path}{name}.")
@@ -107,18 +110,21 @@ def set_bits(words: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))
 
 
-def boosted_tree(**arrays: Any) -> Tree:
-    """A `Tree` whose inner values and weights come from its leaves.
+def boosted_trees(sizes: ArrayLike, **arrays: Any) -> list[Tree]:
+    """The trees of `pack_trees`, with inner values and weights that come from their leaves.
 
-    Boosters leave these out, round them, or do not shrink them as they do the leaves. An inner
-    value becomes the weighted mean of the leaves below, or their plain mean if none has weight.
+    Boosters leave these out, round them, or do not shrink them as they do the leaves.
     """
-    tree = arrays_of(Tree(**arrays))
-    values, weights = tree.node_values(), tree.node_weights()[:, None]
-    weighted = np.hstack([weights, weights * values])
-    plain = np.hstack([np.ones_like(weights), values])
-    tree.checked.sum_leaves(weighted)
-    tree.checked.sum_leaves(plain)
-    sums = np.where(weighted[:, :1] > 0, weighted, plain)
-    means = np.where(tree.is_inner()[:, None], sums[:, 1:] / sums[:, :1], values)
-    return tree_of(replace(tree, values=means.reshape(-1), weights=weighted[:, 0].copy()))
+    return list(map(tree_of, pack_trees(sizes, **arrays, from_leaves=True)))
+
+
+def in_batches(
+    build: Callable[[list[Any]], list[Tree]], members: Iterable[Any], sizes: Iterable[int]
+) -> list[Tree]:
+    """The trees that ``build`` makes of runs of members, each of these ``sizes`` in numbers.
+
+    Small trees share the overhead of each NumPy call, and large ones are not all copied at once.
+    """
+    pairs = zip(members, itertools.accumulate(sizes), strict=True)
+    runs = itertools.groupby(pairs, lambda pair: pair[1] // _BATCH_SIZE)
+    return [tree for _, run in runs for tree in build([member for member, _ in run])]

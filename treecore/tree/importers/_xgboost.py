@@ -1,7 +1,8 @@
-"""XGBoost, from its JSON model. A row goes left when ``float32(x) < threshold``."""
+"""XGBoost, from its saved model. A row goes left when ``float32(x) < threshold``."""
 
 import itertools
 import json
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,19 @@ from treecore.tree._ensemble import (
 )
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
-    boosted_tree,
+    boosted_trees,
     check_form,
     check_known,
     fold_float32,
     fold_strict_float32,
     form_of,
     given_names,
+    in_batches,
     read_levels,
     refusal,
     unknown_model,
 )
+from treecore.tree.importers._ubjson import decode
 
 _LINKS = {
     "reg:squarederror": "identity",
@@ -58,6 +61,7 @@ _LEAST_PRIOR = 1e-6
 _CLIPS_PRIOR, _SORTS_QUANTILES = [3, 2], [3, 4]
 _SPLIT_TYPES = (0, 1)  # by a threshold, and by a set
 _INTEGER_LEVELS = range(9, 17)  # from int8 to uint64
+_UNSIGNED_LEVELS = _INTEGER_LEVELS[1::2]
 
 # The options of training are kept apart from this, in the booster's configuration.
 _FOREST = form_of(
@@ -103,7 +107,7 @@ def read(model: Any, X: Any) -> TreeEnsemble:
     booster = model.get_booster() if is_wrapper else model
     if not hasattr(booster, "save_raw"):
         raise unknown_model(model)
-    document = json.loads(booster.save_raw("json"))
+    document = _export(booster)
     learner, release = document["learner"], document["version"]
     boosting, objective = learner["gradient_booster"], learner["objective"]["name"]
     if boosting["name"] == "gblinear":
@@ -128,14 +132,24 @@ def read(model: Any, X: Any) -> TreeEnsemble:
         n_trees = forest["iteration_indptr"][int(learner["attributes"]["best_iteration"]) + 1]
     # Older releases keep dropout's weights in a dart booster, and newer ones in any forest.
     weights = _float32(boosting.get("weight_drop", forest.get("weight_drop", [1] * n_trees)))
+    members = [(forest["trees"][t], weights[t]) for t in range(n_trees)]
+    n_values = (len(tree["left_children"]) * _width(tree) for tree, _ in members)
     return make_ensemble(
-        [_tree(model, forest["trees"][t], weights[t], n_columns) for t in range(n_trees)],
+        in_batches(partial(_trees, model, n_columns), members, n_values),
         schema,
         link,
         base=np.broadcast_to(_base_margin(model, sizes["base_score"], link, release), width),
         offsets=forest["tree_info"][:n_trees],
         missing=_missing_cells(model.missing if is_wrapper else None, schema),
     )
+
+
+def _export(booster: Any) -> Any:
+    """The binary form is several times quicker, but XGBoost may extend it as it pleases."""
+    try:
+        return decode(booster.save_raw("ubj"))
+    except ValueError:
+        return json.loads(booster.save_raw("json"))
 
 
 def _link(model: Any, is_wrapper: bool, objective: str, width: int, release: list[int]) -> Link:
@@ -192,8 +206,11 @@ def _levels(model: Any, learner: Any, forest: Any, X: Any) -> dict[int, list[Lev
     for column, stored in enumerate(forest["cats"]["enc"]):
         if "offsets" not in stored:
             check_known(model, "type of levels", [stored["type"]], _INTEGER_LEVELS)
-            levels[column] = stored["values"]
-        elif stored["offsets"]:
+            values = np.asarray(stored["values"])
+            if stored["type"] in _UNSIGNED_LEVELS:  # The binary form has them as signed.
+                values = values.astype(f"u{values.itemsize}")
+            levels[column] = values.tolist()
+        elif len(stored["offsets"]):
             text = _text_levels(stored, list(in_frame.get(column, ())))
             if text is None:
                 raise refusal(
@@ -212,7 +229,7 @@ def _forgotten_levels(model: Any, learner: Any, forest: Any, X: Any) -> dict[int
     n_codes: dict[int, int] = {}
     for tree in forest["trees"]:
         for node, codes in _sets(tree).items():
-            column = tree["split_indices"][node]
+            column = int(tree["split_indices"][node])
             n_codes[column] = max(n_codes.get(column, 0), max(codes, default=-1) + 1)
     levels = {
         column: read_levels(categories)
@@ -242,7 +259,7 @@ def _text_levels(stored: Any, in_frame: list[Any]) -> list[Level] | None:
     A model does not say which one fitted it, so the caller's frame must confirm all but ASCII.
     """
     data = np.array(stored["values"], dtype=np.int64).astype(np.uint8).tobytes()
-    spans = list(itertools.pairwise(stored["offsets"]))
+    spans = list(itertools.pairwise(map(int, stored["offsets"])))
     if data.isascii():
         return [data[start:stop].decode() for start, stop in spans]
     texts = list(map(str, in_frame))
@@ -252,43 +269,62 @@ def _text_levels(stored: Any, in_frame: list[Any]) -> list[Level] | None:
     return list(texts) if agree and b"".join(encoded).startswith(data) else None
 
 
-def _tree(model: Any, tree: Any, weight: float, n_columns: int) -> Tree:
-    check_known(model, "split_type", tree["split_type"], _SPLIT_TYPES)
-    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
-    is_leaf = left < 0
-    conditions = _float32(tree["split_conditions"])
-    width = int(tree["tree_param"]["size_leaf_vector"])
-    if width <= 1:
-        values = np.where(is_leaf, conditions, 0)
-    elif "leaf_weights" in tree:
-        # Here a leaf's right child is its row among the leaves.
-        values = _float32(tree["leaf_weights"]).reshape(-1, width)[np.where(is_leaf, right, 0)]
+def _trees(model: Any, n_columns: int, members: list[tuple[Any, float]]) -> list[Tree]:
+    """Of each tree's record and weight."""
+    records, weights = zip(*members, strict=True)
+    sizes = [len(tree["left_children"]) for tree in records]
+    # A forest may mix trees with one value a leaf and trees with several.
+    if len(set(map(_width, records))) > 1:
+        return [tree for member in members for tree in _trees(model, n_columns, [member])]
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([tree[name] for tree in records])
+
+    check_known(model, "split_type", np.unique(joined("split_type")).tolist(), _SPLIT_TYPES)
+    left, conditions = joined("left_children"), _float32(joined("split_conditions"))
+    if _width(records[0]) == 1:
+        values = np.where(left < 0, conditions, 0)[:, None]
     else:
-        values = _float32(tree["base_weights"]).reshape(-1, width)
+        values = np.concatenate(list(map(_leaf_vectors, records)))
     # Before 3.2, a tree with vector leaves kept none.
-    hessians = tree.get("sum_hessian", np.zeros(len(left)))
-    return boosted_tree(
+    hessians = [tree.get("sum_hessian", np.zeros(len(tree["left_children"]))) for tree in records]
+    roots = zip(itertools.accumulate(sizes, initial=0), records, strict=False)
+    return boosted_trees(
+        sizes,
         children_left=left,
-        children_right=np.where(is_leaf, -1, right),
-        feature=tree["split_indices"],
+        children_right=np.where(left < 0, -1, joined("right_children")),
+        feature=joined("split_indices"),
         threshold=fold_strict_float32(conditions),
-        value=weight * values,
+        value=np.repeat(weights, sizes)[:, None] * values,
         n_features=n_columns,
-        missing_go_to_left=tree["default_left"],
-        weighted_n_node_samples=_float32(hessians).clip(min=0),
-        categories=_sets(tree),
+        missing_go_to_left=joined("default_left"),
+        weighted_n_node_samples=_float32(np.concatenate(hessians)).clip(min=0),
+        categories={root + at: codes for root, tree in roots for at, codes in _sets(tree).items()},
         categories_go_left=np.zeros(len(left)),
     )
 
 
+def _width(tree: Any) -> int:
+    return max(int(tree["tree_param"]["size_leaf_vector"]), 1)
+
+
+def _leaf_vectors(tree: Any) -> np.ndarray:
+    if "leaf_weights" not in tree:
+        return _float32(tree["base_weights"]).reshape(-1, _width(tree))
+    # Here a leaf's right child is its row among the leaves.
+    rows = np.where(np.less(tree["left_children"], 0), tree["right_children"], 0)
+    return _float32(tree["leaf_weights"]).reshape(-1, _width(tree))[rows]
+
+
 def _sets(tree: Any) -> dict[int, list[int]]:
     """The codes that go right, at each node that is split by a set."""
-    spans = zip(
-        tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True
+    codes, *spans = (
+        np.asarray(tree[f"categories{part}"]).tolist()
+        for part in ("", "_nodes", "_segments", "_sizes")
     )
     return {
-        node: tree["categories"][start : start + size]
-        for node, start, size in spans
+        node: codes[start : start + size]
+        for node, start, size in zip(*spans, strict=True)
         if tree["left_children"][node] >= 0
     }
 
