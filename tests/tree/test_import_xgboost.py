@@ -1,4 +1,5 @@
 import json
+import pickle
 import re
 from pathlib import Path
 
@@ -259,6 +260,22 @@ def test_levels_outside_ascii_are_right_or_refused(levels):
     reason = "'town' has levels outside ASCII" if release(xgb) >= (3, 1) else "only the codes"
     with pytest.raises(ValueError, match=reason):
         import_trees(model)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "uint32", "int64"])
+def test_the_binary_form_gives_the_model_of_the_text_form(monkeypatch, dtype):
+    if dtype in ("uint16", "uint32") and release(xgb) < (3, 4):
+        pytest.skip("it cannot fit such categories")
+    X, y = frame()
+    X["code"] = pd.Categorical(np.resize(np.array([1, np.iinfo(dtype).max], dtype), len(X)))
+    model = wrapper("regression", enable_categorical=True).fit(X, y)
+    booster, save_raw = model.get_booster(), xgb.Booster.save_raw
+    models = []
+    for form in ("ubj", "json"):
+        saved = save_raw(booster, form)
+        monkeypatch.setattr(xgb.Booster, "save_raw", lambda *_, saved=saved: saved)
+        models.append(pickle.dumps(import_trees(model, X)))
+    assert models[0] == models[1]
 
 
 def altered(monkeypatch, path, value):

@@ -72,12 +72,12 @@ def expect_array(name: str, value: Any, dtype: Any, shape: tuple[int | None, ...
 
     None in ``shape`` is any length. Users and files can put anything in an attribute.
     """
-    dtypes = [np.dtype(one) for one in (dtype if isinstance(dtype, tuple) else (dtype,))]
+    dtypes = _as_dtypes(dtype)
     if not (
         isinstance(value, np.ndarray)
         and value.dtype in dtypes
         and value.ndim == len(shape)
-        and all(want in (None, got) for want, got in zip(shape, value.shape, strict=True))
+        and all(map(_fits, shape, value.shape))
     ):
         is_array = isinstance(value, np.ndarray)
         got = f"{value.dtype} of shape {value.shape}" if is_array else type(value).__name__
@@ -86,7 +86,17 @@ def expect_array(name: str, value: Any, dtype: Any, shape: tuple[int | None, ...
             f"{name} must be an array of {' or '.join(map(str, dtypes))} of shape {wanted}, "
             f"got {got}."
         )
-    return np.require(value, requirements=["C", "A"])
+    flags = value.flags
+    return value if flags.c_contiguous and flags.aligned else value.copy(order="C")
+
+
+@functools.cache
+def _as_dtypes(dtype: Any) -> tuple[np.dtype, ...]:
+    return tuple(map(np.dtype, dtype if isinstance(dtype, tuple) else (dtype,)))
+
+
+def _fits(wanted: int | None, length: int) -> bool:
+    return wanted is None or wanted == length
 
 
 def finite_array(

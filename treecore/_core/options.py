@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def is_int(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
 
 
 def is_real(value: object) -> bool:
