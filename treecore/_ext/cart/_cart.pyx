@@ -3,7 +3,8 @@
 `ranks` codes the columns once. `growth` decides which node is next and divides its rows. For each
 node, `summary` describes the targets and `splitter` tries features: `sources` puts the node in a
 feature's order, `subsets` orders the levels of a categorical one, and `scan` scores the cuts.
-`block` finishes the subtrees of small nodes.
+`block` finishes the subtrees of small nodes. In large ones, `bounds` from `histograms` rule out
+most features unsearched.
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ from treecore._ext._nodes import NODE
 
 from cython cimport floating
 from cython.parallel cimport prange, threadid
-from libc.float cimport DBL_MAX
+from libc.float cimport DBL_EPSILON, DBL_MAX
 from libc.math cimport INFINITY, NAN, fabs, isnan, log, log1p, sqrt
 from libc.stdint cimport INT32_MAX, UINT32_MAX, UINT64_MAX, int64_t
 from libc.stdlib cimport free
@@ -25,11 +26,14 @@ from treecore._ext._nodes cimport (
 )
 from treecore._ext._random cimport next_below, next_bits, next_uniform, substream
 from treecore._ext._runtime cimport (
-    Arena, Monitor, Pool, advance, arena_clear, arena_take, simd_level, stopped,
+    Arena, Monitor, Pool, advance, arena_clear, arena_take, simd_level, stopped, team_size,
 )
 from treecore._ext._simd cimport SHORT_SORT, bit_length, tc_gains_for, tc_rows_for, trailing_zeros
 from treecore._ext.cart._block cimport (
     BLOCK_CODES, BLOCK_ROWS, tc_row_block, tc_block_cut, tc_blocks, tc_blocks_for, tc_order,
+)
+from treecore._ext.cart._histograms cimport (
+    GROUP, MOST_PAIRS, tc_group, tc_histograms, tc_histograms_for, tc_parent, tc_targets,
 )
 
 include "sort.pxi"
@@ -45,6 +49,8 @@ include "growth.pxi"
 include "block.pxi"
 include "export.pxi"
 include "prune.pxi"
+include "histograms.pxi"
+include "bounds.pxi"
 
 # What a forest adds to its trees.
 include "bootstrap.pxi"
@@ -144,6 +150,7 @@ cdef class Grower:
             growth.block_rows = BLOCK_ROWS
             for f in range(n_threads):
                 equip_block(growth.team + f, problem, self.pool)
+        plan_histograms(growth, ranked, self.pool)
 
     def grow(
         self,

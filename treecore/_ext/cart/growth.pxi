@@ -36,6 +36,7 @@ ctypedef struct Growth:
     Py_ssize_t block_rows  # a node of no more is finished by `grow_block`
     double min_gain
     Work* team
+    Histograms* histograms  # NULL if they do not serve this problem
     Arena* arenas
     int n_threads
     Pulse* pulse
@@ -49,6 +50,7 @@ ctypedef struct Task:
     double upper
     double priority
     Split split
+    Histogram* histogram  # NULL, or its own
 
 
 cdef inline double* values_of(const Grown* node) noexcept nogil:
@@ -72,6 +74,8 @@ cdef Grown* grow(Growth* growth, Py_ssize_t n_rows, uint64_t seed) noexcept nogi
         return NULL
     root.node.n_rows = n_rows
     root.start = root.depth = 0
+    root.histogram = NULL
+    reset_histograms(growth)
     root.seed, root.lower, root.upper = seed, -INFINITY, INFINITY
     if growth.max_leaves < INT32_MAX:
         grow_best_first(growth, &heap, &root)
@@ -161,6 +165,15 @@ cdef inline int threads_for(const Growth* growth, const Task* task) noexcept nog
 
 cdef bint examine(const Growth* growth, Task* task, int thread, int n_threads) noexcept nogil:
     """Make the node a leaf; then, if it should be split, find how and return True."""
+    if find_test(growth, task, thread, n_threads):
+        return True
+    drop_histogram(growth, task, thread)
+    return False
+
+
+cdef inline bint find_test(
+    const Growth* growth, Task* task, int thread, int n_threads
+) noexcept nogil:
     cdef const Problem* problem = &growth.problem
     cdef Work* work = growth.team + thread
     cdef Summary* summary = &work.summary
@@ -169,6 +182,8 @@ cdef bint examine(const Growth* growth, Task* task, int thread, int n_threads) n
     summary.rows, summary.start, summary.n = growth.rows + task.start, task.start, node.n_rows
     summary.seed, summary.lower, summary.upper = task.seed, task.lower, task.upper
     summarize(problem, work)
+    if growth.histograms != NULL:
+        work.shelf = bound_gains(growth, task, thread, n_threads)
     node.children = NULL
     node.impurity = summary.loss / summary.weight
     for output in range(problem.n_outputs):
@@ -242,6 +257,9 @@ cdef bint divide(
         children[i].depth = task.depth + 1
         children[i].seed = child_seed(task.seed, i)
         children[i].lower, children[i].upper = task.lower, task.upper
+        children[i].histogram = NULL
+    if task.histogram != NULL:
+        pass_histogram(growth, task, thread, n_threads, children)
     cdef double middle
     if problem.directions != NULL and problem.directions[task.split.feature]:
         middle = task.split.left_value / 2 + task.split.right_value / 2

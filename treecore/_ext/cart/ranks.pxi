@@ -21,6 +21,7 @@ cdef class RankedTable:
     cdef Table table
     cdef Pool pool
     cdef object source
+    cdef const uint8_t* grouped_codes  # made by the first grower that has histograms
 
     def __cinit__(self, Py_ssize_t n_rows, Py_ssize_t n_features):
         self.pool = Pool()

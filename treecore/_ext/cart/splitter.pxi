@@ -97,7 +97,17 @@ cdef void search_all(
     search(problem, team, n_threads, features, n, pulse, best)
 
 
-cdef void search(
+cdef inline void search(
+    const Problem* problem, Work* team, int n_threads, const int32_t* features, Py_ssize_t n,
+    Pulse* pulse, Split* best,
+) noexcept nogil:
+    if team.shelf != NULL:
+        search_contenders(problem, team, n_threads, features, n, pulse, best)
+    else:
+        search_each(problem, team, n_threads, features, n, pulse, best)
+
+
+cdef void search_each(
     const Problem* problem, Work* team, int n_threads, const int32_t* features, Py_ssize_t n,
     Pulse* pulse, Split* best,
 ) noexcept nogil:

@@ -22,11 +22,7 @@ cdef bint search_levels(
         levels = list_levels(node, work, feature)
     else:
         levels = count_bins(problem, node, work, feature)
-    # A column of many levels fits noise: it competes with its gain less what splitting it into
-    # all its levels gains on average when it is unrelated to the target.
-    cdef double penalty = 0
-    if feature.n_codes > MANY_LEVELS and not problem.random_cuts:
-        penalty = node.loss * max(levels.n - 2, 0) / (node.n - 1)
+    cdef double penalty = level_penalty(problem, node, f, levels.n)
     split.gain = split.score + penalty
     cdef Py_ssize_t n_left = 0
     if levels.n > 1 and split.gain < node.loss:
@@ -40,6 +36,16 @@ cdef bint search_levels(
         keep_lighter_side(node, work, feature, levels.n, n_left, split)
     clear_bins(node, work, &levels)
     return levels.n > 1
+
+
+cdef inline double level_penalty(
+    const Problem* problem, const Summary* node, Py_ssize_t f, Py_ssize_t n_levels
+) noexcept nogil:
+    """A column of many levels fits noise: it competes with its gain less what splitting it into
+    all its levels gains on average when it is unrelated to the target."""
+    if problem.table.features[f].n_codes <= MANY_LEVELS or problem.random_cuts:
+        return 0
+    return node.loss * max(n_levels - 2, 0) / (node.n - 1)
 
 
 # The two searches return how many levels go left, having put those first in `work.bin_codes`; or 0.

@@ -23,6 +23,7 @@ ctypedef struct Work:
     int thread
     Py_ssize_t n_splits  # that this thread has made
     double best_score
+    Shelf* shelf  # NULL, or where the bounds on the gains of `summary` are
     # For each cut of a block or a histogram.
     double* weights  # of the row before the cut, if the problem has any
     double* left

@@ -3,6 +3,7 @@ simd_sources = files(
   'cart/block.c',
   'cart/gains.c',
   'cart/rows.c',
+  'cart/histograms.c',
   'checks.c',
   'influence/context.c',
   'influence/grid.c',

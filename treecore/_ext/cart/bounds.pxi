@@ -1,0 +1,156 @@
+# What a node's histogram says of each feature: an upper bound on its gain.
+#
+# A difference of sums is inexact, and useless where weights are of very different size. So a
+# histogram never chooses a cut. Its bounds allow for its rounding, and the ordinary search skips
+# the features whose bounds cannot win. The tree is the one that would grow without histograms.
+
+# With a smaller weight or loss, the squares in a bound could underflow.
+cdef double LEAST_SCALE = 1e-60
+
+
+cdef Shelf* bound_gains(const Growth* growth, Task* task, int thread, int n_threads) noexcept nogil:
+    """The thread's shelf, with the bounds of the node that it has just summarised; or NULL."""
+    cdef const Summary* node = &growth.team[thread].summary
+    cdef Shelf* shelf = growth.histograms.shelves + thread
+    cdef bint is_fresh = task.histogram == NULL
+    if not (
+        wants_histogram(growth, task) and node.varies and min(node.weight, node.loss) > LEAST_SCALE
+    ):
+        drop_histogram(growth, task, thread)
+        return NULL
+    if is_fresh:
+        task.histogram = borrow(shelf)
+        if task.histogram == NULL:
+            return NULL
+    # Even noise gains a few times the loss of one row. Once the slack of a far larger node nears
+    # that, its histogram tells features apart no longer.
+    cdef const Origin* origin = &task.histogram.origin
+    if is_fresh or 4 * origin.slack * node.n > node.loss and 256 * node.loss * node.n < origin.size:
+        sum_afresh(growth, task, node, n_threads)
+    bound_groups(growth, task.histogram, growth.team + thread, shelf)
+    # One is kept free, lest the nodes that wait hold them all.
+    if shelf.free == NULL:
+        drop_histogram(growth, task, thread)
+    return shelf
+
+
+cdef void sum_afresh(
+    const Growth* growth, const Task* task, const Summary* node, int n_threads
+) noexcept nogil:
+    """A side's sums take at most three roundings for each row, and one for each code.
+
+    An error in a side's weight, or in a sum over `reach`, changes a squared error's gain by a small
+    multiple of reach² times as much; an entropy's by a small multiple of -ln(DBL_EPSILON). Those
+    multiples also cover a side so light that the error hides it.
+    """
+    cdef Origin* origin = &task.histogram.origin
+    origin.center = 0 if counts_classes(&growth.problem) else node.moments[0].center
+    cdef double reach = move_rows(growth, task, NULL, n_threads)
+    origin.error = 2 * (node.n + NARROW_CODES) * DBL_EPSILON * node.weight
+    origin.slack = 64 * origin.error * (4 if growth.problem.criterion == ENTROPY else reach * reach)
+    origin.size = node.n * node.loss
+
+
+cdef void bound_groups(
+    const Growth* growth, const Histogram* histogram, Work* work, Shelf* shelf
+) noexcept nogil:
+    cdef const Problem* problem = &growth.problem
+    cdef const Histograms* plan = growth.histograms
+    cdef const Summary* node = &work.summary
+    cdef const tc_group* group
+    cdef const double* cells
+    cdef double[GROUP] bounds
+    cdef double[GROUP] penalties
+    cdef double error = histogram.origin.error, lightest = 1
+    cdef Py_ssize_t g, k, n_levels
+    cdef tc_parent parent
+    describe_parent(problem, node, histogram.origin.center, plan.n_pairs, &parent)
+    if problem.weights != NULL:
+        lightest = problem.multiples[1] if problem.counts != NULL else 0
+    cdef double limit = max(problem.min_leaf_weight * (1 - SLACK), problem.min_leaf_rows * lightest)
+    for g in range(plan.n_groups):
+        group = plan.groups + g
+        cells = histogram.cells + group.start * plan.n_pairs
+        parent.least = max(limit - 2 * error, 2 * error)
+        memset(penalties, 0, sizeof(penalties))
+        if group.categorical:
+            # Under a limit, the best subset need not be a prefix of the order.
+            parent.least = 2 * error
+            for k in range(group.n_features):
+                n_levels = sort_levels(
+                    cells + 2 * k, group.n_codes, &parent, work, shelf.sorted_cells + 2 * k
+                )
+                penalties[k] = level_penalty(problem, node, group.features[k], n_levels)
+            cells = shelf.sorted_cells
+        plan.kernels.bound(
+            cells, group.n_codes, group.has_missing and not group.categorical, &parent, bounds
+        )
+        for k in range(group.n_features):
+            shelf.bounds[group.features[k]] = bounds[k] - penalties[k] + histogram.origin.slack
+
+
+cdef void describe_parent(
+    const Problem* problem, const Summary* node, double center, int n_pairs, tc_parent* parent
+) noexcept nogil:
+    cdef Py_ssize_t label, channel
+    parent.n_pairs, parent.weight, parent.bar = n_pairs, node.weight, 0
+    parent.of_classes, parent.entropy = counts_classes(problem), problem.criterion == ENTROPY
+    memset(parent.totals, 0, 2 * n_pairs * sizeof(double))
+    if not parent.of_classes:
+        parent.totals[1] = (node.moments[0].center - center + node.moments[0].drift) * node.weight
+        return
+    # An absent class has the channel of the next one.
+    for label in range(problem.n_classes):
+        channel = node.channel_of[label]
+        if channel < (
+            node.channel_of[label + 1] if label + 1 < problem.n_classes else node.n_channels
+        ):
+            parent.totals[label] = node.channel_totals[channel]
+
+
+cdef Py_ssize_t sort_levels(
+    const double* cells, Py_ssize_t n_codes, const tc_parent* parent, Work* work, double* out
+) noexcept nogil:
+    """Copy one feature's cells in order of their mean. Returns how many surely hold a row."""
+    cdef Py_ssize_t i, n_present = 0
+    cdef const double* cell
+    cdef double weight
+    for i in range(n_codes):
+        cell = cells + i * CODE_SIZE
+        weight = cell[0] + cell[1] * parent.of_classes
+        n_present += weight > parent.least
+        work.keys[i] = order_key(cell[1] / max(weight, DBL_EPSILON * parent.least))
+    cdef const uint64_t* words = rank_keys(work.keys, n_codes, work.words, work.spare_words)
+    for i in range(n_codes):
+        memcpy(out + i * CODE_SIZE, cells + index_of(words[i]) * CODE_SIZE, 2 * sizeof(double))
+    return n_present
+
+
+cdef void search_contenders(
+    const Problem* problem, Work* team, int n_threads, const int32_t* features, Py_ssize_t n,
+    Pulse* pulse, Split* best,
+) noexcept nogil:
+    """`search`, of the feature with the highest bound and of those that could beat it."""
+    cdef const Summary* node = &team.summary
+    cdef const double* bounds = team.shelf.bounds
+    cdef int32_t* contenders = team.shelf.contenders
+    cdef Py_ssize_t i, lead = 0, n_before = 0, n_contenders = 0
+    cdef double highest = -INFINITY
+    cdef Split split
+    for i in range(n):
+        if highest < bounds[features[i]] < INFINITY:
+            lead, highest = i, bounds[features[i]]
+    search_feature(problem, node, team, features[lead], -INFINITY, &split)
+    cdef double bar = split.score - SAFE_MARGIN * node.tolerance
+    for i in range(n):
+        if i == lead:
+            n_before = n_contenders
+        elif split.feature < 0 or not bounds[features[i]] < bar:
+            contenders[n_contenders] = features[i]
+            n_contenders += 1
+    # The first among ties wins, so the lead keeps its place in the order.
+    search_each(problem, team, n_threads if n_before > 1 else 1, contenders, n_before, pulse, best)
+    if best.score < node.loss - node.tolerance / 2:
+        keep_better(node, &split, best)
+    n = n_contenders - n_before
+    search_each(problem, team, n_threads if n > 1 else 1, contenders + n_before, n, pulse, best)
