@@ -42,13 +42,13 @@ def test_a_team_follows_the_free_cores(wanted, share, idle_elsewhere):
 
 
 def test_a_team_stays_small_while_no_core_is_idle():
-    assert simulate(2, [1] * 2 * ROLL_CALLS).tolist() == [2] + [1] * (2 * ROLL_CALLS - 1)
+    assert simulate(2, [1] * 2 * ROLL_CALLS).tolist() == [2, 2] + [1] * (2 * ROLL_CALLS - 2)
 
 
 def test_a_moment_of_other_work_costs_only_a_moment():
-    sizes = simulate(2, ([1] + [2] * (ROLL_CALLS - 1)) * 10)
+    sizes = simulate(2, ([1, 1] + [2] * (ROLL_CALLS - 2)) * 10)
     assert 0.95 < np.mean(sizes == 2) < 1
-    assert (simulate(2, [1, 2, 2] * 10, idle_elsewhere=1) == 2).all()
+    assert (simulate(2, [1, 2, 2] * 10) == 2).all()
 
 
 def test_a_short_job_gets_the_team_that_is_free(force_team_sizes):

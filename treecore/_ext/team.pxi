@@ -12,7 +12,7 @@ cdef extern from "team.h" nogil:
 
 # Seconds between roll calls. If meetings are rarer than RARELY, a late thread costs them little.
 cdef double OFTEN = 0.008, RARELY = 0.1
-cdef double SHORTEST_PAUSE = 0.02, LONGEST_PAUSE = 2
+cdef double SHORTEST_PAUSE = 0.01, LONGEST_PAUSE = 2
 # The share of one core that a team may lack without shrinking.
 cdef double TOLERATED = 0.3
 # A team that has grown must get through so many roll calls before it grows again.
@@ -41,7 +41,7 @@ cdef class TeamLimit:
         self.is_late = size > 1 and cores_lacked > TOLERATED
         if self.is_late:
             # Work that came and went between two calls is no reason to shrink.
-            if was_late or n_idle < 0:
+            if was_late or self.calls_on_trial > 0:
                 self.most = max(1, size - <int>ceil(cores_lacked - TOLERATED))
                 self.retry_at, self.calls_on_trial = now + self.pause, 0
                 self.pause = min(8 * self.pause, LONGEST_PAUSE)
@@ -96,9 +96,10 @@ def count_team(int n_threads):
 
 
 def force_team_sizes(sizes):
-    """For tests: limit teams to these sizes in turn, whatever the load, or if empty to what is free.
+    """For tests: limit teams to these sizes in turn, whatever the load.
 
-    Returns how many teams were limited since the last call. Not while a job is running.
+    With no sizes the load decides again. Returns how many teams were limited since the last call.
+    Not while a job is running.
     """
     global n_forced_sizes, n_forced_teams
     if len(sizes) > sizeof(forced_sizes) or not all(1 <= size <= 255 for size in sizes):

@@ -89,7 +89,8 @@ cdef class BinnedTable:
         cdef Py_ssize_t feature, node
         cdef Scratch* scratch
         for feature in prange(
-            self.bins.shape[0], nogil=True, num_threads=team_size(self.n_threads), schedule="dynamic"
+            self.bins.shape[0], nogil=True, num_threads=team_size(self.n_threads),
+            schedule="dynamic",
         ):
             if stopped(&monitor.pulse) or self.starts[feature] == self.starts[feature + 1]:
                 continue
