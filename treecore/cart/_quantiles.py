@@ -60,21 +60,31 @@ class LeafSamples(Stored):
             raise ValueError("Quantiles need the trees that fit grew, and estimators_ has changed.")
         starts = np.zeros(len(is_leaf) + 1, dtype=np.int64)
         starts[1:][is_leaf] = sizes
-        return starts.cumsum()
+        return starts.cumsum(out=starts)
 
     def quantiles(
         self, trees: list[Tree], leaves: np.ndarray, levels: np.ndarray, n_jobs: Any
     ) -> np.ndarray:
         """Of shape (rows, outputs, levels), for the rows that fall in ``leaves``."""
-        starts = self.leaf_starts(trees)
-        first_node = np.cumsum([0, *(tree.node_count for tree in trees)], dtype=np.int64)
-        rows, weights = self.rows.astype(np.uint32), self.weights.astype(np.float64)
+        first_node, starts = self._index(trees)
         rising, place = np.unique(levels, return_inverse=True)
         out = np.empty((len(leaves), len(self.targets), len(rising)))
-        work = 40.0 * leaves.size * len(self.targets) * len(rows) / len(starts)
-        arrays = leaves, first_node, starts, rows, weights, self.targets, rising, out
+        work = 40.0 * leaves.size * len(self.targets) * len(self.rows) / len(starts)
+        arrays = leaves, first_node, starts, self.rows, self.weights, self.targets, rising, out
         Job(work, n_jobs).run(partial(leaf_quantiles, *arrays))
         return out[:, :, place]
+
+    def _index(self, trees: list[Tree]) -> tuple[np.ndarray, np.ndarray]:
+        """Each tree's first node, and `leaf_starts`: kept for as long as the trees are the same."""
+        indexed, arrays = vars(self).get("_indexed", (None, None))
+        if indexed != trees:
+            first_node = np.cumsum([0, *(tree.node_count for tree in trees)], dtype=np.int64)
+            arrays = first_node, self.leaf_starts(trees)
+            vars(self)["_indexed"] = list(trees), arrays
+        return arrays
+
+    def _to_state(self) -> dict[str, Any]:
+        return {"targets": self.targets, "rows": self.rows, "weights": self.weights}
 
 
 def read_levels(quantiles: Any) -> np.ndarray:
