@@ -63,6 +63,7 @@ ctypedef struct Problem:
     Py_ssize_t n_classes  # the most of any output; 0 in regression
     const double* y  # outputs x rows
     const int32_t* labels  # outputs x rows
+    const double* targets_by_row  # one of the two as rows x outputs, for `outputs`; or NULL
     const uint8_t* two_labels  # y again, if it is the label of two classes; else NULL
     const double* weights  # NULL if all are 1
     # If weights are small multiples of one number, as in a bootstrap, `multiples[counts[row]]` is
@@ -103,6 +104,7 @@ ctypedef struct Summary:
     double tolerance  # gains closer than this are tied
     bint varies
     tc_moments* moments  # for each output; under ABSOLUTE, `center` is the median
+    double* centers  # with `targets_by_row`: as tc_channels has them
     # A channel is what a bin sums: an output in regression, else a class that is in the node.
     Py_ssize_t n_channels
     double* channel_totals

@@ -35,6 +35,7 @@ from treecore._ext.cart._block cimport (
 from treecore._ext.cart._histograms cimport (
     GROUP, MOST_PAIRS, tc_group, tc_histograms, tc_histograms_for, tc_parent, tc_targets,
 )
+from treecore._ext.cart._outputs cimport padded, tc_channels, tc_outputs_for
 
 include "sort.pxi"
 include "ranks.pxi"
@@ -51,6 +52,7 @@ include "export.pxi"
 include "prune.pxi"
 include "histograms.pxi"
 include "bounds.pxi"
+include "outputs.pxi"
 
 # What a forest adds to its trees.
 include "bootstrap.pxi"
@@ -151,6 +153,7 @@ cdef class Grower:
             for f in range(n_threads):
                 equip_block(growth.team + f, problem, self.pool)
         plan_histograms(growth, ranked, self.pool)
+        plan_outputs(problem, growth.team, n_threads, self.pool)
 
     def grow(
         self,

@@ -92,20 +92,15 @@ cdef void bound_groups(
 cdef void describe_parent(
     const Problem* problem, const Summary* node, double center, int n_pairs, tc_parent* parent
 ) noexcept nogil:
-    cdef Py_ssize_t label, channel
+    cdef Py_ssize_t label
     parent.n_pairs, parent.weight, parent.bar = n_pairs, node.weight, 0
     parent.of_classes, parent.entropy = counts_classes(problem), problem.criterion == ENTROPY
     memset(parent.totals, 0, 2 * n_pairs * sizeof(double))
     if not parent.of_classes:
         parent.totals[1] = (node.moments[0].center - center + node.moments[0].drift) * node.weight
         return
-    # An absent class has the channel of the next one.
     for label in range(problem.n_classes):
-        channel = node.channel_of[label]
-        if channel < (
-            node.channel_of[label + 1] if label + 1 < problem.n_classes else node.n_channels
-        ):
-            parent.totals[label] = node.channel_totals[channel]
+        parent.totals[label] = class_total(problem, node, 0, label)
 
 
 cdef Py_ssize_t sort_levels(

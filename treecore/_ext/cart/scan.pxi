@@ -74,6 +74,8 @@ cdef Py_ssize_t scan_rows(
         promising = True
         if problem.criterion == ABSOLUTE:
             memcpy(work.gains, work.all_gains + start, n * sizeof(double))
+        elif problem.targets_by_row != NULL:
+            score_outputs(problem, node, work, rows, n, start == 0)
         elif problem.criterion == GINI:
             score_gini(problem, node, work, rows, n)
         elif problem.criterion == ENTROPY:
@@ -218,11 +220,15 @@ cdef inline void score_bins(
     const Problem* problem, const Summary* node, Work* work, const uint32_t* bins, Py_ssize_t n,
     bint subsets,
 ) noexcept nogil:
-    """The gain of each prefix of n bins, or each subset of them. The last channel's sums stay."""
+    """The gain of each prefix of n bins, or each subset of them. The last channel's sums stay
+    where monotonic constraints can need them."""
     cdef Py_ssize_t channel, stride = node.n_channels + 1, n_cuts = 1 << n if subsets else n
     accumulate(work.histogram, stride, bins, n, subsets, work.left)
     if problem.min_leaf_rows > 1:
         accumulate(work.bin_rows, 1, bins, n, subsets, work.left_rows)
+    if node.n_channels > 1 and problem.criterion in (SQUARED, GINI) and not subsets:
+        score_channels(node, work, bins, n)
+        return
     clear_gains(work, n_cuts)
     if problem.criterion == ENTROPY:
         problem.on_gains.add_split_entropy(

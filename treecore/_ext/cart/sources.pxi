@@ -24,6 +24,8 @@ cdef Sequence order_node(
         return order_sparse(problem, node, work, f)
     if problem.criterion == ABSOLUTE or n_bins > min(<Py_ssize_t>MOST_BINS, 128 * node.n):
         return sort_rows(node, work, feature)
+    if problem.targets_by_row != NULL and sorts_outputs(problem, node, n_bins):
+        return sort_rows(node, work, feature)
     if counts_classes(problem):
         if min(n_bins, node.n) * node.n_channels > SORT_COST * node.n * problem.n_outputs:
             return sort_rows(node, work, feature)

@@ -22,6 +22,10 @@ cdef void summarize(const Problem* problem, Work* work) noexcept nogil:
     node.varies = False
     if counts_classes(problem):
         summarize_classes(problem, node)
+        if problem.targets_by_row != NULL:
+            center_classes(problem, node)
+    elif problem.targets_by_row != NULL:
+        summarize_outputs(problem, node)
     elif problem.criterion == ABSOLUTE:
         summarize_medians(problem, work)
         node.tolerance = TIE * node.loss

@@ -37,6 +37,7 @@ ctypedef struct Work:
     double* carried
     double* carried_terms
     double* channel_excess
+    double* excess  # as tc_channels has it
     # For each bin: (weight, channels) and rows. `histogram` and `seen` are zero between uses.
     double* histogram
     double* bin_rows
@@ -117,7 +118,7 @@ cdef int equip(
     work.cut_channels = <int32_t*>pool.take(cuts, 4)
 
     node.moments = <tc_moments*>pool.take(outputs, sizeof(tc_moments), True)
-    node.channel_totals = <double*>pool.take(channels, 8)
+    node.channel_totals = <double*>pool.take(channels, 8, True)
     node.weights = <double*>pool.take(n, 8)
     work.carried = <double*>pool.take(channels + 1, 8)
     work.carried_terms = <double*>pool.take(channels, 8)
