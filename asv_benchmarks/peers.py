@@ -10,6 +10,7 @@ import pkgutil
 from collections.abc import Iterator
 
 import comparisons
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 import treecore
@@ -23,13 +24,17 @@ def header(*names: str) -> str:
     return f"\n{line(*names)}\n{'|---' * len(names)}|"
 
 
+def amount(number: float, unit: str) -> str:
+    return f"{np.format_float_positional(number, 3, fractional=False, trim='-')} {unit}"
+
+
 def format_row(row: comparisons.Row) -> str:
     ratio = row.theirs / row.ours
     return line(
         row.work,
         row.peer + (" (one thread)" if row.one_thread else ""),
-        f"{row.ours:.3g} {row.unit}",
-        f"{row.theirs:.3g} {row.unit}",
+        amount(row.ours, row.unit),
+        amount(row.theirs, row.unit),
         f"{ratio:.3g}x",
         f"{row.target:.3g}x" + ("" if ratio >= row.target else ", missed"),
         row.quality,
@@ -39,8 +44,8 @@ def format_row(row: comparisons.Row) -> str:
 def format_budget(budget: comparisons.Budget) -> str:
     return line(
         budget.work,
-        f"{budget.ours:.3g} {budget.unit}",
-        f"{budget.limit:.3g} {budget.unit}" + ("" if budget.ours <= budget.limit else ", missed"),
+        amount(budget.ours, budget.unit),
+        amount(budget.limit, budget.unit) + ("" if budget.ours <= budget.limit else ", missed"),
         budget.basis,
         budget.quality,
     )

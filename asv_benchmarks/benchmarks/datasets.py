@@ -1,7 +1,9 @@
 """Seeded workloads, shared by the asv suite and the comparisons with peers."""
 
 import functools
+import itertools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +46,42 @@ def ordinal(frame: Any, training: Any = None) -> np.ndarray:
     return frame.assign(**codes).to_numpy(dtype=np.float64)
 
 
-def sparse_table() -> tuple[Any, np.ndarray]:
-    """100000 x 50000 with 0.1% of the cells set, and the sign of a random linear function."""
-    rng = np.random.default_rng(0)
-    X = sparse.random_array((100_000, 50_000), density=1e-3, format="csc", rng=rng, dtype="f4")
-    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
-    return X, (X @ rng.normal(size=50_000) > 0).astype(int)
+def sparse_table(n_rows: int = 100_000) -> tuple[Any, np.ndarray]:
+    """50000 columns with 0.1% of the cells set, as words are in texts: by Zipf's law.
+
+    The label is the sign of a linear function of 20 of the 40 commonest, with 5% flipped.
+    """
+    rng, n_columns = np.random.default_rng(0), 50_000
+    weights = np.zeros(n_columns)
+    weights[:40:2] = rng.normal(size=20)
+    odds = 1 / np.arange(10, n_columns + 10)
+    rows = np.arange(n_rows, dtype=np.int32).repeat(50)
+    columns = rng.choice(n_columns, len(rows), p=odds / odds.sum()).astype(np.int32)
+    cells = rng.uniform(0.5, 1.5, len(rows)).astype(np.float32)
+    X = sparse.csc_array((cells, (rows, columns)), shape=(n_rows, n_columns))
+    scores = X @ weights
+    return X, ((scores > np.median(scores)) ^ (rng.random(n_rows) < 0.05)).astype(int)
+
+
+def wide_frame(dtypes: Sequence[str]) -> tuple[Any, np.ndarray]:
+    """200 x 1000 bits in pandas, whose columns take these types in turn, and labels."""
+    import pandas as pd
+
+    bits = np.random.default_rng(0).integers(2, size=(200, 1000))
+    frame = pd.DataFrame(bits).add_prefix("x")
+    # The copy joins the columns of each type, as a frame that was built whole has them.
+    return frame.astype(dict(zip(frame, itertools.cycle(dtypes)))).copy(), bits[:, :3].max(axis=1)
+
+
+def held_by(library: str, frame: Any) -> Any:
+    """A pandas frame as "pandas", "polars" or "Arrow" holds it."""
+    if library == "pandas":
+        return frame
+    import polars as pl
+    import pyarrow as pa
+
+    arrow = pa.Table.from_pandas(frame, preserve_index=False)
+    return pl.from_arrow(arrow) if library == "polars" else arrow
 
 
 def with_gaps(X: np.ndarray) -> np.ndarray:

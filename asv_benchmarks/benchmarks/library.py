@@ -1,13 +1,15 @@
-"""The library as a whole: import time, reading frames, and model files."""
+"""The library as a whole: import time, reading frames, importing models, and model files."""
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 import treecore
 
 from .cart import two_classes
+from .datasets import held_by, wide_frame
 
 
 def timeraw_import() -> str:
@@ -30,6 +32,71 @@ class Frame:
 
     def time_read(self) -> None:
         self.model.predict(self.X)
+
+
+class TextColumns:
+    params = (["pandas", "polars", "Arrow"], ["str", "object", "category"])
+    param_names = ("library", "dtype")
+
+    def setup(self, library: str, dtype: str) -> None:
+        import pandas as pd
+
+        if dtype == "object" and library != "pandas":
+            raise NotImplementedError
+        codes = np.random.default_rng(0).integers(30, size=(50_000, 8))
+        frame = pd.DataFrame(np.char.add("level ", codes.astype(str))).add_prefix("x")
+        self.X = held_by(library, frame.astype(dtype))
+        self.row = self.X[:1]
+        self.model = treecore.CARTClassifier(max_depth=1).fit(self.X, codes[:, 0] % 2)
+
+    def time_read(self, *params: str) -> None:
+        self.model.predict(self.X)
+
+    def time_one_row(self, *params: str) -> None:
+        self.model.predict(self.row)
+
+
+class WideRow:
+    params = (["pandas", "polars", "Arrow"], ["int64", "int64 bool float32", "Int64 boolean"])
+    param_names = ("library", "dtypes")
+
+    def setup(self, library: str, dtypes: str) -> None:
+        frame, y = wide_frame(dtypes.split())
+        X = held_by(library, frame)
+        self.model, self.row = treecore.CARTClassifier().fit(X, y), X[:1]
+
+    def time_predict(self, *params: str) -> None:
+        self.model.predict(self.row)
+
+
+class Import:
+    params = (["scikit-learn", "XGBoost"],)
+    param_names = ("library",)
+
+    def setup(self, library: str) -> None:
+        self.model = HistGradientBoostingClassifier(max_iter=300, early_stopping=False)
+        if library == "XGBoost":
+            from xgboost import XGBClassifier
+
+            self.model = XGBClassifier(n_estimators=300)
+        self.model.fit(*two_classes(5000))
+
+    def time_import(self, library: str) -> None:
+        treecore.import_trees(self.model)
+
+
+class Quantiles:
+    params = ([1, 2000],)
+    param_names = ("rows",)
+
+    def setup(self, n_rows: int) -> None:
+        X, y = two_classes(30_000)
+        self.model = treecore.RandomForestRegressor(min_samples_leaf=20, max_features=0.3)
+        self.model.set_params(random_state=0).fit(X, y + X[:, 0])
+        self.rows = X[:n_rows]
+
+    def time_predict_quantiles(self, n_rows: int) -> None:
+        self.model.predict_quantiles(self.rows, [0.05, 0.5, 0.95])
 
 
 class ModelFile:

@@ -1,6 +1,5 @@
 """The kernel beside NumPy and JAX, its solvers beside scikit-learn, soft trees beside PyTorch."""
 
-import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -12,7 +11,7 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from comparisons import THREADS, Row, best_times, extra_bytes
+from comparisons import THREADS, Budget, Row, best_times, extra_bytes, time_once
 from treecore.ntk import SoftTreeEnsembleClassifier, TreeNTKClassifier, TreeNTKRegressor, tree_ntk
 
 DEPTH, HARDNESS = 5, 2.0
@@ -42,54 +41,60 @@ def numpy_formula() -> Iterator[Row]:
     X, Y = rows()
     for work, other, target in ((SYMMETRIC, X, 15), (RECTANGULAR, Y, 10)):
         mine, peer = partial(ours, X, other), partial(formula, np, X, other)
-        yield Row(work, "NumPy", *best_times(mine, peer), target, agreement(mine(), peer()))
+        name = "NumPy (one thread after the product)"
+        yield Row(work, name, *best_times(mine, peer), target, agreement(mine(), peer()))
 
 
 def jax_formula() -> Iterator[Row]:
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    X = rows()[0]
-    compiled, on_device = jax.jit(partial(formula, jax.numpy)), jax.numpy.asarray(X)
-
-    def peer():
-        return compiled(on_device, on_device).block_until_ready()
-
-    quality = agreement(ours(X), np.asarray(peer()))
-    yield Row(SYMMETRIC, "jax.jit", *best_times(partial(ours, X), peer), 7, quality)
-
-
-def bare_product() -> Iterator[Row]:
     X, Y = rows()
-    yield Row(SYMMETRIC, "X @ Y.T", *best_times(partial(ours, X), lambda: X @ Y.T), 1 / 2.2)
+    compiled = jax.jit(partial(formula, jax.numpy))
+
+    def wait_for(*arrays):
+        return compiled(*arrays).block_until_ready()
+
+    for work, other, target in ((SYMMETRIC, X, 7), (RECTANGULAR, Y, 4)):
+        mine = partial(ours, X, other)
+        peer = partial(wait_for, jax.numpy.asarray(X), jax.numpy.asarray(other))
+        quality = agreement(mine(), np.asarray(peer()))
+        yield Row(work, "jax.jit", *best_times(mine, peer), target, quality)
 
 
-def one_thread() -> Iterator[Row]:
+def bare_product() -> Iterator[Budget]:
+    X, Y = rows()
+    kernel, product = best_times(partial(ours, X), lambda: X @ Y.T)
+    yield Budget(SYMMETRIC, "2.2 times a bare `X @ Y.T`", kernel, 2.2 * product)
+
+
+def one_thread() -> Iterator[Budget]:
     X, Y = rows()
     for work, other in ((SYMMETRIC, X), (RECTANGULAR, Y)):
         two, one = partial(ours, X, other), partial(ours, X, other, n_jobs=1)
         quality = "same bytes" if np.array_equal(two(), one()) else "different bytes"
-        yield Row(work, "one thread", *best_times(two, one), 1.6, quality)
+        shared, alone = best_times(two, one)
+        yield Budget(work, "its time on one thread, over 1.6", shared, alone / 1.6, quality)
 
 
-def memory_row(work, model, X, y, limit, quality) -> Row:
-    start = time.perf_counter()
-    peak = extra_bytes(lambda: model.fit(X, y))
-    done = f"{model.solver_}, {time.perf_counter() - start:.0f} s, {quality()}"
-    return Row(work, "the limit", peak / 1e9, limit, 1, done, "GB")
+def fit_memory(work, model, X, y, limit, quality) -> Budget:
+    times = []
+    peak = extra_bytes(lambda: times.append(time_once(partial(model.fit, X, y))))
+    done = f"{model.solver_}, {times[0]:.0f} s, {quality()}"
+    return Budget(f"{work}: memory", "fixed", peak / 1e9, limit, done, "GB")
 
 
-def exact_ridge() -> Iterator[Row]:
+def exact_ridge() -> Iterator[Budget]:
     X, y = table("casp")
     model = TreeNTKRegressor(n_jobs=THREADS)
 
     def quality():
         return f"residual {model.residual_:.1e} after {model.n_iter_} steps"
 
-    yield memory_row("exact kernel ridge, all of casp", model, X, y, 1.5, quality)
+    yield fit_memory("exact kernel ridge, all of casp", model, X, y, 1.5, quality)
 
 
-def million_rows() -> Iterator[Row]:
+def million_rows() -> Iterator[Budget]:
     X, y = make_classification(1_020_000, 28, n_informative=14, flip_y=0.05, random_state=0)
     X, n = X.astype(np.float32), 1_000_000
     model = TreeNTKClassifier(n_jobs=THREADS)
@@ -97,7 +102,7 @@ def million_rows() -> Iterator[Row]:
     def quality():
         return f"accuracy {model.score(X[n:], y[n:]):.4f}"
 
-    yield memory_row("kernel ridge, 1e6 x 28, 2000 centres", model, X[:n], y[:n], 2, quality)
+    yield fit_memory("kernel ridge, 1e6 x 28, 2000 centres", model, X[:n], y[:n], 2, quality)
 
 
 def nystrom() -> Iterator[Row]:
@@ -112,7 +117,9 @@ def nystrom() -> Iterator[Row]:
     ]
     times = best_times(*(partial(model.fit, X, y) for model in models))
     quality = "accuracy " + ", ".join(f"{model.score(X_test, y_test):.4f}" for model in models)
-    yield Row("kernel ridge, 1e5 x 28, 2000 centres", "Nystroem + Ridge", *times, 2, quality)
+    yield Row(
+        "kernel ridge, 1e5 x 28, 2000 centres", "`Nystroem` (RBF) + ridge", *times, 2, quality
+    )
 
 
 def torch_epoch(start, X, y, batch_size):
@@ -152,7 +159,7 @@ def soft_trees() -> Iterator[Row]:
         mine, peer = partial(model.fit, X, y), partial(torch_epoch, start, X, y, size)
         quality = f"loss {mine().loss_curve_[0]:.3f}, {peer():.3f}"
         work = f"soft trees, 100 of depth 5, an epoch of 50000 x 28, batch {size}"
-        yield Row(work, "PyTorch", *best_times(mine, peer), 3, quality)
+        yield Row(work, "PyTorch, eager", *best_times(mine, peer), 3, quality)
 
 
 COMPARISONS = [

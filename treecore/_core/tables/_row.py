@@ -45,7 +45,8 @@ def _cells(X: Any, schema: Schema) -> list[Any] | None:
         has_dates = any(kind.is_temporal() or kind.is_nested() for kind in set(map(type, X.dtypes)))
         return None if has_dates else list(X.row(0))
     if nw.dependencies.is_pyarrow_table(X):
-        return [column.to_pylist()[0] for column in X.columns]
+        (batch,) = (batch for batch in X.to_batches() if len(batch))
+        return [column.to_pylist()[0] for column in batch.columns]
     arrays = column_arrays(X)
     # pandas converts NumPy's numbers a block of columns at a time.
     if arrays is None or (schema.is_plain and has_numpy_dtypes(X)):
