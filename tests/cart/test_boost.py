@@ -3,13 +3,14 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy import sparse, special
 from sklearn.datasets import load_wine, make_classification
 from support import assert_interruptible
 
 from treecore import CARTClassifier, export_text, import_trees, load, save
+from treecore._ext.cart._cart import log_add, weigh_rows
 from treecore.cart import LogisticBoostClassifier
 from treecore.cart._boost_rounds import leverage, log_odds
 
@@ -257,3 +258,15 @@ def test_ctrl_c_leaves_no_state():
 def test_verbose_counts_rounds(capsys):
     LogisticBoostClassifier(3, verbose=True).fit(*noisy())
     assert "3/3" in capsys.readouterr().err
+
+
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(seed=st.integers(0, 2**32), n_rows=st.integers(1, 40), scale=st.sampled_from([1, 30, 1e4]))
+def test_the_passes_over_rows_match_scipy(simd, seed, n_rows, scale):
+    rng = np.random.default_rng(seed)
+    scores, others = scale * rng.normal(size=(2, n_rows))
+    labels = rng.integers(2, size=n_rows, dtype=np.int32)
+    margins = np.minimum((2 * labels - 1) * scores, 300)
+    expected = special.expit(-margins), -special.log_expit(margins)
+    np.testing.assert_allclose(weigh_rows(scores, labels, 300), expected, rtol=1e-14)
+    np.testing.assert_allclose(log_add(scores, others), np.logaddexp(scores, others), 1e-14, 1e-15)

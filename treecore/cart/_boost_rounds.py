@@ -9,6 +9,7 @@ held, the softmax loss is the two-class loss of H = score - logsumexp(others), s
 applies and the loss still never rises.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from scipy import special
 from treecore._core.tables import Matrix
 from treecore._core.targets import scale_weights
 from treecore._ext._runtime import Monitor
-from treecore._ext.cart._cart import derive_seed
+from treecore._ext.cart._cart import add_by_leaf, derive_seed, log_add, weigh_rows
 from treecore.cart._training import Training
 from treecore.tree import Tree, arrays_of, sum_values, with_values
 
@@ -65,12 +66,6 @@ def log_odds(weights: np.ndarray, smoothing: float) -> np.ndarray:
     with np.errstate(divide="ignore"):
         logs = np.log(weights + smoothing)
     return (logs[:, 1] - logs[:, 0]).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
-
-
-def _margins(signed_scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """y H within its limit, and 1 / sigmoid(-y H), the inverse of a row's weight."""
-    margins = np.minimum(signed_scores, _LARGEST_MARGIN)
-    return margins, 1 + np.exp(margins)
 
 
 def as_logits(raw: np.ndarray, n_classes: int) -> np.ndarray:
@@ -121,21 +116,20 @@ class Rounds:
         raw = np.zeros((self.width, training.n_rows))
         rows = np.arange(training.n_rows if self.width > 1 else 0)
         if self.width == 1:
-            signs = self._aim_at(1).astype(np.float64)
-            inverses = _margins(signs * raw[0])[1]
+            labels = self._aim_at(1)
+            weights = weigh_rows(raw[0], labels, _LARGEST_MARGIN)[0]
         for index in range(n_rounds):
             seeds = [derive_seed(seed, index * self.width + k) for k in range(self.width)]
             if self.width == 1:
-                steps = [self._step(inverses, raw[0], seeds[0])]
+                steps = [self._step(weights, raw[0], seeds[0])]
                 # One exponential serves both this round's loss and the next one's weights.
-                margins, inverses = _margins(signs * raw[0])
-                losses = np.log(inverses) - margins
+                weights, losses = weigh_rows(raw[0], labels, _LARGEST_MARGIN)
             else:
                 steps = []
                 for code, others in enumerate(self._other_classes(raw)):
-                    inverses = _margins(self._aim_at(code) * (raw[code] - others))[1]
-                    steps.append(self._step(inverses, raw[code], seeds[code]))
-                losses = np.logaddexp(others, raw[-1]) - raw[self._codes, rows]
+                    weights = weigh_rows(raw[code] - others, self._aim_at(code), _LARGEST_MARGIN)[0]
+                    steps.append(self._step(weights, raw[code], seeds[code]))
+                losses = log_add(others, raw[-1]) - raw[self._codes, rows]
             stuck = all(step.edge <= _NO_EDGE for step in steps)
             if not stuck or index == 0:
                 yield steps, self._mean_loss(losses)
@@ -153,28 +147,29 @@ class Rounds:
 
     def _other_classes(self, raw: np.ndarray) -> Iterator[np.ndarray]:
         """For each class, the logsumexp of the other scores as they are when its turn comes."""
-        later = np.logaddexp.accumulate(raw[:0:-1])[::-1]
+        later = list(itertools.accumulate(raw[:0:-1], log_add))[::-1]
         yield later[0]
         earlier = raw[0]
         for column in range(1, self.width - 1):
-            yield np.logaddexp(earlier, later[column])
-            earlier = np.logaddexp(earlier, raw[column])
+            yield log_add(earlier, later[column])
+            earlier = log_add(earlier, raw[column])
         yield earlier
 
     def _aim_at(self, code: int) -> np.ndarray:
-        """Make this class the target of the next trees, and return y = ±1."""
+        """Make this class the target of the next trees, and return those labels."""
         labels = self._training.targets[0]
         labels[:] = self._codes == code
-        return 2 * labels - 1
+        return labels
 
-    def _step(self, inverse_weights: np.ndarray, raw: np.ndarray, seed: int) -> Step:
-        """Grow a tree for the target, and add it to ``raw`` in place."""
-        training, weights = self._training, 1 / inverse_weights
+    def _step(self, weights: np.ndarray, raw: np.ndarray, seed: int) -> Step:
+        """Grow a tree for the target, and add it to ``raw``. ``weights`` is overwritten."""
+        training = self._training
         if self._given is not None:
             weights *= self._given
         total = weights.sum()
         residual = float(total / self._total)
-        weights = np.maximum(weights * (self._n_rows / total), _LEAST_WEIGHT)
+        weights *= self._n_rows / total
+        np.maximum(weights, _LEAST_WEIGHT, out=weights)
         tree = training.grow(self._grower, weights, seed, self._monitor, residual)
 
         arrays = arrays_of(tree)
@@ -183,7 +178,6 @@ class Rounds:
         is_leaf = ~arrays.is_inner()
         edge, confidence, alpha = leverage(class_weights[is_leaf], scores[is_leaf])
         alpha *= self._learning_rate
-        rows, added = self._grower.rows_by_leaf(training.n_rows), np.zeros(training.n_rows)
-        added[rows] = np.repeat(alpha * scores[is_leaf], arrays.leaf_sizes().astype(np.intp))
-        raw += added
+        sizes = arrays.leaf_sizes().astype(np.int64)
+        add_by_leaf(self._grower, sizes, alpha * scores[is_leaf], raw)
         return Step(tree, scores, edge, confidence, alpha, residual)

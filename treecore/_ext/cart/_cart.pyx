@@ -59,6 +59,9 @@ include "bootstrap.pxi"
 include "out_of_bag.pxi"
 include "quantiles.pxi"
 
+# What a booster adds.
+include "boosting.pxi"
+
 cdef dict CRITERIA = {
     "squared_error": SQUARED,
     "poisson": POISSON,

@@ -4,6 +4,7 @@ simd_sources = files(
   'cart/gains.c',
   'cart/rows.c',
   'cart/histograms.c',
+  'cart/logistic.c',
   'cart/outputs.c',
   'checks.c',
   'influence/context.c',
