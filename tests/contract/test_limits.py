@@ -2,12 +2,15 @@
 
 import mmap
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
+from public import ESTIMATORS, small
+from sklearn.base import is_classifier
 from support import SANITIZED, run_python
 
-from treecore import CARTClassifier
+from treecore import CARTClassifier, RestrictedBoltzmannForest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or SANITIZED, reason="needs plain Linux")
 
@@ -66,3 +69,23 @@ def test_cells_past_two_to_the_31_are_read(order):
     X = np.ndarray((n_rows, n_columns), np.float32, pages, order=order)
     X[-2, -1] = 1
     assert np.flatnonzero(model.predict(X)).tolist() == [n_rows - 2]
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind in ESTIMATORS if is_classifier(kind())], ids=lambda kind: kind.__name__
+)
+def test_labels_take_no_memory_for_each_row_and_class(kind, monkeypatch):
+    monkeypatch.setattr("treecore._core.memory._BLOCK_CELLS", 2**15)
+    monkeypatch.setattr("treecore.ntk._model._BLOCK_CELLS", 2**15)
+    n_rows, n_classes = 20_000, 120
+    X = np.random.default_rng(0).random((n_rows, 2))
+    layers = [RestrictedBoltzmannForest(n_trees=2, depth=1, n_epochs=1)]
+    model = small(kind, n_jobs=1, n_estimators=2, layers=layers, depths=(1,), hardnesses=(1,))
+    model.fit(X[: 3 * n_classes], np.arange(3 * n_classes) % n_classes)
+    tracemalloc.start()
+    labels = model.predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * n_rows * n_classes / 3
+    scores = getattr(model, "decision_function", None) or model.predict_proba
+    np.testing.assert_array_equal(labels[::50], scores(X[::50]).argmax(axis=1))

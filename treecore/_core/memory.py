@@ -4,11 +4,16 @@ import functools
 import os
 import sys
 import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from treecore._core.cgroups import memory_quota
 
 # Smaller jobs are not worth the file reads.
 _ALWAYS_FITS = 2**27
+_BLOCK_CELLS = 2**22
 
 
 def memory_limit() -> float:
@@ -48,3 +53,11 @@ def check_memory(n_bytes: float, what: str, remedy: str) -> None:
 
 def blocks(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def by_row_blocks(function: Callable[[Any], np.ndarray], X: Any, width: int) -> np.ndarray:
+    """``function(X)``, for one that treats rows apart and on the way has ``width`` cells a row."""
+    size = max(_BLOCK_CELLS // width, 1)
+    if X.shape[0] <= size:
+        return function(X)
+    return np.concatenate([function(X[rows]) for rows in blocks(X.shape[0], size)])

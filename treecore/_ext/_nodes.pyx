@@ -3,6 +3,8 @@
 Only a `CheckedTree` reaches the loops that follow indices, so its check is their memory safety.
 """
 
+import itertools
+
 import numpy as np
 
 from libc.math cimport floor, isnan
@@ -14,6 +16,8 @@ IS_MASK = SET_IS_MASK
 IS_LIST = SET_IS_LIST
 MASK_SIZE = MASK_CODES
 MISSING_LEFT = <uint32_t>1 << MISSING_LEFT_SHIFT
+
+cdef object serials = itertools.count()
 
 
 cdef class CheckedTree:
@@ -48,6 +52,7 @@ cdef class CheckedTree:
         self.flat.n_features = n_features
         self.flat.width = width
         self.arrays = (nodes, sets, values, starts, columns)
+        self.serial = next(serials)
 
     def sum_leaves(self, double[:, ::1] totals not None):
         """Overwrite each inner node's row with the sum of the rows of the leaves below it."""
@@ -244,4 +249,9 @@ def preorder(const int64_t[::1] left not None, const int64_t[::1] right not None
     return result[:n_ordered]
 
 
-include "_walk.pxi"
+include "walk/plain.pxi"
+include "walk/scales.pxi"
+include "walk/masks.pxi"
+include "walk/links.pxi"
+include "walk/choice.pxi"
+include "walk/rows.pxi"

@@ -12,7 +12,7 @@ from treecore._core.docs import documented
 from treecore._core.estimator import atomic, expect_array, with_options
 from treecore._core.jobs import Bar, Job
 from treecore._core.labels import known_codes
-from treecore._core.memory import check_memory
+from treecore._core.memory import by_row_blocks, check_memory
 from treecore._core.options import check_int, check_real, draw_seed
 from treecore._core.row_order import check_order
 from treecore._core.state import Record, migration, stored_as
@@ -221,7 +221,8 @@ class LogisticBoostClassifier(TreeClassifier):
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row; the first of ``classes_`` on a tie."""
-        return self._labels(self._raw(X))
+        matrix = self._read_table(X)
+        return by_row_blocks(lambda rows: self._labels(self._sums(rows)), matrix, self._width)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Class probabilities of shape (rows, classes)."""
@@ -313,7 +314,9 @@ class LogisticBoostClassifier(TreeClassifier):
         return (np.arange(len(self._score_trees)) % self._width).astype(np.int32)
 
     def _raw(self, X: Any) -> np.ndarray:
-        matrix = self._read_table(X)
+        return self._sums(self._read_table(X))
+
+    def _sums(self, matrix: Matrix) -> np.ndarray:
         return sum_values(self._valid_trees(), matrix, self._width, self.n_jobs, self._offsets())
 
     def _stages(self, X: Any) -> Iterator[np.ndarray]:

@@ -258,7 +258,9 @@ class TreeNTKClassifier(Classifier, FixedRidge):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Labels of shape (rows,), or (rows, outputs) for several outputs."""
-        labels = best_classes(self._class_scores(X), self.classes_)
+        labels = self._scores(
+            self._read_rows(X), lambda scores: best_classes(self._by_output(scores), self.classes_)
+        )
         return labels[:, 0] if labels.shape[1] == 1 else labels
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:

@@ -143,7 +143,7 @@ class TreeMKLClassifier(Classifier, KernelModel):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The class with the largest margin."""
-        return best_classes(self._scores(self._read_rows(X)), self.classes_)
+        return self._scores(self._read_rows(X), lambda scores: best_classes(scores, self.classes_))
 
     def _kernel_of(self, shape: Any) -> TreeKernel:
         options = (self.max_order, self.hardness, self.bias_scale, shape, self.splits)

@@ -179,17 +179,21 @@ class TableModel(TableEstimator):
         label: str,
         *,
         bounded: bool = True,
+        width: int = 0,
     ) -> np.ndarray:
-        """A function of the encoded rows, which are made a bounded number at a time."""
+        """A function of the encoded rows, which are made a bounded number at a time.
+
+        On the way it has ``width`` cells for each row.
+        """
         encoder = self._encoder if bounded else self._encoder.unbounded()
-        size = max(_BLOCK_CELLS // (encoder.n_features + 8), _LEAST_BLOCK_ROWS)
+        size = max(_BLOCK_CELLS // (encoder.n_features + 8 + width), _LEAST_BLOCK_ROWS)
         if X.shape[0] <= size:
             return function(encoder.transform(X))
         out = None
         with Bar(self.verbose, X.shape[0], label, "row") as bar:
             for rows in blocks(X.shape[0], size):
                 part = function(encoder.transform(X[rows]))
-                out = np.empty((X.shape[0], *part.shape[1:])) if out is None else out
+                out = np.empty((X.shape[0], *part.shape[1:]), part.dtype) if out is None else out
                 out[rows] = part
                 bar.advance(len(part))
         return np.asarray(out)
@@ -209,15 +213,18 @@ class KernelModel(TableModel):
     dual_coef_: np.ndarray
     intercept_: np.ndarray
 
-    def _scores(self, X: Matrix) -> np.ndarray:
+    def _scores(
+        self, X: Matrix, then: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> np.ndarray:
+        """The scores; or ``then`` of them, a block of rows at a time."""
         X_fit = np.require(self.X_fit_, requirements=["C", "A"])
         fitted = self._kernel.prepare(X_fit, self.n_jobs, "X_fit_")
 
         def score(rows: np.ndarray) -> np.ndarray:
             queries = self._kernel.prepare(rows, self.n_jobs)
-            return queries.product(fitted, self.dual_coef_) + self.intercept_
+            return then(queries.product(fitted, self.dual_coef_) + self.intercept_)
 
-        return self._by_blocks(X, score, "Predicting")
+        return self._by_blocks(X, score, "Predicting", width=len(self.intercept_))
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -14,11 +14,11 @@ from scipy import sparse, special
 from treecore._core.alerts import warn
 from treecore._core.estimator import expect_array
 from treecore._core.labels import stack_outputs
-from treecore._core.memory import check_memory
+from treecore._core.memory import by_row_blocks, check_memory
 from treecore._core.options import check_choice, check_int, check_real
 from treecore._core.state import Record, Stored, migration, stored_as
 from treecore._core.tables import Matrix, Schema, column_labels, densify, names_of, read_table
-from treecore.tree._tree import Tree, arrays_of, find_leaves, sum_values
+from treecore.tree._tree import FEW_CLASSES, Tree, arrays_of, find_leaves, sum_values, vote
 
 _BLOCK_CELLS = 2**22
 # XGBoost keeps each expectile this far above the one before.
@@ -98,6 +98,10 @@ class Link:
             best = list((raw >= 0 if self.second_on_tie else raw > 0).T.astype(np.intp))
         else:
             best = [scores.argmax(axis=1) for scores in self.by_target(raw)]
+        return self.label(best)
+
+    def label(self, best: Iterable[np.ndarray]) -> np.ndarray:
+        """The labels for each target's codes."""
         labels = [classes.take(codes) for classes, codes in zip(self.classes, best, strict=True)]
         return stack_outputs(labels) if len(labels) > 1 else labels[0]
 
@@ -249,6 +253,27 @@ class EnsembleParts:
         """`find_leaves`, for rows from `read`, whose missing cells may not be NaN yet."""
         return self.by_blocks(X, lambda block: find_leaves(trees, block, n_jobs))
 
+    def raw(self, X: Matrix, n_jobs: int | None = None) -> np.ndarray:
+        width = len(self.base)
+        raw = self.by_blocks(
+            X, lambda rows: sum_values(self.trees, rows, width, n_jobs, self.offsets)
+        )
+        raw /= self.divisor
+        raw += self.base
+        return raw
+
+    def predict(self, X: Matrix, n_jobs: int | None = None) -> np.ndarray:
+        """Labels take no memory for each row and class."""
+        link, counts = self.link, list(map(len, self.link.classes))
+        if max(counts, default=0) <= FEW_CLASSES:
+            return link.predict(self.raw(X, n_jobs))
+        is_mean = self.divisor == len(self.trees) and not (self.base.any() or self.offsets.any())
+        if link.holds_fractions and is_mean:
+            return link.label(
+                self.by_blocks(X, lambda rows: vote(self.trees, rows, counts, n_jobs)).T
+            )
+        return by_row_blocks(lambda rows: link.predict(self.raw(rows, n_jobs)), X, len(self.base))
+
     def by_blocks(self, X: Matrix, walk: Callable[[Matrix], np.ndarray]) -> np.ndarray:
         results = list(map(walk, self.missing.blocks(X)))
         return np.concatenate(results) if len(results) > 1 else results[0]
@@ -302,18 +327,11 @@ class TreeEnsemble(Stored):
 
     def predict_raw(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
         """The base score plus the leaves' sum or mean, before any link: (rows, outputs)."""
-        parts = self._parts
-        raw = parts.by_blocks(
-            parts.read(X),
-            lambda block: sum_values(parts.trees, block, len(parts.base), n_jobs, parts.offsets),
-        )
-        raw /= parts.divisor
-        raw += parts.base
-        return raw
+        return self._parts.raw(self._parts.read(X), n_jobs)
 
     def predict(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
         """Labels or values, of shape (rows,) or (rows, targets)."""
-        return self._parts.link.predict(self.predict_raw(X, n_jobs=n_jobs))
+        return self._parts.predict(self._parts.read(X), n_jobs)
 
     @property
     def predict_proba(self) -> Callable[..., Any]:

@@ -14,7 +14,7 @@ from treecore._core.scoring import Classifier, Regressor
 from treecore._core.tables import Matrix, SchemaEstimator
 from treecore._core.targets import read_numbers, read_y
 from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
-from treecore.tree._tree import Tree, arrays_of, find_leaves, sum_values
+from treecore.tree._tree import FEW_CLASSES, Tree, arrays_of, find_leaves, sum_values, vote
 
 UNLIMITED = 2**31 - 1
 _SHARED = ("_schema", "n_features_in_", "feature_names_in_", "n_outputs_", "classes_", "n_classes_")
@@ -184,7 +184,11 @@ class TreeClassifier(Classifier, TreeModel):
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row; the first of ``classes_`` on a tie."""
-        return self._decide(self._mean_values(X))
+        matrix = self._read_table(X)
+        counts = list(map(len, self._classes()))
+        if max(counts) <= FEW_CLASSES:
+            return self._decide(self._average(matrix))
+        return self._label(vote(self._valid_trees(), matrix, counts, self.n_jobs))
 
     def predict_proba(self, X: Any) -> Any:
         """Class probabilities of shape (rows, classes), or a list of them, one an output."""

@@ -18,6 +18,8 @@ from treecore._ext import _nodes
 from treecore.tree._building import pack_trees
 from treecore.tree._packed import TreeArrays, narrow
 
+# Up to here, labels come quicker from all the sums than from `vote`.
+FEW_CLASSES = 4
 _UNDEFINED = -2
 _FEWER_ROWS = "Pass fewer rows at a time."
 
@@ -288,7 +290,10 @@ def collapse(tree: Tree, to_leaf: np.ndarray) -> Tree:
 def find_leaves(trees: Sequence[Tree], X: Matrix, n_jobs: Any) -> np.ndarray:
     """Each row's leaf in each tree, as int32 of shape (rows, trees)."""
     check_memory(4 * X.shape[0] * len(trees), "The table of leaves", _FEWER_ROWS)
-    return _walk(trees, X, None, np.empty((X.shape[0], len(trees)), dtype=np.int32), n_jobs)
+    walk, leaves = _walk_of(trees, X), np.empty((X.shape[0], len(trees)), dtype=np.int32)
+    walk.into_leaves(leaves)
+    _run(walk, X, n_jobs)
+    return leaves
 
 
 def sum_values(
@@ -296,22 +301,30 @@ def sum_values(
 ) -> np.ndarray:
     """The sum of the trees' leaf values, tree t starting at column ``offsets[t]`` (default 0)."""
     check_memory(8 * X.shape[0] * width, "The prediction", _FEWER_ROWS)
-    if offsets is None:
-        offsets = np.zeros(len(trees), dtype=np.int32)
-    return _walk(trees, X, offsets, np.zeros((X.shape[0], width)), n_jobs)
+    walk, sums = _walk_of(trees, X), np.zeros((X.shape[0], width))
+    walk.into_sums(sums, np.zeros(len(trees), dtype=np.int32) if offsets is None else offsets)
+    _run(walk, X, n_jobs)
+    return sums
 
 
-def _walk(
-    trees: Sequence[Tree], X: Matrix, offsets: np.ndarray | None, out: np.ndarray, n_jobs: Any
-) -> np.ndarray:
-    walk = _nodes.Walk([tree._packed.checked for tree in trees], offsets, out)
-    work = X.shape[0] * walk.row_work
+def vote(trees: Sequence[Tree], X: Matrix, n_classes: Sequence[int], n_jobs: Any) -> np.ndarray:
+    """For each row and output, the first class with the highest mean fraction in the trees."""
+    walk, winners = _walk_of(trees, X), np.empty((X.shape[0], len(n_classes)), dtype=np.int32)
+    walk.into_votes(winners, np.array(n_classes, dtype=np.int32))
+    _run(walk, X, n_jobs)
+    return winners
+
+
+def _walk_of(trees: Sequence[Tree], X: Matrix) -> _nodes.Walk:
+    return _nodes.Walk([tree._packed.checked for tree in trees], X.shape[0])
+
+
+def _run(walk: _nodes.Walk, X: Matrix, n_jobs: Any) -> None:
     if isinstance(X, np.ndarray):
-        Job(work, n_jobs).run(partial(walk.dense, X))
+        Job(walk.work, n_jobs).run(partial(walk.dense, X))
     else:
         task = partial(walk.sparse, X.data, X.indices, X.indptr, X.shape[1])
-        Job(work + 4 * X.nnz, n_jobs).run(task)
-    return out
+        Job(walk.work + 4 * X.nnz, n_jobs).run(task)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

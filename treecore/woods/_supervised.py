@@ -1,6 +1,7 @@
 """Stacks with a linear head, fine-tuned on labels."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from sklearn.base import MultiOutputMixin
 from treecore._core.docs import documented
 from treecore._core.estimator import atomic, count_classes, expect_array, finite_array, with_options
 from treecore._core.labels import encode_labels, known_codes
+from treecore._core.memory import by_row_blocks
 from treecore._core.options import check_flag, check_int, check_real, draw_seed, is_auto
 from treecore._core.row_order import check_order
 from treecore._core.scoring import Classifier, Regressor
@@ -37,7 +39,6 @@ from treecore.woods.boltzmann._training import MOST_STEPS, Schedule
 
 _HEAD_RATE, _HEAD_UPDATES, _FEWEST_HEAD_EPOCHS = 0.01, 1000, 5
 _AUTO_EPOCHS, _AUTO_UPDATES, _MOST_AUTO_EPOCHS = 30, 2000, 200
-_ROWS_AT_ONCE = 2**14
 # Dropping one of a few columns destroys what no other column can tell.
 _AUTO_DROPOUT, _REDUNDANT_FEATURES = 0.35, 200
 
@@ -178,12 +179,14 @@ class SupervisedStack(Stack):
         weights = finite_array(self, "head_weights_", (n_outputs, self._check_layers()), FLOATS)
         return weights, finite_array(self, "head_intercept_", (n_outputs,), FLOATS)
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: Any, then: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
+        """The head's outputs; or ``then`` of them, a block of rows at a time."""
         features = self._features(X)
         weights, bias = (array.astype(np.float64) for array in self._head(self._count_outputs()))
         with one_blas_thread():
-            starts = range(0, features.shape[0], _ROWS_AT_ONCE)
-            return np.vstack([features[i : i + _ROWS_AT_ONCE] @ weights.T + bias for i in starts])
+            return by_row_blocks(
+                lambda rows: then(rows @ weights.T + bias), features, sum(weights.shape)
+            )
 
     def _count_outputs(self) -> int:
         return check_int("n_outputs_", vars(self).get("n_outputs_"), 1)
@@ -258,7 +261,7 @@ class DeepWoodsClassifier(Classifier, SupervisedStack):
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row."""
-        best = self._scores(X).argmax(axis=1)
+        best = self._scores(X, lambda scores: scores.argmax(axis=1))
         return self.classes_[best]
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -20,7 +20,9 @@ enum { TC_BASELINE, TC_AVX2, TC_AVX512 };
 
 #define TC_JOIN_(table, level) table##_##level
 #define TC_JOIN(table, level) TC_JOIN_(table, level)
-#define TC_DEFINE(table) const table TC_JOIN(table, TC_LEVEL)
+/* The table of the level that is being compiled. */
+#define TC_OWN(table) TC_JOIN(table, TC_LEVEL)
+#define TC_DEFINE(table) const table TC_OWN(table)
 
 #ifdef TC_X86_LEVELS
 #define TC_DECLARE(table)                                                 \

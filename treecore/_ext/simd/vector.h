@@ -176,6 +176,50 @@ TC_INLINE double sum_of_lanes(vec x)
     return sum;
 }
 
+/* Signed bytes, as many as a register holds. A comparison gives -1 or 0 in each. */
+#define BYTE_LANES (VECTOR_BITS / 8)
+typedef int8_t byte_vec __attribute__((vector_size(BYTE_LANES), may_alias));
+
+/* Four equal bytes are spread by a load alone, where one would need a shuffle too. */
+TC_INLINE byte_vec splat_four(uint32_t four)
+{
+    typedef uint32_t words __attribute__((vector_size(BYTE_LANES)));
+    return (byte_vec)(four + (words){0});
+}
+
+/* a == b && x > y ? yes : a, byte by byte. */
+TC_INLINE byte_vec if_equal_and_above(byte_vec a, byte_vec b, byte_vec x, byte_vec y, byte_vec yes)
+{
+#if VECTOR_BITS == 512
+    __mmask64 above = _mm512_cmpgt_epi8_mask((__m512i)x, (__m512i)y);
+    __mmask64 both = _mm512_mask_cmpeq_epi8_mask(above, (__m512i)a, (__m512i)b);
+    return (byte_vec)_mm512_mask_mov_epi8((__m512i)a, both, (__m512i)yes);
+#elif VECTOR_BITS == 256
+    return (byte_vec)_mm256_blendv_epi8((__m256i)a, (__m256i)yes, (__m256i)((a == b) & (x > y)));
+#else
+    byte_vec both = (byte_vec)((a == b) & (x > y));
+    return (both & yes) | (~both & a);
+#endif
+}
+
+/* table[index] for an index from 0 to 15, and 0 for a negative one. */
+TC_INLINE byte_vec look_up(const uint8_t table[16], byte_vec index)
+{
+#if VECTOR_BITS == 512
+    __m512i copies = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)table));
+    return (byte_vec)_mm512_shuffle_epi8(copies, (__m512i)index);
+#elif VECTOR_BITS == 256
+    __m256i copies = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table));
+    return (byte_vec)_mm256_shuffle_epi8(copies, (__m256i)index);
+#elif defined(__aarch64__)
+    return (byte_vec)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)index);
+#else
+    byte_vec found = {0};
+    for (int i = 0; i < BYTE_LANES; i++) found[i] = (int8_t)table[index[i] & 15];
+    return found & (byte_vec)(index >= 0);
+#endif
+}
+
 #define ZIP_2(i) (i), (i) + LANES
 #define ZIP_4(i) ZIP_2(i), ZIP_2((i) + 1)
 #define ZIP_8(i) ZIP_4(i), ZIP_4((i) + 2)

@@ -259,16 +259,19 @@ class SoftTreeEnsemble(TableModel):
         job = Job(len(rows) * _row_work(bundles), self.n_jobs)
         return job.run(lambda *run: bundles.predict(rows, *run)) + self.intercept_
 
-    def _outputs(self, X: Any) -> np.ndarray:
+    def _outputs(self, X: Any, then: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
+        """The outputs; or ``then`` of them, a block of rows at a time."""
         matrix = self._read_rows(X)
         kernel, bundles = self._kernel, make_bundles(self._kernel, self._parameters())
         dtype = bundles.parameters.dtype
-        outputs = self._by_blocks(
-            matrix, lambda rows: self._run(bundles, with_bias(rows, kernel, dtype)), "Predicting"
-        )
-        if not np.isfinite(outputs).all():
-            raise ValueError("The outputs overflow: X or the model's parameters are too large.")
-        return outputs
+
+        def answer(rows: np.ndarray) -> np.ndarray:
+            outputs = self._run(bundles, with_bias(rows, kernel, dtype))
+            if not np.isfinite(outputs).all():
+                raise ValueError("The outputs overflow: X or the model's parameters are too large.")
+            return then(outputs)
+
+        return self._by_blocks(matrix, answer, "Predicting", width=len(self.intercept_))
 
     def _check_state(self) -> None:
         super()._check_state()

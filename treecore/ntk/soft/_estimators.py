@@ -216,7 +216,7 @@ class SoftTreeEnsembleClassifier(Classifier, SoftTreeEnsemble):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The most probable class of each row."""
-        return best_classes(self._outputs(X), self.classes_)
+        return self._outputs(X, lambda outputs: best_classes(outputs, self.classes_))
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Probabilities of shape (rows, classes)."""

@@ -1,25 +1,6 @@
 #include "rows.h"
 
-#include "simd/vector.h"
-
-#if VECTOR_BITS == 256
-/* Nibble k of PACK[mask] is the lane of the k-th set bit of `mask`. */
-#define BIT(m, k) (((m) >> (k)) & 1u)
-#define STEP(m, k, rest) ((rest) << 4 * BIT(m, k) | (k) * BIT(m, k))
-#define SET(m) \
-    STEP(m, 0, STEP(m, 1, STEP(m, 2, STEP(m, 3, STEP(m, 4, STEP(m, 5, STEP(m, 6, 7 * BIT(m, 7))))))))
-#define SET4(m) SET(m), SET(m + 1), SET(m + 2), SET(m + 3)
-#define SET16(m) SET4(m), SET4(m + 4), SET4(m + 8), SET4(m + 12)
-#define SET64(m) SET16(m), SET16(m + 16), SET16(m + 32), SET16(m + 48)
-static const uint32_t PACK[256] = {SET64(0), SET64(64), SET64(128), SET64(192)};
-
-TC_INLINE void store_packed(uint32_t *to, __m256i rows, int mask)
-{
-    const __m256i shifts = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
-    __m256i lanes = _mm256_srlv_epi32(_mm256_set1_epi32((int)PACK[mask]), shifts);
-    _mm256_storeu_si256((__m256i *)to, _mm256_permutevar8x32_epi32(rows, lanes));
-}
-#endif
+#include "simd/pack.h"
 
 /* The marks of eight rows, as bits. Plain loads take half as long as a gather. */
 TC_INLINE int marks_of(const uint32_t *rows, const uint8_t *marks)

@@ -116,4 +116,15 @@ static void find_leaves(const tc_node *nodes, const int32_t *sets, int set_kinds
     else walk(nodes, sets, 0, first_steps, *block, leaves);
 }
 
-TC_DEFINE(tc_walk) = {find_leaves};
+static int32_t winner(const double *sums, int32_t n, double n_trees)
+{
+    int32_t best = 0;
+    for (ptrdiff_t i = 1; i < n; i++) {
+        const double highest = sums[best];
+        while (i + LANES < n && !any_below(-load(sums + i), -highest)) i += LANES;
+        if (sums[i] > highest && sums[i] / n_trees > highest / n_trees) best = (int32_t)i;
+    }
+    return best;
+}
+
+TC_DEFINE(tc_walk) = {find_leaves, winner};

@@ -18,6 +18,8 @@ typedef struct {
      * that the tree uses. Rows that reach a leaf are first looked for after `first_steps`. */
     void (*find_leaves)(const tc_node *nodes, const int32_t *sets, int set_kinds, int first_steps,
                         const tc_block *block, int32_t *leaves);
+    /* The first place with the highest mean. Sums that differ may round to one mean. */
+    int32_t (*winner)(const double *sums, int32_t n, double n_trees);
 } tc_walk;
 
 TC_DECLARE(tc_walk)
