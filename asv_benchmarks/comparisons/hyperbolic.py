@@ -1,7 +1,7 @@
 """Monotonic trees and their layouts beside linear growth, and boosting beside other boosters.
 
-Both sides grow as many trees, with the same limits on leaves, bins and a leaf's rows. Each keeps its
-own default rate and penalties, as LogisticBoost's steps have another scale.
+Both sides grow as many trees, with the same limits on leaves, bins and a leaf's rows. Each keeps
+its own default rate and penalties, as LogisticBoost's steps have another scale.
 """
 
 import functools
