@@ -1,6 +1,6 @@
 # The row functions of simd/cart/rows.h and simd/cart/gains.h, which describe them.
 
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
 
 cdef extern from "simd/cart/rows.h" nogil:
@@ -14,6 +14,13 @@ cdef extern from "simd/cart/rows.h" nogil:
         void add_items(
             const uint32_t*, Py_ssize_t, const uint8_t*, const uint32_t*, Py_ssize_t,
             const double*, Py_ssize_t, double*, uint8_t*,
+        ) noexcept nogil
+        void add_totals(
+            const int32_t*, const double*, Py_ssize_t, Py_ssize_t, double*
+        ) noexcept nogil
+        void add_classes(
+            const uint32_t* rows, Py_ssize_t n, const uint8_t* narrow, const uint32_t* wide,
+            Py_ssize_t n_codes, const int32_t*, const double*, Py_ssize_t, double*, uint8_t*,
         ) noexcept nogil
         Py_ssize_t list_seen(uint8_t*, Py_ssize_t, uint32_t*) noexcept nogil
 
@@ -34,20 +41,24 @@ cdef extern from "simd/cart/gains.h" nogil:
         double loss
         bint varies
 
+    ctypedef struct tc_row_values:
+        const double* y
+        const uint8_t* labels
+        const double* weights
+        const uint8_t* counts
+        const double* multiples
+
     ctypedef struct tc_gains:
         tc_moments moments(const double*, const double*, Py_ssize_t, double) noexcept nogil
         void running_sums(
             const uint32_t*, Py_ssize_t, const double*, const double*, double, double, double*
         ) noexcept nogil
-        void running_labels(
-            const uint32_t* rows, Py_ssize_t n, const uint8_t* y, const double* w, double center,
-            double carry, double* sums,
-        ) noexcept nogil
         void running_weights(
             const uint32_t*, Py_ssize_t, const double*, const uint8_t*, double, double*, double*
         ) noexcept nogil
-        bint any_squared_above(
-            const double*, const double*, Py_ssize_t, double, double, double
+        bint running_squared(
+            const uint32_t*, Py_ssize_t, const tc_row_values*, const tc_moments*, double, double,
+            const double*, double*, double*,
         ) noexcept nogil
         void add_squared(
             const double*, const double*, Py_ssize_t, double, double, double*
@@ -61,6 +72,7 @@ cdef extern from "simd/cart/gains.h" nogil:
         void add_split_entropy(const double*, Py_ssize_t, double, double, double*) noexcept nogil
         void entropy_terms(const double*, const double*, Py_ssize_t, double*) noexcept nogil
         double largest(const double*, Py_ssize_t) noexcept nogil
+        Py_ssize_t first_at_least(const double*, double) noexcept nogil
         double sum_of_smaller(const double*, const double*, Py_ssize_t) noexcept nogil
 
     const tc_gains* tc_gains_for(int level)

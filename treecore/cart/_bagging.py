@@ -30,6 +30,8 @@ Bag = tuple[np.ndarray, np.ndarray]
 _BAG_STREAM = 2**40
 _SHUFFLE_STREAM = 2**40 + 1
 _MOST_DRAWS = 2**40
+# Small trees are handed to a thread in batches of about this many nanoseconds.
+_TASK_WORK = 5e6
 # A bag with more draws for each row is not drawn again: hardly a row is out of it.
 _MOST_REPLAYED = 100
 
@@ -69,12 +71,15 @@ class Bagging:
         """The trees with these seeds, in order, on the result of ``training.rank``."""
         mine = threading.local()
 
-        def grow_one(seed: int) -> BaggedTree:
+        def grow_some(some: list[int]) -> list[BaggedTree]:
             if not hasattr(mine, "grower"):
                 mine.grower = self.training.grower(ranked, 1)
-            return self._grow_one(mine.grower, seed, monitor)
+            return [self._grow_one(mine.grower, seed, monitor) for seed in some]
 
-        return map_in_threads(grow_one, seeds, n_threads)
+        size = max(1, int(min(_TASK_WORK / self.training.work(), len(seeds) / (8 * n_threads))))
+        batches = (seeds[start : start + size] for start in range(0, len(seeds), size))
+        for grown in map_in_threads(grow_some, batches, n_threads):
+            yield from grown
 
     def find_bags(
         self, trees: list[tuple[Tree, int]], n_earlier: int, n_threads: int, monitor: Monitor
@@ -166,14 +171,16 @@ class Bagging:
 
     def _grow_one(self, grower: Grower, seed: int, monitor: Monitor) -> BaggedTree:
         weights = self._weights(seed, monitor)
-        tree = self.training.grow(grower, weights, seed, monitor)
+        are_counts = self._bootstrap is not None and not self._balance_each
+        tree = self.training.grow(grower, weights, seed, monitor, are_counts=are_counts)
         if not self._keeps_bags:
             return BaggedTree(tree, None)
         rows = grower.rows_by_leaf(int(arrays_of(tree).leaf_sizes().sum(dtype=np.int64)))
         if self._bootstrap is None:
             weights = scale_weights(weights)[0]
-        weights = np.ones(len(rows)) if weights is None else weights[rows]
-        return BaggedTree(tree, (narrow(rows), narrow(weights)))
+        weights = np.ones(len(rows)) if weights is None else weights.take(rows)
+        rows = rows.astype(np.min_scalar_type(self.training.n_rows - 1))
+        return BaggedTree(tree, (rows, narrow(weights)))
 
 
 def _count_draws(max_samples: Any, training: Training) -> int:

@@ -30,7 +30,7 @@ from treecore.cart._training import Training, read_directions
 from treecore.tree import Tree, TreeClassifier, TreeModel, TreeRegressor, arrays_of
 
 # Python's share of growing one tree, in nanoseconds. Threads gain nothing on trees smaller than it.
-_TREE_OVERHEAD = 1e5
+_TREE_OVERHEAD = 3e4
 
 # Grows the trees with these seeds, in order, and counts each on the bar.
 GrowTrees = Callable[[Bagging, list[int], Bar], list[BaggedTree]]

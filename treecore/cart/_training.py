@@ -80,6 +80,9 @@ class Training:
             model.monotonic_cst, model._schema, self.n_outputs, self.n_classes
         )
         self._scale_targets()
+        with np.errstate(over="ignore", under="ignore"):
+            decrease = np.ldexp(self.limits.min_impurity_decrease, -self._impurity_exponent)
+        self._min_decrease = float(decrease)
 
     @property
     def n_cells(self) -> int:
@@ -146,20 +149,25 @@ class Training:
         seed: int,
         monitor: Monitor,
         share: float = 1.0,
+        *,
+        are_counts: bool = False,
     ) -> Tree:
-        """``weights`` add up to this ``share`` of what ``min_weight_fraction_leaf`` refers to."""
-        weights, weight_unit = scale_weights(weights)
-        total = self.n_rows if weights is None else weights.sum()
-        with np.errstate(over="ignore", under="ignore"):
-            min_decrease = np.ldexp(self.limits.min_impurity_decrease, -self._impurity_exponent)
+        """``weights`` add up to this ``share`` of what ``min_weight_fraction_leaf`` refers to.
+
+        If they ``are_counts`` of draws, they need no scaling.
+        """
+        weights, weight_unit = (weights, 1.0) if are_counts else scale_weights(weights)
+        is_limited = self.limits.min_weight_fraction_leaf or self._min_decrease
+        total = float(weights.sum()) if weights is not None and is_limited else self.n_rows
         arrays = grower.grow(
             weights,
-            self.limits.min_weight_fraction_leaf * float(total) / share,
-            float(min_decrease) * float(total) / self._impurity_unit,
+            self.limits.min_weight_fraction_leaf * total / share,
+            self._min_decrease * total / self._impurity_unit,
             seed,
             monitor,
         )
-        arrays["impurity"] *= self._impurity_unit
+        if self._impurity_unit != 1:
+            arrays["impurity"] *= self._impurity_unit
         if self._exponent:
             with np.errstate(over="ignore", under="ignore"):
                 arrays["impurity"] = np.ldexp(arrays["impurity"], self._impurity_exponent)
@@ -167,7 +175,8 @@ class Training:
         if self.n_classes and self.directions is not None:
             second = arrays["values"].clip(0, 1)
             arrays["values"] = np.column_stack([1 - second, second])
-        arrays["weights"] *= weight_unit
+        if weight_unit != 1:
+            arrays["weights"] *= weight_unit
         tree = make_tree(
             n_features=self.n_features,
             n_outputs=self.n_outputs,

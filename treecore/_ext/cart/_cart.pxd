@@ -168,6 +168,8 @@ cdef inline uint32_t code_of(const Feature* feature, uint32_t row) noexcept nogi
 
 
 cdef inline double weight_of(const Problem* problem, uint32_t row) noexcept nogil:
+    if problem.counts != NULL:
+        return problem.multiples[problem.counts[row]]
     return problem.weights[row] if problem.weights != NULL else 1
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from treecore._ext._nodes import NODE
 
+from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cython cimport floating
 from cython.parallel cimport prange, threadid
 from libc.float cimport DBL_EPSILON, DBL_MAX
@@ -28,7 +29,9 @@ from treecore._ext._random cimport next_below, next_bits, next_uniform, substrea
 from treecore._ext._runtime cimport (
     Arena, Monitor, Pool, advance, arena_clear, arena_take, simd_level, stopped, team_size,
 )
-from treecore._ext._simd cimport SHORT_SORT, bit_length, tc_gains_for, tc_rows_for, trailing_zeros
+from treecore._ext._simd cimport (
+    SHORT_SORT, bit_length, tc_gains_for, tc_row_values, tc_rows_for, trailing_zeros,
+)
 from treecore._ext.cart._block cimport (
     BLOCK_CODES, BLOCK_ROWS, tc_row_block, tc_block_cut, tc_blocks, tc_blocks_for, tc_order,
 )
@@ -209,19 +212,27 @@ cdef void count_weights(Problem* problem, uint8_t* counts) noexcept nogil:
     """Give the problem its `counts`, if all weights are small multiples of the least."""
     cdef const double* weights = problem.weights
     cdef Py_ssize_t row, count
-    cdef double least = DBL_MAX
+    cdef uint64_t bits, least_bits = UINT64_MAX
+    cdef double least
     problem.counts = NULL
     if weights == NULL:
         return
+    # Positive numbers order as their bits do, and 0 wraps round to the end: no branch is needed.
     for row in range(problem.table.n_rows):
-        least = min(least, weights[row] if weights[row] > 0 else DBL_MAX)
+        memcpy(&bits, weights + row, 8)
+        least_bits = min(least_bits, bits - 1)
+    least_bits += 1
+    memcpy(&least, &least_bits, 8)
+    if not 0 < least < INFINITY:
+        return
     for count in range(MOST_COUNTS):
         problem.multiples[count] = count * least
+    cdef double inverse = 1 / least
     for row in range(problem.table.n_rows):
-        if not 0 <= weights[row] / least < MOST_COUNTS:
+        if not 0 <= weights[row] * inverse < MOST_COUNTS - 0.5:
             return
-        counts[row] = <uint8_t>(weights[row] / least)
-        if problem.multiples[counts[row]] != weights[row]:
+        counts[row] = count = <Py_ssize_t>(weights[row] * inverse + 0.5)
+        if problem.multiples[count] != weights[row]:
             return
     problem.counts = counts
 

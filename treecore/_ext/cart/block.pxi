@@ -42,10 +42,7 @@ cdef void grow_block(const Growth* growth, const Task* task, Work* work) noexcep
     block.min_leaf_weight = problem.min_leaf_weight * (1 - SLACK)
     for i in range(n):
         block.rows[i] = rows[i]
-        if problem.counts != NULL:
-            block.weights[i] = problem.multiples[problem.counts[rows[i]]]
-        else:
-            block.weights[i] = weight_of(problem, rows[i])
+        block.weights[i] = weight_of(problem, rows[i])
         if block.by_class:
             work.class_rows[problem.labels[rows[i]]] |= 1ULL << i
         elif problem.two_labels != NULL:

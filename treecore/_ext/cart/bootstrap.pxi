@@ -1,5 +1,9 @@
 # Bootstrap samples. They come from our own streams, and so are the same under any NumPy version.
 
+cdef enum:
+    QUICK_DRAWS = 4096  # fewer take less time than it can take to win the GIL back
+
+
 def derive_seed(uint64_t seed, uint64_t key):
     return substream(seed, key)
 
@@ -39,14 +43,22 @@ cdef class Bootstrap:
         """How often each row is drawn, as float64."""
         result = np.zeros(self.n)
         cdef double[::1] counts = result
-        cdef bint weighted = self.kept is not None
-        cdef Py_ssize_t i, row
-        with nogil:
-            for i in range(n_draws):
-                if i % 65536 == 65535 and stopped(&monitor.pulse):
-                    break
-                row = next_below(&seed, self.n)
-                if weighted and next_uniform(&seed) >= self.kept[row]:
-                    row = self.alias[row]
-                counts[row] += 1
+        if n_draws < QUICK_DRAWS:
+            self.draw(n_draws, seed, &counts[0], &monitor.pulse)
+        else:
+            with nogil:
+                self.draw(n_draws, seed, &counts[0], &monitor.pulse)
         return result
+
+    cdef void draw(
+        self, Py_ssize_t n_draws, uint64_t seed, double* counts, Pulse* pulse
+    ) noexcept nogil:
+        cdef bint weighted = self.weights is not None
+        cdef Py_ssize_t i, row
+        for i in range(n_draws):
+            if i % 65536 == 65535 and stopped(pulse):
+                break
+            row = next_below(&seed, self.n)
+            if weighted and next_uniform(&seed) >= self.kept[row]:
+                row = self.alias[row]
+            counts[row] += 1

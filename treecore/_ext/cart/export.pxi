@@ -1,38 +1,92 @@
 # A grown tree as the arrays that `make_tree` takes, with its nodes in preorder.
 
+cdef enum:
+    QUICK_EXPORT = 1024  # rows x outputs
+
+ctypedef struct Exported:
+    Py_ssize_t n_nodes
+    Node* nodes
+    double* impurity
+    int32_t* n_samples
+    double* weights
+    double* values
+    int32_t* starts  # NULL if the values are dense
+    int32_t* columns
+    # Scratch: for each node, and for each class.
+    const Grown** order
+    int32_t* waiting
+    double* totals
+
 
 cdef dict export(const Growth* growth, const Grown* root):
+    """The GIL is given up once, and only for a large tree: winning it back can take longer."""
     cdef const Problem* problem = &growth.problem
-    cdef Py_ssize_t i, output, n_nodes = 1, n_listed
+    cdef Py_ssize_t i, n_nodes = 1, n_listed
     for i in range(growth.n_threads):
         n_nodes += 2 * growth.team[i].n_splits
+    cdef bint has_fractions = problem.labels != NULL and problem.directions == NULL
+    cdef Py_ssize_t room = problem.n_outputs * n_nodes
+    if has_fractions:
+        room = problem.n_outputs * min(root.n_rows, (n_nodes + 1) // 2 * problem.n_classes)
+        if room >= 2**31:
+            raise ValueError("A tree can hold 2^31 - 1 class fractions. Limit its size.")
     cdef Pool pool = Pool()
-    cdef const Grown** order = <const Grown**>pool.take(n_nodes, sizeof(void*))
-    cdef int32_t* parents = <int32_t*>pool.take(n_nodes, 4)
-    tree = {"nodes": np.zeros(n_nodes, dtype=NODE), "impurity": np.empty(n_nodes)}
-    cdef Node[::1] nodes = tree["nodes"]
-    cdef double[::1] impurity = tree["impurity"]
-    with nogil:
-        n_listed = flatten(problem, root, order, parents, &nodes[0], &impurity[0])
-        place_thresholds(problem, order, &nodes[0], n_nodes, parents)
-    tree["sets"] = np.empty(n_listed, dtype=np.int32)
-    tree["n_samples"] = np.empty((n_nodes + 1) // 2, dtype=np.int32)
-    tree["weights"] = np.empty((n_nodes + 1) // 2)
-    cdef int32_t[::1] sets = tree["sets"]
-    cdef int32_t[::1] n_samples = tree["n_samples"]
-    cdef double[::1] weights = tree["weights"]
-    with nogil:
-        pack_sets(order, &nodes[0], n_nodes, &sets[0] if n_listed else NULL)
-        weigh_leaves(growth, order, n_nodes, &n_samples[0], &weights[0])
-    if problem.labels != NULL and problem.directions == NULL:
-        return tree | class_fractions(growth, order, n_nodes, &weights[0], pool)
-    tree["values"] = np.empty(n_nodes * problem.n_outputs)
-    cdef double[::1] values = tree["values"]
-    with nogil:
-        for i in range(n_nodes):
-            for output in range(problem.n_outputs):
-                values[i * problem.n_outputs + output] = values_of(order[i])[output]
+    cdef dict tree = {}
+    cdef Exported out
+    out.n_nodes = n_nodes
+    out.order = <const Grown**>pool.take(n_nodes, sizeof(void*))
+    out.waiting = <int32_t*>pool.take(n_nodes, 4)
+    out.nodes = <Node*>add_array(tree, "nodes", n_nodes, NODE)
+    out.impurity = <double*>add_array(tree, "impurity", n_nodes, np.float64)
+    out.n_samples = <int32_t*>add_array(tree, "n_samples", (n_nodes + 1) // 2, np.int32)
+    out.weights = <double*>add_array(tree, "weights", (n_nodes + 1) // 2, np.float64)
+    out.values = <double*>add_array(tree, "values", room, np.float64)
+    out.starts = NULL
+    if has_fractions:
+        out.starts = <int32_t*>add_array(tree, "value_starts", n_nodes + 1, np.int32)
+        out.columns = <int32_t*>add_array(tree, "value_columns", room + 1, np.int32)
+        out.totals = <double*>pool.take(problem.n_outputs * problem.n_classes, 8, True)
+    if root.n_rows * problem.n_outputs < QUICK_EXPORT:
+        n_listed = fill(growth, root, &out)
+    else:
+        with nogil:
+            n_listed = fill(growth, root, &out)
+    if has_fractions:
+        for name in ("values", "value_columns"):
+            tree[name] = tree[name][:out.starts[n_nodes]].copy()
+    cdef int32_t* sets = <int32_t*>add_array(tree, "sets", n_listed, np.int32)
+    if growth.team.members != NULL:
+        pack_sets(out.order, out.nodes, n_nodes, sets)
     return tree
+
+
+cdef void* add_array(dict tree, str name, Py_ssize_t n, dtype) except? NULL:
+    """The memory of a new entry of `tree`, not yet filled. No format is parsed, as for a view."""
+    cdef Py_buffer buffer
+    array = tree[name] = np.empty(n, dtype)
+    PyObject_GetBuffer(array, &buffer, PyBUF_WRITABLE)
+    cdef void* memory = buffer.buf
+    PyBuffer_Release(&buffer)
+    return memory
+
+
+cdef Py_ssize_t fill(const Growth* growth, const Grown* root, const Exported* out) noexcept nogil:
+    """All but the category sets. Returns the room that the long ones need."""
+    cdef const Problem* problem = &growth.problem
+    cdef Py_ssize_t i, output
+    memset(out.nodes, 0, out.n_nodes * sizeof(Node))
+    cdef Py_ssize_t n_listed = flatten(
+        problem, root, out.order, out.waiting, out.nodes, out.impurity
+    )
+    place_thresholds(problem, out.order, out.nodes, out.n_nodes, out.waiting)
+    weigh_leaves(growth, out)
+    if out.starts != NULL:
+        class_fractions(growth, out)
+        return n_listed
+    for i in range(out.n_nodes):
+        for output in range(problem.n_outputs):
+            out.values[i * problem.n_outputs + output] = values_of(out.order[i])[output]
+    return n_listed
 
 
 cdef Py_ssize_t flatten(
@@ -73,7 +127,7 @@ cdef void place_thresholds(
     cdef const uint32_t* codes
     for i in range(n_nodes):
         waiting[n_waiting] = i
-        n_waiting += order[i].children != NULL and (order[i].test & BETWEEN_CODES) != 0
+        n_waiting += (nodes[i].test & BETWEEN_CODES) != 0
     for i in waiting[:n_waiting]:
         nodes[i].test ^= BETWEEN_CODES
         feature = problem.table.features + (nodes[i].test & FEATURE_BITS)
@@ -115,57 +169,51 @@ cdef void pack_sets(
 
 # In preorder, the leaves' slices of the rows follow one another.
 
-cdef void weigh_leaves(
-    const Growth* growth, const Grown** order, Py_ssize_t n_nodes, int32_t* n_samples,
-    double* weights,
-) noexcept nogil:
+cdef void weigh_leaves(const Growth* growth, const Exported* out) noexcept nogil:
     cdef const uint32_t* rows = growth.rows
-    cdef Py_ssize_t i, k, leaf = 0
+    cdef Py_ssize_t i, k, n_leaves = 0
     cdef double weight
-    for i in range(n_nodes):
-        if order[i].children == NULL:
-            weight = 0
-            for k in range(order[i].n_rows):
-                weight += weight_of(&growth.problem, rows[k])
-            n_samples[leaf], weights[leaf] = order[i].n_rows, weight
-            rows += order[i].n_rows
-            leaf += 1
+    for i in range(out.n_nodes):
+        out.n_samples[n_leaves] = out.order[i].n_rows
+        n_leaves += out.nodes[i].right < 0
+    for i in range(n_leaves):
+        weight = 0
+        for k in range(out.n_samples[i]):
+            weight += weight_of(&growth.problem, rows[k])
+        out.weights[i] = weight
+        rows += out.n_samples[i]
 
 
-cdef dict class_fractions(
-    const Growth* growth, const Grown** order, Py_ssize_t n_nodes, const double* leaf_weights,
-    Pool pool,
-):
+cdef void class_fractions(const Growth* growth, const Exported* out) noexcept nogil:
     cdef const Problem* problem = &growth.problem
-    cdef Py_ssize_t i, k, output, column, n_entries = 0
-    cdef Py_ssize_t room = problem.n_outputs * min(order[0].n_rows, n_nodes * problem.n_classes)
-    if room >= 2**31:
-        raise ValueError("A tree can hold 2^31 - 1 class fractions. Limit its size.")
-    starts_array = np.zeros(n_nodes + 1, dtype=np.int32)
-    columns_array, values_array = np.empty(room + 1, dtype=np.int32), np.empty(room + 1)
-    cdef int32_t[::1] starts = starts_array
-    cdef int32_t[::1] columns = columns_array
-    cdef double[::1] values = values_array
-    cdef double* totals = <double*>pool.take(problem.n_outputs * problem.n_classes, 8, True)
+    cdef Py_ssize_t i, k, output, column, leaf = 0, n_entries = 0
     cdef const uint32_t* rows = growth.rows
     cdef const int32_t* labels
-    with nogil:
-        for i in range(n_nodes):
-            if order[i].children == NULL:
-                for output in range(problem.n_outputs):
-                    labels = problem.labels + output * problem.table.n_rows
-                    for k in range(order[i].n_rows):
-                        columns[n_entries] = column = output * problem.n_classes + labels[rows[k]]
-                        n_entries += totals[column] == 0
-                        totals[column] += weight_of(problem, rows[k])
-                for k in range(starts[i], n_entries):
-                    values[k] = totals[columns[k]] / leaf_weights[0]
-                    totals[columns[k]] = 0
-                rows += order[i].n_rows
-                leaf_weights += 1
-            starts[i + 1] = n_entries
-    return {
-        "value_starts": starts_array,
-        "value_columns": columns_array[:n_entries].copy(),
-        "values": values_array[:n_entries].copy(),
-    }
+    out.starts[0] = 0
+    for i in range(out.n_nodes):
+        if out.nodes[i].right < 0:
+            for output in range(problem.n_outputs):
+                labels = problem.labels + output * problem.table.n_rows
+                if out.impurity[i] == 0 and is_pure(labels, rows, out.n_samples[leaf]):
+                    out.columns[n_entries] = column = output * problem.n_classes + labels[rows[0]]
+                    out.totals[column] = out.weights[leaf]
+                    n_entries += 1
+                    continue
+                for k in range(out.n_samples[leaf]):
+                    out.columns[n_entries] = column = output * problem.n_classes + labels[rows[k]]
+                    n_entries += out.totals[column] == 0
+                    out.totals[column] += weight_of(problem, rows[k])
+            for k in range(out.starts[i], n_entries):
+                out.values[k] = out.totals[out.columns[k]] / out.weights[leaf]
+                out.totals[out.columns[k]] = 0
+            rows += out.n_samples[leaf]
+            leaf += 1
+        out.starts[i + 1] = n_entries
+
+
+cdef inline bint is_pure(const int32_t* labels, const uint32_t* rows, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(1, n):
+        if labels[rows[i]] != labels[rows[0]]:
+            return False
+    return True

@@ -290,15 +290,11 @@ cdef inline bint needs_lists(const Growth* growth, const Task* task) noexcept no
     """False if the node is sure to be a leaf or a block."""
     cdef const Problem* problem = &growth.problem
     cdef const uint32_t* rows = growth.rows + task.start
-    cdef Py_ssize_t i
     if task.node.n_rows <= growth.block_rows or not may_split(growth, task.node, task.depth):
         return False
     if problem.n_outputs > 1 or problem.labels == NULL:
         return True
-    for i in range(1, task.node.n_rows):
-        if problem.labels[rows[i]] != problem.labels[rows[0]]:
-            return True
-    return False
+    return not is_pure(problem.labels, rows, task.node.n_rows)
 
 
 cdef void mark_left(

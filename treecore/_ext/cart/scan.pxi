@@ -50,15 +50,14 @@ cdef Py_ssize_t scan_rows(
     cdef const uint32_t* rows
     cdef const double* weights = problem.weights
     cdef double passed = 0
-    cdef bint promising
     if first > last:
         return 0
+    if problem.criterion == SQUARED and problem.n_outputs == 1:
+        return scan_mean(problem, node, work, sequence, first, last, best)
     if problem.counts != NULL:
         weights = &problem.multiples[0]
     if problem.criterion == ABSOLUTE:
         absolute_gains(problem, node, work, sequence.items)
-    elif problem.n_outputs == 1 and not counts_classes(problem):
-        work.carried[0] = 0
     else:
         memset(work.carried, 0, (node.n_channels + 1) * sizeof(double))
         if problem.criterion == ENTROPY:
@@ -71,7 +70,6 @@ cdef Py_ssize_t scan_rows(
             rows, n, weights, problem.counts, passed, work.weights, work.left
         )
         passed = work.left[n - 1]
-        promising = True
         if problem.criterion == ABSOLUTE:
             memcpy(work.gains, work.all_gains + start, n * sizeof(double))
         elif problem.targets_by_row != NULL:
@@ -81,9 +79,34 @@ cdef Py_ssize_t scan_rows(
         elif problem.criterion == ENTROPY:
             score_entropy(problem, node, work, rows, n)
         else:
-            promising = score_means(problem, node, work, rows, n, best.gain)
-        if promising and skipped < n:
+            score_means(problem, node, work, rows, n)
+        if skipped < n:
             cut = max(cut, choose(problem, node, work, sequence, start, skipped, n, best))
+        start += n
+    return cut
+
+
+cdef inline Py_ssize_t scan_mean(
+    const Problem* problem, const Summary* node, Work* work, const Sequence* sequence,
+    Py_ssize_t first, Py_ssize_t last, Split* best,
+) noexcept nogil:
+    """The commonest case. Most blocks are seen to have no better cut, and get no gains."""
+    cdef tc_row_values values = tc_row_values(
+        problem.y, problem.two_labels, problem.weights, problem.counts, &problem.multiples[0]
+    )
+    cdef Py_ssize_t start = 0, n, skipped, cut = 0
+    cdef double[2] before = [0, 0]
+    while start < last:
+        n = min(<Py_ssize_t>BLOCK, last - start)
+        skipped = max(first - 1 - start, 0)
+        if problem.on_gains.running_squared(
+            sequence.items + start, n, &values, node.moments, node.weight, best.gain, before,
+            work.left, work.sums,
+        ) and skipped < n:
+            clear_gains(work, n)
+            add_channel(problem, node, work, 0, n)
+            cut = max(cut, choose(problem, node, work, sequence, start, skipped, n, best))
+        before[0], before[1] = work.left[n - 1], work.sums[n - 1]
         start += n
     return cut
 
@@ -92,34 +115,19 @@ cdef inline void clear_gains(Work* work, Py_ssize_t n) noexcept nogil:
     memset(work.gains, 0, ((n + 7) & -8) * sizeof(double))
 
 
-cdef inline bint score_means(
-    const Problem* problem, const Summary* node, Work* work, const uint32_t* rows, Py_ssize_t n,
-    double bar,
+cdef inline void score_means(
+    const Problem* problem, const Summary* node, Work* work, const uint32_t* rows, Py_ssize_t n
 ) noexcept nogil:
-    """Returns False, with no gains computed, if it is cheaper to see that none reaches `bar`."""
     cdef const double* weights = work.weights if problem.weights != NULL else NULL
     cdef Py_ssize_t output
+    clear_gains(work, n)
     for output in range(problem.n_outputs):
-        if problem.two_labels != NULL:
-            problem.on_gains.running_labels(
-                rows, n, problem.two_labels, weights, node.moments[0].center,
-                work.carried[0], work.sums,
-            )
-        else:
-            problem.on_gains.running_sums(
-                rows, n, problem.y + output * problem.table.n_rows, weights,
-                node.moments[output].center, work.carried[output], work.sums,
-            )
+        problem.on_gains.running_sums(
+            rows, n, problem.y + output * problem.table.n_rows, weights,
+            node.moments[output].center, work.carried[output], work.sums,
+        )
         work.carried[output] = work.sums[n - 1]
-        if problem.criterion == SQUARED and problem.n_outputs == 1:
-            if not problem.on_gains.any_squared_above(
-                work.sums, work.left, n, node.weight, node.moments[0].drift, bar
-            ):
-                return False
-        if output == 0:
-            clear_gains(work, n)
         add_channel(problem, node, work, output, n)
-    return True
 
 
 cdef inline void add_channel(
@@ -267,11 +275,9 @@ cdef inline Py_ssize_t choose(
     cdef double* gains = work.gains
     cdef double bar = best.gain + node.tolerance
     cdef double top = problem.on_gains.largest(gains + begin, end - begin)
-    cdef Py_ssize_t i = begin
     if not top > bar:
         return 0
-    while not gains[i] >= top - node.tolerance:
-        i += 1
+    cdef Py_ssize_t i = begin + problem.on_gains.first_at_least(gains + begin, top - node.tolerance)
     if gains[i] < top or not is_allowed(problem, node, work, sequence, start, i):
         top = -INFINITY
         for i in range(begin, end):
@@ -282,9 +288,7 @@ cdef inline Py_ssize_t choose(
                     gains[i] = -INFINITY
         if not top > bar:
             return 0
-        i = begin
-        while not gains[i] >= top - node.tolerance:
-            i += 1
+        i = begin + problem.on_gains.first_at_least(gains + begin, top - node.tolerance)
     best.gain = top
     best.left_weight = work.left[i]
     if problem.directions != NULL:

@@ -51,10 +51,12 @@ cdef Sequence count_bins(
     cdef Py_ssize_t i, n_bins = 0
     cdef uint32_t code
     if counts_classes(problem):
-        if feature.narrow != NULL:
-            add_classes(problem, node, work, feature.narrow)
-        else:
-            add_classes(problem, node, work, feature.wide)
+        for i in range(problem.n_outputs):
+            problem.on_rows.add_classes(
+                node.rows, node.n, feature.narrow, feature.wide,
+                feature.n_codes + feature.has_missing, node.item_channels + i * node.n,
+                node.weights, node.n_channels + 1, work.histogram, NULL if i else work.seen,
+            )
     else:
         problem.on_rows.add_items(
             node.rows, node.n, feature.narrow, feature.wide, feature.n_codes + feature.has_missing,
@@ -74,33 +76,6 @@ cdef Sequence count_bins(
         for i in range(node.n):
             work.bin_rows[code_of(feature, node.rows[i])] += 1
     return Sequence(work.bins, n_bins, True, NULL, NULL, 0)
-
-
-ctypedef fused code_t:
-    uint8_t
-    uint32_t
-
-
-cdef void add_classes(
-    const Problem* problem, const Summary* node, Work* work, const code_t* codes
-) noexcept nogil:
-    cdef const uint32_t* rows = node.rows
-    cdef const int32_t* channels = node.item_channels
-    cdef const double* weights = node.weights if problem.weights != NULL else NULL
-    cdef double* histogram = work.histogram
-    cdef uint8_t* seen = work.seen
-    cdef Py_ssize_t output, i, code, n = node.n, stride = node.n_channels + 1
-    cdef double weight
-    for i in range(n):
-        code = codes[rows[i]]
-        weight = weights[i] if weights != NULL else 1
-        histogram[code * stride] += weight
-        histogram[code * stride + 1 + channels[i]] += weight
-        seen[code] = 1
-    for output in range(1, problem.n_outputs):
-        for i in range(n):
-            weight = weights[i] if weights != NULL else 1
-            histogram[codes[rows[i]] * stride + 1 + channels[output * n + i]] += weight
 
 
 cdef void clear_bins(const Summary* node, Work* work, const Sequence* sequence) noexcept nogil:

@@ -7,16 +7,21 @@ cdef double TIE = 1e-12
 cdef void summarize(const Problem* problem, Work* work) noexcept nogil:
     """Fill in `work.summary` from its rows."""
     cdef Summary* node = &work.summary
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, count, n_draws = 0
     cdef double weight = 0
     if problem.counts != NULL:
         for i in range(node.n):
-            node.weights[i] = problem.multiples[problem.counts[node.rows[i]]]
-            weight += node.weights[i]
+            count = problem.counts[node.rows[i]]
+            node.weights[i] = problem.multiples[count]
+            n_draws += count
+        weight = n_draws * problem.multiples[1]
     elif problem.weights != NULL:
         for i in range(node.n):
             node.weights[i] = problem.weights[node.rows[i]]
             weight += node.weights[i]
+    elif counts_classes(problem):
+        for i in range(node.n):
+            node.weights[i] = 1
     node.weight = weight if problem.weights != NULL else node.n
     node.loss = 0
     node.varies = False
@@ -90,7 +95,7 @@ cdef void summarize_classes(const Problem* problem, Summary* node) noexcept nogi
         memset(totals, 0, n_classes * sizeof(double))
         for i in range(n):
             channels[i] = labels[node.rows[i]]
-            totals[channels[i]] += node.weights[i] if problem.weights != NULL else 1
+        problem.on_rows.add_totals(channels, node.weights, n, n_classes, totals)
         node.first_channel[output] = n_channels
         for label in range(n_classes):
             channel_of[label] = n_channels
@@ -104,7 +109,7 @@ cdef void summarize_classes(const Problem* problem, Summary* node) noexcept nogi
                     node.loss += total * (node.weight - total)
                 else:
                     node.loss += total * log(node.weight / total)
-        if problem.counts_bins:
+        if problem.counts_bins and (output or channel_of[n_classes - 1] < n_classes - 1):
             for i in range(n):
                 channels[i] = channel_of[channels[i]]
     node.first_channel[problem.n_outputs] = node.n_channels = n_channels

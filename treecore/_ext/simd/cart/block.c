@@ -92,7 +92,7 @@ static int summarize_classes(tc_row_block *block, uint64_t node)
 
 static int summarize(tc_row_block *block, uint64_t node)
 {
-    block->node = node, block->n = count_bits(node);
+    block->node = node, block->n = count_bits(node), block->listed = 0;
     return block->by_class ? summarize_classes(block, node) : summarize_mean(block, node);
 }
 
@@ -101,35 +101,77 @@ TC_INLINE uint32_t code_of(const tc_row_block *block, const tc_order *order, int
     return order->narrow ? order->narrow[block->rows[row]] : order->wide[block->rows[row]];
 }
 
-/* Each row's place is the number of smaller keys: quadratic, but with no branch. */
-NOT_INLINED void sort_node(const tc_row_block *block, tc_order *order)
+typedef int32_t ints __attribute__((vector_size(VECTOR_BITS / 8), aligned(4), may_alias));
+enum { INTS = VECTOR_BITS / 32 };
+
+/* One bit for each lane of a comparison. */
+TC_INLINE unsigned int_bits(ints holds)
 {
-    enum { WIDTH = VECTOR_BITS / 32 };
-    typedef int32_t ints __attribute__((vector_size(VECTOR_BITS / 8), aligned(4), may_alias));
-    int32_t keys[TC_BLOCK_ROWS + 2 * WIDTH], places[TC_BLOCK_ROWS], codes[TC_BLOCK_ROWS];
-    int n = 0;
-    if (order->narrow)
-        EACH_BIT(row, block->node) keys[n++] = order->narrow[block->rows[row]] << 6 | row;
-    else
-        EACH_BIT(row, block->node) keys[n++] = order->wide[block->rows[row]] << 6 | row;
-    EACH(k, 2) ((ints *)(keys + n))[k] = (ints){0};
-    for (int first = 0; first < n; first += 2 * WIDTH) {
+#if VECTOR_BITS == 512
+    return _mm512_movepi32_mask((__m512i)holds);
+#elif VECTOR_BITS == 256
+    return _mm256_movemask_ps((__m256)holds);
+#else
+    unsigned bits = 0;
+    EACH(lane, INTS) bits |= holds[lane] & (1u << lane);
+    return bits;
+#endif
+}
+
+/* The node's keys, each a code above a row, and whether the codes differ. */
+TC_INLINE int read_keys(const tc_row_block *block, const uint8_t *narrow, const uint32_t *wide,
+                        int32_t *restrict keys)
+{
+    uint32_t some = 0, all = ~0u;
+    _Pragma("GCC unroll 2") for (int i = 0; i < block->n; i++) {
+        uint32_t code = narrow ? narrow[block->member_rows[i]] : wide[block->member_rows[i]];
+        keys[i] = code << 6 | block->members[i];
+        some |= code, all &= code;
+        KEEP_SCALAR
+    }
+    return some != all;
+}
+
+/* Each key's place is the number of smaller keys: quadratic, but with no branch. */
+TC_INLINE void place_keys(int32_t *keys, int n, int32_t *places)
+{
+    EACH(k, 2) ((ints *)(keys + n))[k] = (ints){0} + INT32_MAX;
+    for (int first = 0; first < n; first += 2 * INTS) {
         ints below[2] = {{0}};
-        for (int j = 0; j < n; j++) EACH(k, 2) below[k] -= ((ints *)(keys + first))[k] > keys[j];
+        for (int j = 0; j < n; j += 2)
+            EACH(step, 2) EACH(k, 2) below[k] -= ((ints *)(keys + first))[k] > keys[j + step];
         EACH(k, 2) ((ints *)(places + first))[k] = below[k];
     }
+}
+
+/* A feature that is constant in the node takes no places. */
+NOT_INLINED void sort_node(tc_row_block *block, tc_order *order)
+{
+    int32_t keys[TC_BLOCK_ROWS + 2 * INTS], places[TC_BLOCK_ROWS], sorted[TC_BLOCK_ROWS + 1];
+    int n = 0;
+    if (block->listed != block->node) {
+        EACH_BIT(row, block->node) block->members[n] = row, block->member_rows[n++] = block->rows[row];
+        block->listed = block->node;
+    }
+    n = block->n;
+    order->block = block->number, order->sorted = block->node, order->taken = 0;
+    if (!(order->narrow ? read_keys(block, order->narrow, NULL, keys)
+                        : read_keys(block, NULL, order->wide, keys)))
+        return;
+    place_keys(keys, n, places);
     for (int i = 0; i < n; i++) {
-        int place = places[i], row = keys[i] & 63;
-        order->row_at[place] = row, order->place_of[row] = place;
-        codes[place] = keys[i] >> 6;
+        int key = keys[i], place = places[i];
+        sorted[place] = key, order->row_at[place] = key & 63, order->place_of[key & 63] = place;
     }
     uint64_t starts = 0;
-    for (int i = n - 1; i > 0; i--) starts = 2 * starts + (codes[i] != codes[i - 1]);
-    order->block = block->number, order->sorted = block->node;
+    for (int i = 0; i < n - 1; i += INTS) {
+        ints is_new = (*(ints *)(sorted + i) ^ *(ints *)(sorted + i + 1)) > 63;
+        starts |= (uint64_t)int_bits(is_new) << i;
+    }
     order->taken = ~(uint64_t)0 >> (64 - n);
-    order->starts = 2 * starts + 1;
+    order->starts = (2 * starts + 1) & order->taken;
     order->missing = 0;
-    if ((uint32_t)codes[n - 1] == order->missing_code)
+    if ((uint32_t)sorted[n - 1] >> 6 == order->missing_code)
         order->missing = ~(uint64_t)0 << last_bit(order->starts);
 }
 
@@ -188,10 +230,25 @@ static uint64_t within_limits(const tc_row_block *block, Pass pass)
            ~skip_bits(pass.places, larger(block->n - least + 1 - n_ahead, 0));
 }
 
+TC_INLINE void add_pass(const tc_row_block *block, Pass pass, Batch *batch, ptrdiff_t *n_passes,
+                        ptrdiff_t *n_cuts)
+{
+    const uint8_t *row_at = block->orders[pass.feature].row_at;
+    if (block->min_leaf_rows > 1) pass.cuts &= within_limits(block, pass);
+    if (!pass.cuts) return;
+    ptrdiff_t first = *n_cuts;
+    pass.end = *n_cuts += count_bits(pass.cuts);
+    batch->passes[(*n_passes)++] = pass;
+    if (block->n_classes > 2)
+        sum_classes(block, row_at, pass, first, batch);
+    else
+        sum_terms(block, row_at, pass, first, batch);
+}
+
 /* Turns the sums into gains, and returns the largest. */
 TC_INLINE double score(const tc_row_block *block, Batch *batch, ptrdiff_t n)
 {
-    double total = block->weight, least = block->min_leaf_weight, top = -INFINITY;
+    double total = block->weight, least = block->min_leaf_weight;
     double *gains = batch->sums, drift = block->drift, factor = block->by_class ? 2 : 1;
     /* The last vector is filled with copies of the last cut. */
     vec left = splat(batch->left[n - 1]), sums = splat(batch->sums[n - 1]);
@@ -214,10 +271,9 @@ TC_INLINE double score(const tc_row_block *block, Batch *batch, ptrdiff_t n)
     if (least > 0)
         for (ptrdiff_t k = 0; k < round_up(n, LANES); k++)
             if (smaller(batch->left[k], total - batch->left[k]) < least) gains[k] = -INFINITY;
-    vec tops = splat(top);
+    vec tops = splat(-INFINITY);
     for (ptrdiff_t i = 0; i < n; i += LANES) tops = larger_lanes(load(gains + i), tops);
-    EACH(lane, LANES) top = larger(tops[lane], top);
-    return top;
+    return largest_lane(tops);
 }
 
 static void choose(const tc_row_block *block, Batch *batch, ptrdiff_t n, tc_block_cut *best)
@@ -281,17 +337,11 @@ static int search(tc_row_block *block, const int32_t *features, ptrdiff_t n, tc_
         if (!cuts) continue;
         varies = 1;
         /* Missing cells come last, and so go right; a second pass has them on the left. */
-        for (uint64_t ahead = 0;; ahead = places & order->missing) {
-            Pass pass = {features[i], 0, ahead, places ^ ahead, cuts & ~ahead};
-            if (block->min_leaf_rows > 1) pass.cuts &= within_limits(block, pass);
-            if (block->n_classes > 2)
-                sum_classes(block, order->row_at, pass, n_cuts, &batch);
-            else
-                sum_terms(block, order->row_at, pass, n_cuts, &batch);
-            pass.end = n_cuts += count_bits(pass.cuts);
-            batch.passes[n_passes] = pass;
-            n_passes += pass.cuts != 0;
-            if (ahead || !(places & order->missing)) break;
+        uint64_t missing = places & order->missing;
+        add_pass(block, (Pass){features[i], 0, 0, places, cuts}, &batch, &n_passes, &n_cuts);
+        if (missing) {
+            Pass pass = {features[i], 0, missing, places ^ missing, cuts & ~missing};
+            add_pass(block, pass, &batch, &n_passes, &n_cuts);
         }
         if (n_cuts >= BATCH) {
             choose(block, &batch, n_cuts, best);

@@ -41,6 +41,9 @@ typedef struct {
     double terms[TC_BLOCK_ROWS];  /* for each row, weight x its distance from about the mean */
     double totals[TC_BLOCK_ROWS]; /* for each class in the node */
     uint8_t class_of[TC_BLOCK_ROWS];
+    /* If `listed` is the node: its rows, by their numbers in the block and in the table. */
+    uint64_t listed;
+    uint32_t members[TC_BLOCK_ROWS], member_rows[TC_BLOCK_ROWS];
 } tc_row_block;
 
 typedef struct {

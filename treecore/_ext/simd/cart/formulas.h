@@ -38,6 +38,32 @@ TC_INLINE vec larger_lanes(vec a, vec b)
 #endif
 }
 
+TC_INLINE double largest_lane(vec x)
+{
+    double top = x[0];
+    EACH(lane, LANES) top = larger(x[lane], top);
+    return top;
+}
+
+/* F(0), F(1), ... for every lane. */
+#if LANES == 8
+#define BY_LANE(F) F(0), F(1), F(2), F(3), F(4), F(5), F(6), F(7)
+#elif LANES == 4
+#define BY_LANE(F) F(0), F(1), F(2), F(3)
+#else
+#define BY_LANE(F) F(0), F(1)
+#endif
+
+/* Each lane moves up by 1, 2 or 4, and zeros come in. */
+#define SHIFT_1(lane) (lane < 1 ? LANES : lane - 1)
+#define SHIFT_2(lane) (lane < 2 ? LANES + lane : lane - 2)
+#define SHIFT_4(lane) (lane < 4 ? LANES + lane : lane - 4)
+#ifdef __clang__
+#define SHIFTED(x, by) __builtin_shufflevector(x, (vec){0}, BY_LANE(SHIFT_##by))
+#else
+#define SHIFTED(x, by) __builtin_shuffle(x, (vec){0}, (vec_bits){BY_LANE(SHIFT_##by)})
+#endif
+
 /* The place of the first value that is at least `bar`. There must be one. */
 TC_INLINE ptrdiff_t first_reaching(const double *values, double bar)
 {

@@ -65,19 +65,6 @@ static void running_sums(const uint32_t *restrict rows, ptrdiff_t n, const doubl
         RUNNING(sums, PLAIN);
 }
 
-static void running_labels(const uint32_t *restrict rows, ptrdiff_t n, const uint8_t *restrict y,
-                           const double *restrict w, double center, double carry,
-                           double *restrict sums)
-{
-    const double term[2] = {-center, 1 - center};
-#define LABEL(i) term[y[rows[i]]]
-#define WEIGHTED_LABEL(i) (w[i] * LABEL(i))
-    if (w)
-        RUNNING(sums, WEIGHTED_LABEL);
-    else
-        RUNNING(sums, LABEL);
-}
-
 static void running_weights(const uint32_t *restrict rows, ptrdiff_t n,
                             const double *restrict values, const uint8_t *restrict places,
                             double carry, double *restrict w, double *restrict left)
@@ -96,16 +83,63 @@ static void running_weights(const uint32_t *restrict rows, ptrdiff_t n,
         }
 }
 
-static int any_squared_above(const double *sums, const double *left, ptrdiff_t n, double total,
-                             double mean, double bar)
+/* Lane k of the result is the sum of `before` and lanes 0 to k. `before` then gains all lanes. */
+TC_INLINE vec running_lanes(vec x, vec *before)
 {
-    int64_t found = 0;
+    x += SHIFTED(x, 1);
+#if LANES > 2
+    x += SHIFTED(x, 2);
+#endif
+#if LANES > 4
+    x += SHIFTED(x, 4);
+#endif
+    vec sums = *before + x;
+    *before += splat(x[LANES - 1]);
+    return sums;
+}
+
+enum { EVEN, COUNTED, OWN_WEIGHTS };
+
+TC_INLINE int running_squared_of(const uint32_t *rows, ptrdiff_t n, tc_row_values data, int weighing,
+                                 int is_label, const tc_moments *moments, double total, double bar,
+                                 const double *before, double *restrict left,
+                                 double *restrict sums)
+{
+    const double center = moments->center, mean = moments->drift, term[2] = {-center, 1 - center};
+    vec weight_before = splat(before[0]), sum_before = splat(before[1]);
+    vec most = splat(-INFINITY);
+    uint32_t last_rows[LANES];
     bar /= total;
-    for (ptrdiff_t i = 0; i < round_up(n, BLOCK); i++) {
-        double excess = sums[i] - mean * left[i];
-        found |= (int64_t)(excess * excess >= bar * left[i] * (total - left[i])) & (i < n);
+    for (ptrdiff_t i = 0; i < n; i += LANES) {
+        const uint32_t *now = rows + i;
+        if (__builtin_expect(i + LANES > n, 0)) {
+            EACH(k, LANES) last_rows[k] = rows[smaller(i + k, n - 1)];
+            now = last_rows;
+        }
+#define WEIGHT(k) (weighing == COUNTED ? data.multiples[data.counts[now[k]]] : data.weights[now[k]])
+#define TARGET(k) (is_label ? term[data.labels[now[k]]] : data.y[now[k]])
+        vec w = weighing == EVEN ? splat(1) : (vec){BY_LANE(WEIGHT)}, y = {BY_LANE(TARGET)};
+        vec sum = running_lanes(w * (is_label ? y : y - center), &sum_before);
+        vec weight = running_lanes(w, &weight_before), excess = sum - mean * weight;
+        store(left + i, weight), store(sums + i, sum);
+        vec margin = excess * excess - bar * weight * (total - weight);
+#define PLACE(k) k
+        if (__builtin_expect(i + LANES > n, 0))
+            margin = if_below((vec){BY_LANE(PLACE)}, n - i, margin, most);
+        most = larger_lanes(margin, most);
     }
-    return found != 0;
+    return bar <= 0 || largest_lane(most) >= 0;
+}
+
+static int running_squared(const uint32_t *rows, ptrdiff_t n, const tc_row_values *data,
+                           const tc_moments *moments, double total, double bar,
+                           const double *before, double *left, double *sums)
+{
+#define WITH(weighing, is_label) \
+    running_squared_of(rows, n, *data, weighing, is_label, moments, total, bar, before, left, sums)
+    if (data->counts) return data->labels ? WITH(COUNTED, 1) : WITH(COUNTED, 0);
+    if (data->weights) return data->labels ? WITH(OWN_WEIGHTS, 1) : WITH(OWN_WEIGHTS, 0);
+    return data->labels ? WITH(EVEN, 1) : WITH(EVEN, 0);
 }
 
 static void add_squared(const double *sums, const double *left, ptrdiff_t n, double total,
@@ -184,7 +218,12 @@ static double sum_of_smaller(const double *a, const double *b, ptrdiff_t n)
     return sum;
 }
 
+static ptrdiff_t first_at_least(const double *values, double bar)
+{
+    return first_reaching(values, bar);
+}
+
 TC_DEFINE(tc_gains) = {
-    moments,     running_sums, running_labels,    running_weights, any_squared_above, add_squared,
-    add_poisson, add_gini,     add_split_entropy, entropy_terms,   largest,           sum_of_smaller,
+    moments,  running_sums,      running_weights, running_squared, add_squared,    add_poisson,
+    add_gini, add_split_entropy, entropy_terms,   largest,         first_at_least, sum_of_smaller,
 };

@@ -118,6 +118,60 @@ static void add_items(const uint32_t *rows, ptrdiff_t n, const uint8_t *narrow,
         add_items_of(rows, n, narrow, wide, narrow != NULL, items, stride, cells, seen);
 }
 
+enum { MOST_COPIED = 512 };
+
+/* cells[codes[rows[i]] * stride + channels[i]] += weights[i], for codes of `size` bytes or none. */
+TC_INLINE void add_weights(const uint32_t *restrict rows, ptrdiff_t n, const void *restrict codes,
+                           int size, ptrdiff_t stride, const int32_t *restrict channels,
+                           const double *restrict weights, ptrdiff_t n_cells,
+                           double *restrict cells)
+{
+#define CODE(row) (size == 1 ? ((const uint8_t *)codes)[row] : ((const uint32_t *)codes)[row])
+#define CELL(i) ((size ? CODE(rows[i]) * stride : 0) + channels[i])
+    ptrdiff_t i = 0;
+    if (n_cells <= MOST_COPIED && n >= TURNS * n_cells) {
+        double copies[MOST_COPIED][TURNS];
+        memset(copies, 0, n_cells * sizeof *copies);
+        for (; i + TURNS <= n; i += TURNS)
+            EACH(turn, TURNS) copies[CELL(i + turn)][turn] += weights[i + turn];
+        for (ptrdiff_t k = 0; k < n_cells; k++)
+            cells[k] += (copies[k][0] + copies[k][1]) + (copies[k][2] + copies[k][3]);
+    }
+    for (; i < n; i++) cells[CELL(i)] += weights[i];
+}
+
+static void add_totals(const int32_t *labels, const double *weights, ptrdiff_t n,
+                       ptrdiff_t n_classes, double *totals)
+{
+    add_weights(NULL, n, NULL, 0, 0, labels, weights, n_classes, totals);
+}
+
+static void add_classes(const uint32_t *rows, ptrdiff_t n, const uint8_t *narrow,
+                        const uint32_t *wide, ptrdiff_t n_codes, const int32_t *channels,
+                        const double *weights, ptrdiff_t stride, double *cells, uint8_t *seen)
+{
+    if (seen && n_codes * stride > 2 * n) {
+        for (ptrdiff_t i = 0; i < n; i++) {
+            ptrdiff_t code = narrow ? narrow[rows[i]] : wide[rows[i]];
+            cells[code * stride] += weights[i];
+            cells[code * stride + 1 + channels[i]] += weights[i];
+            seen[code] = 1;
+        }
+        return;
+    }
+    if (narrow)
+        add_weights(rows, n, narrow, 1, stride, channels, weights, n_codes * stride - 1, cells + 1);
+    else
+        add_weights(rows, n, wide, 4, stride, channels, weights, n_codes * stride - 1, cells + 1);
+    /* With few cells, a code's weight is found sooner from its classes than from its rows. */
+    for (ptrdiff_t code = 0; seen && code < n_codes; code++, cells += stride) {
+        double even = 0, odd = 0;
+        for (ptrdiff_t k = stride & 1; k < stride; k += 2) even += cells[k], odd += cells[k + 1];
+        cells[0] = even + odd;
+        seen[code] = cells[0] > 0;
+    }
+}
+
 /* Bit k of the result is flags[k], for 64 bytes of 0 or 1. */
 TC_INLINE uint64_t flag_bits(const uint8_t *flags)
 {
@@ -148,4 +202,4 @@ static ptrdiff_t list_seen(uint8_t *seen, ptrdiff_t n_codes, uint32_t *codes)
     return n;
 }
 
-TC_DEFINE(tc_rows) = {partition, sort_short, add_items, list_seen};
+TC_DEFINE(tc_rows) = {partition, sort_short, add_items, add_totals, add_classes, list_seen};

@@ -18,6 +18,14 @@ typedef struct {
     void (*add_items)(const uint32_t *rows, ptrdiff_t n, const uint8_t *narrow,
                       const uint32_t *wide, ptrdiff_t n_codes, const double *items,
                       ptrdiff_t stride, double *cells, uint8_t *seen);
+    /* totals[labels[i]] += weights[i]. */
+    void (*add_totals)(const int32_t *labels, const double *weights, ptrdiff_t n,
+                       ptrdiff_t n_classes, double *totals);
+    /* As `add_items`, for items that have their weight in one channel and 0 in the others. Later
+     * outputs pass no `seen`, and leave the cells' weights as they are. */
+    void (*add_classes)(const uint32_t *rows, ptrdiff_t n, const uint8_t *narrow,
+                        const uint32_t *wide, ptrdiff_t n_codes, const int32_t *channels,
+                        const double *weights, ptrdiff_t stride, double *cells, uint8_t *seen);
     /* List the codes below n_codes that were seen, in order, and clear `seen`. */
     ptrdiff_t (*list_seen)(uint8_t *seen, ptrdiff_t n_codes, uint32_t *codes);
 } tc_rows;
