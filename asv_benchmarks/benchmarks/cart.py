@@ -53,6 +53,11 @@ FORESTS = {
         RandomForestClassifier(50, max_bins=255, random_state=0),
         lambda: two_classes(60_000),
     ),
+    "small table": (RandomForestClassifier(500, random_state=0), lambda: two_classes(1200)),
+    "20 classes": (
+        RandomForestClassifier(50, max_bins=16, random_state=0),
+        lambda: classes(24_000, 20),
+    ),
     "regression": (RandomForestRegressor(20, random_state=0), lambda: friedman(60_000)),
     "categories": (
         RandomForestRegressor(20, categorical_features=range(8), random_state=0),
