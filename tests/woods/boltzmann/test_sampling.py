@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy.special import expit, softmax
 from woods import reference
@@ -15,6 +17,18 @@ def test_hidden_samples_are_legal_paths_with_the_posterior_frequencies(simd, dty
     states = reference.hidden_states(model)
     activations = model.components_ @ x[0] + model.intercept_hidden_
     assert_frequencies(hidden, states, softmax(states @ activations))
+
+
+@DTYPES
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(n_units=st.integers(70, 300), n_features=st.integers(1, 150), n_rows=st.integers(1, 4))
+def test_listed_hidden_cells_draw_what_a_dense_tile_does(simd, dtype, n_units, n_features, n_rows):
+    """Most units are on, so a full tile is multiplied as a matrix, and a few rows cell by cell."""
+    model = random_model(n_units, 0, n_features, 0.1, dtype=dtype)
+    model.intercept_hidden_ += 3
+    X = random_rows(16, n_features, dtype=dtype)
+    few, full = (model.gibbs(rows, n_steps=3, random_state=0) for rows in (X[:n_rows], X))
+    assert_array_equal(few, full[:n_rows])
 
 
 @DTYPES

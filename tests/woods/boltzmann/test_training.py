@@ -3,7 +3,10 @@ import pickle
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.datasets import load_digits
@@ -12,6 +15,7 @@ from support import data_file
 from woods import reference
 from woods.reference import parameters, random_model, random_rows
 
+from treecore._core import threads
 from treecore.woods import RestrictedBoltzmannForest, _seeds
 from treecore.woods.boltzmann import _training
 
@@ -73,6 +77,37 @@ def test_an_update_is_the_plain_gradient(
     means = np.vstack([random_rows(1, n_features), X]).mean(axis=0)
     steps = [0.5 * part for part in centred_gradient(model, X, samples, means)]
     assert_moved_by(model, copy.deepcopy(model).partial_fit(X), steps, means, tolerance)
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    shape=st.sampled_from([(40, 0), (113, 0), (250, 0), (9, 3), (1, 7)]),
+    n_features=st.integers(49, 200),
+    n_rows=st.integers(1, 16) | st.integers(17, 150),
+    density=st.sampled_from([0.02, 0.1, 0.6]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    n_shards=st.sampled_from([1, 2, 4]),
+    table=st.sampled_from([np.asarray, csr_array]),
+)
+def test_any_batch_follows_the_gradient_on_any_team(
+    simd, monkeypatch, force_team_sizes, shape, n_features, n_rows, density, dtype, n_shards, table
+):
+    monkeypatch.setattr(_training, "_count_shards", lambda *_: n_shards)
+    model = random_model(*shape, n_features, 0.1, dtype=dtype, method="cd", optimizer="sgd")
+    model.set_params(gibbs_steps=1, learning_rate=0.5, batch_size=n_rows)
+    model.intercept_visible_ += np.log(density / (1 - density))
+    X = random_rows(n_rows, n_features, density, grey=True, dtype=dtype, seed=1)
+    samples = model.gibbs(X, random_state=next_update_seed(model))
+    means = np.vstack([random_rows(1, n_features), X]).mean(axis=0)
+    steps = [0.5 * part for part in centred_gradient(model, X, samples, means)]
+    alone = copy.deepcopy(model).set_params(n_jobs=1).partial_fit(table(X))
+    assert_moved_by(model, alone, steps, means, 2e-5 if dtype == np.float32 else 1e-13)
+
+    monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1e-3)
+    force_team_sizes([2, 3, 1, 2])
+    np.testing.assert_equal(
+        parameters(model.set_params(n_jobs=3).partial_fit(table(X))), parameters(alone)
+    )
 
 
 @METHODS

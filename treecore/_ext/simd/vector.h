@@ -246,6 +246,24 @@ TC_INLINE void transpose_square(const real *in, ptrdiff_t in_stride, real *out,
                                 ptrdiff_t out_stride)
 {
     vec now[LANES], next[LANES];
+#if VECTOR_BITS == 256
+    /* A shuffle across the halves of a vector is slow, so the loads do that part. */
+    enum { HALF = LANES / 2 };
+    EACH(side, 2) {
+        EACH(i, HALF) {
+            const real *low = in + i * in_stride + side * HALF, *high = low + HALF * in_stride;
+            now[i] = TYPED(_mm256_loadu2_m128d, _mm256_loadu2_m128)(high, low);
+        }
+        EACH(round, __builtin_ctz(HALF)) {
+            EACH(i, HALF / 2) {
+                next[2 * i] = X86(unpacklo)(now[i], now[i + HALF / 2]);
+                next[2 * i + 1] = X86(unpackhi)(now[i], now[i + HALF / 2]);
+            }
+            EACH(i, HALF) now[i] = next[i];
+        }
+        EACH(i, HALF) store(out + (side * HALF + i) * out_stride, now[i]);
+    }
+#else
     EACH(i, LANES) now[i] = load(in + i * in_stride);
     EACH(round, __builtin_ctz(LANES)) {
         EACH(i, LANES / 2) {
@@ -255,6 +273,7 @@ TC_INLINE void transpose_square(const real *in, ptrdiff_t in_stride, real *out,
         EACH(i, LANES) now[i] = next[i];
     }
     EACH(i, LANES) store(out + i * out_stride, now[i]);
+#endif
 }
 
 #endif

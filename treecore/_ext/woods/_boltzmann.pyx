@@ -22,6 +22,7 @@ cdef extern from "simd/woods/boltzmann.h" nogil:
     enum:
         TC_LANES
         TC_TILE_GROUP
+        TC_MOST_LISTED_UNITS
 
     ctypedef enum tc_cell:
         TC_UINT8
@@ -83,6 +84,9 @@ cdef extern from "simd/woods/boltzmann.h" nogil:
 
     ctypedef struct tc_boltzmann:
         void (*load)(const tc_rows*, const void*, int, tc_tile) noexcept nogil
+        void (*load_columns)(
+            const tc_rows*, const void*, int, Py_ssize_t, Py_ssize_t, tc_tile
+        ) noexcept nogil
         void (*store)(
             const void*, const int32_t*, Py_ssize_t, int, void*, Py_ssize_t
         ) noexcept nogil

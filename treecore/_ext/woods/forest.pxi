@@ -147,8 +147,9 @@ cdef class Forest:
     cdef tc_workspace* new_workspaces(self, Pool pool, int n_threads) except NULL:
         cdef tc_workspace* spaces = <tc_workspace*>pool.zeros(n_threads * sizeof(tc_workspace))
         cdef Py_ssize_t n_outcomes = 2 * self.model.n_units + 1
-        cdef Py_ssize_t n_terms = (
-            TC_LANES * (self.model.n_features + TC_LANES * TC_TILE_GROUP) + n_outcomes
+        cdef Py_ssize_t n_terms = n_outcomes + TC_LANES * (
+            self.model.n_features + TC_LANES * TC_TILE_GROUP
+            + min(self.model.stride, <Py_ssize_t>TC_MOST_LISTED_UNITS)
         )
         cdef int thread
         for thread in range(n_threads):

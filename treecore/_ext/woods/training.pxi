@@ -50,9 +50,11 @@ cdef class Stepper:
         cdef Py_ssize_t row_bytes = self.forest.model.stride * self.forest.itemsize
         self.pool, self.n_threads = Pool(), n_threads
         self.spaces = self.forest.new_workspaces(self.pool, n_threads)
-        self.batch.marginals = self.pool.zeros(n_tiles * TC_LANES * row_bytes)
-        self.batch.hidden_gradient = self.pool.zeros(row_bytes)
-        self.batch.bias_shifts = self.pool.zeros(count_tiles(n_features) * row_bytes)
+        self.batch.marginals = self.pool.zeros((n_tiles * TC_LANES + 1) * row_bytes)
+        self.batch.hidden_gradient = <char*>self.batch.marginals + n_tiles * TC_LANES * row_bytes
+        self.batch.bias_shifts = self.pool.zeros(
+            count_tiles(n_features) * max(row_bytes, n_tiles * TC_LANES * self.forest.itemsize)
+        )
         self.batch.tiles = <tc_tile*>self.pool.zeros(n_tiles * sizeof(tc_tile))
         for tile in range(n_tiles):
             self.batch.tiles[tile] = self.forest.new_tile(self.pool, n_features)
@@ -66,7 +68,8 @@ cdef class Stepper:
         )
 
     cdef void ascend(self, double rate, Pulse* pulse) noexcept nogil:
-        cdef Py_ssize_t block
+        cdef Py_ssize_t block, n_blocks = count_tiles(self.forest.model.n_features)
+        cdef int share, team = team_size(self.n_threads)
         cdef double correction
         self.n_updates += 1
         self.n_rows_seen += self.batch.n_rows
@@ -78,15 +81,16 @@ cdef class Stepper:
             self.optimizer.rate *= correction / (1 - pow(MEAN_DECAY, self.n_updates))
             self.optimizer.epsilon = EPSILON * correction
         self.forest.kernels.sum_marginals(&self.forest.model, &self.batch)
-        for block in prange(
-            count_tiles(self.forest.model.n_features), num_threads=team_size(self.n_threads),
-            schedule="static",
-        ):
-            if not stopped(pulse):
-                self.forest.kernels.update_features(
-                    &self.forest.model, &self.batch, &self.optimizer, block * TC_LANES,
-                    self.spaces[threadid()].scratch,
-                )
+        for share in prange(team, num_threads=team, schedule="static"):
+            # Backwards, against the products: each starts on the weights that are still in cache.
+            for block in range(
+                (share + 1) * n_blocks // team - 1, share * n_blocks // team - 1, -1
+            ):
+                if not stopped(pulse):
+                    self.forest.kernels.update_features(
+                        &self.forest.model, &self.batch, &self.optimizer, block * TC_LANES,
+                        self.spaces[share].scratch,
+                    )
         self.forest.kernels.update_hidden_bias(&self.forest.model, &self.batch, &self.optimizer)
 
 
@@ -103,7 +107,7 @@ cdef class Shards:
     cdef Stepper stepper
     cdef Forest forest
     cdef Pool pool
-    cdef tc_forest* parts
+    cdef void* no_bias
     cdef Py_ssize_t* starts
     cdef char* terms
     cdef Py_ssize_t n_shards, term_bytes
@@ -111,59 +115,69 @@ cdef class Shards:
     def __cinit__(self, Stepper stepper not None, Py_ssize_t n_shards):
         cdef Forest forest = stepper.forest
         cdef tc_forest whole = forest.model
-        cdef Py_ssize_t shard, first, n_blocks = count_tiles(whole.n_features)
+        cdef Py_ssize_t shard, n_blocks = count_tiles(whole.n_features)
         if not 1 <= n_shards <= n_blocks:
             raise ValueError("Every shard needs features.")
         self.stepper, self.forest, self.pool, self.n_shards = stepper, forest, Pool(), n_shards
         self.term_bytes = count_tiles(whole.n_units) * TC_LANES * TC_LANES * forest.itemsize
         self.terms = <char*>self.pool.zeros(2 * n_shards * self.term_bytes)
-        self.parts = <tc_forest*>self.pool.zeros(n_shards * sizeof(tc_forest))
         self.starts = <Py_ssize_t*>self.pool.zeros((n_shards + 1) * sizeof(Py_ssize_t))
-        whole.hidden_bias = self.pool.zeros(whole.stride * forest.itemsize)
+        self.no_bias = self.pool.zeros(whole.stride * forest.itemsize)
         for shard in range(n_shards):
-            first = self.starts[shard]
             self.starts[shard + 1] = min(
                 (shard + 1) * n_blocks // n_shards * TC_LANES, whole.n_features
             )
-            self.parts[shard] = whole
-            self.parts[shard].n_features = self.starts[shard + 1] - first
-            first *= forest.itemsize
-            self.parts[shard].weights = <char*>whole.weights + first * whole.stride
-            self.parts[shard].visible_bias = <char*>whole.visible_bias + first
 
     cdef void meet(
-        self, const tc_tile* data, const tc_tile* samples, tc_tile hidden, int n_rows,
-        tc_noise* noise,
+        self, const tc_rows* X, const Py_ssize_t* rows, bint draws, tc_tile hidden, tc_noise* noise
     ) noexcept nogil:
-        """Draw ``samples`` given ``hidden``, and activate them and ``data``. Either may be NULL."""
+        """Fill and activate the batch's tiles.
+
+        The data are ``rows`` of X, unless that is NULL. If it ``draws``, samples follow ``hidden``.
+        """
         cdef tc_noise before = noise[0]
         # The update's team, even if some get no shard: OpenMP would end and restart the others.
-        cdef int share, n_threads = self.stepper.n_threads
-        for share in prange(n_threads, num_threads=team_size(n_threads), schedule="static"):
-            self.meet_share(share, data, samples, hidden, n_rows, before, noise)
+        cdef int share, team = team_size(self.stepper.n_threads)
+        for share in prange(team, num_threads=team, schedule="static"):
+            self.meet_share(
+                share * self.n_shards // team, (share + 1) * self.n_shards // team, X, rows, draws,
+                hidden, before, noise, self.stepper.spaces[share].scratch,
+            )
 
     cdef void meet_share(
-        self, int share, const tc_tile* data, const tc_tile* samples, tc_tile hidden, int n_rows,
-        tc_noise noise, tc_noise* noise_after,
+        self, Py_ssize_t first, Py_ssize_t end, const tc_rows* X, const Py_ssize_t* rows,
+        bint draws, tc_tile hidden, tc_noise noise, tc_noise* noise_after, tc_scratch scratch,
     ) noexcept nogil:
-        cdef Py_ssize_t shard, first = share * self.n_shards // self.stepper.n_threads
-        cdef Py_ssize_t end = (share + 1) * self.n_shards // self.stepper.n_threads
-        cdef const tc_forest* part
-        cdef tc_tile drawn
-        kernels, scratch = self.forest.kernels, self.stepper.spaces[share].scratch
-        if samples:
+        cdef const tc_tile* tiles = self.stepper.batch.tiles
+        cdef int n_rows = self.stepper.batch.n_rows
+        cdef Py_ssize_t shard
+        cdef tc_forest part
+        kernels = self.forest.kernels
+        if draws:
             # Every feature takes the number that it would take in a whole forest.
             kernels.skip(&noise, self.starts[first])
         for shard in range(first, end):
-            part = &self.parts[shard]
-            if samples:
-                drawn = self.cut(samples, shard)
-                kernels.draw_visible(part, hidden, n_rows, &noise, drawn, scratch)
-                kernels.activate(part, drawn, self.term(True, shard), scratch)
-            if data:
-                kernels.activate(part, self.cut(data, shard), self.term(False, shard), scratch)
+            part = self.part(shard)
+            if draws:
+                kernels.draw_visible(
+                    &part, hidden, n_rows, &noise, self.cut(tiles + 1, shard), scratch
+                )
+                kernels.activate(&part, self.cut(tiles + 1, shard), self.term(True, shard), scratch)
+            if X:
+                kernels.load_columns(
+                    X, rows, n_rows, self.starts[shard], self.starts[shard + 1], tiles[0]
+                )
+                kernels.activate(&part, self.cut(tiles, shard), self.term(False, shard), scratch)
         if end == self.n_shards:
             noise_after[0] = noise
+
+    cdef inline tc_forest part(self, Py_ssize_t shard) noexcept nogil:
+        cdef tc_forest part = self.forest.model
+        cdef Py_ssize_t offset = self.starts[shard] * self.forest.itemsize
+        part.n_features = self.starts[shard + 1] - self.starts[shard]
+        part.weights = <char*>part.weights + offset * part.stride
+        part.visible_bias, part.hidden_bias = <char*>part.visible_bias + offset, self.no_bias
+        return part
 
     cdef void up(self, bint of_samples, void* outcomes) noexcept nogil:
         """The upward pass of the samples, or of the data, that were last met."""
@@ -272,29 +286,31 @@ cdef class Trainer:
     ) noexcept nogil:
         cdef tc_noise noise
         cdef tc_workspace* space = self.stepper.spaces
-        cdef tc_tile* data = self.batch.tiles
         cdef Py_ssize_t step
-        cdef int n = self.batch.n_rows
-        self.kernels.load(X, rows, n, data[0])
+        cdef int task, n = self.batch.n_rows
         seed_noise(&noise, self.update_seed(), 0)
         if self.has_chains:
             load_tile(self.kernels, &self.chains.source, n, 0, space.hidden)
-        self.shards.meet(data, data + 1 if self.has_chains else NULL, space.hidden, n, &noise)
-        self.shards.up(False, space.outcomes)
-        if not self.has_chains:
-            self.kernels.draw_hidden(self.model, space.outcomes, n, &noise, space.hidden)
-        self.record(0, n, 1, space)
+        self.shards.meet(X, rows, self.has_chains, space.hidden, &noise)
         for step in range(self.gibbs_steps):
             if stopped(pulse):
                 return
             if step or not self.has_chains:
-                self.shards.meet(NULL, data + 1, space.hidden, n, &noise)
-            self.shards.up(True, space.outcomes)
-            if self.goes_on(step):
+                self.shards.up(step > 0, space.outcomes)
                 self.kernels.draw_hidden(self.model, space.outcomes, n, &noise, space.hidden)
-        self.record(1, n, -1, space)
-        if self.has_chains:
+                self.shards.meet(NULL, NULL, True, space.hidden, &noise)
+        for task in prange(2, num_threads=team_size(self.stepper.n_threads), schedule="static"):
+            self.finish_shards(task == 0, &noise, space + threadid())
+
+    cdef void finish_shards(
+        self, bint of_samples, tc_noise* noise, tc_workspace* space
+    ) noexcept nogil:
+        cdef int n = self.batch.n_rows
+        self.shards.up(of_samples, space.outcomes)
+        if of_samples and self.goes_on(self.gibbs_steps - 1):
+            self.kernels.draw_hidden(self.model, space.outcomes, n, noise, space.hidden)
             self.keep_chains(0, n, space)
+        self.record(of_samples, n, -1 if of_samples else 1, space)
 
     cdef void observe(
         self, const tc_rows* X, const Py_ssize_t* rows, Py_ssize_t tile, tc_workspace* space,

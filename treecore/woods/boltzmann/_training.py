@@ -48,7 +48,7 @@ _CELLS_AT_ONCE = 2**22
 # How often threads wait for each other, or for weights from another core's cache.
 _MEETINGS_PER_UPDATE, _MEETINGS_PER_SUM = 2, 4
 # A shard needs so many features and nanoseconds to outweigh adding its activations to the others'.
-_SHARD_FEATURES, _SHARD_WORK = 128, 1e5
+_SHARD_FEATURES, _SHARD_WORK = 128, 5e4
 _MOST_SHARDS = 8
 HISTORY = ("epoch", "train", "validation", "standard_error", "n_units")
 _MOST_SCORED_TRAINING_ROWS = 2000

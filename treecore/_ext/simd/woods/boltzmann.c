@@ -107,19 +107,31 @@ TC_INLINE real proximal(real weight, real step, real threshold)
     return shrunk(weight + step, threshold) - weight;
 }
 
-/* Moves n parameters by `gradient`, a sum over the batch, and leaves their change in its place. */
+/* What centres a feature's weights. A plain step has no `shift`: see `shift_by_rows`. */
+typedef struct {
+    real mean;
+    const real *hidden_gradient;
+    real *shift;
+} centring;
+
+/* Moves n parameters by `gradient`, a sum over the batch. Only weights have a `centre`. */
 TC_INLINE void ascend(const tc_forest *forest, const tc_batch *batch, const tc_optimizer *optimizer,
-                      int is_penalised, real *restrict parameters, real *restrict gradient,
-                      ptrdiff_t n)
+                      const int is_penalised, real *restrict parameters,
+                      const real *restrict gradient, ptrdiff_t n, const centring *centre)
 {
+    const real feature_mean = centre ? centre->mean : 0;
+    const real *restrict hidden_gradient = centre ? centre->hidden_gradient : NULL;
+    real *restrict shift = centre ? centre->shift : NULL;
+#define CENTRED(i) (centre ? gradient[i] - feature_mean * hidden_gradient[i] : gradient[i])
     const real per_row = (real)1 / batch->n_rows, rate = (real)optimizer->rate;
     const real l1 = (real)optimizer->l1_penalty, l2 = (real)optimizer->l2_penalty;
     if (!optimizer->mean) {
         VECTORISED
         for (ptrdiff_t i = 0; i < n; i++) {
-            real step = gradient[i] * (rate * per_row), now = parameters[i];
+            real step = CENTRED(i) * (rate * per_row), now = parameters[i];
             if (is_penalised) step = proximal(now, step - rate * l2 * flushed(now), rate * l1);
-            parameters[i] += gradient[i] = step;
+            parameters[i] = now + step;
+            if (centre && is_penalised) shift[i] += feature_mean * step;
         }
         return;
     }
@@ -130,15 +142,17 @@ TC_INLINE void ascend(const tc_forest *forest, const tc_batch *batch, const tc_o
     const real square_gain = (real)(1 - optimizer->square_decay);
     VECTORISED
     for (ptrdiff_t i = 0; i < n; i++) {
-        real g = flushed(gradient[i] * per_row - (is_penalised ? l2 * parameters[i] : 0));
+        real g = flushed(CENTRED(i) * per_row - (is_penalised ? l2 * parameters[i] : 0));
         real m = flushed(mean[i] + mean_gain * (g - mean[i]));
         real s = square[i] + square_gain * (g * g - square[i]);
         mean[i] = m;
         square[i] = s = s < TINY * TINY ? 0 : s;
         real pace = rate / (real_sqrt(s) + epsilon), step = pace * m;
         if (is_penalised) step = proximal(parameters[i], step, pace * l1);
-        parameters[i] += gradient[i] = step;
+        parameters[i] += step;
+        if (centre) shift[i] += feature_mean * step;
     }
+#undef CENTRED
 }
 
 static void sum_marginals(const tc_forest *forest, const tc_batch *batch)
@@ -156,12 +170,12 @@ static void sum_marginals(const tc_forest *forest, const tc_batch *batch)
     }
 }
 
-static void add_sparse_gradient(const tc_forest *forest, const tc_tile *tiles, ptrdiff_t n_tiles,
-                                const real *marginals, ptrdiff_t first, int is_first_group,
-                                tc_scratch scratch)
+/* Lists the nonzero cells of TILE features, as terms over the rows' marginals. Each list has
+ * room for one more. */
+NOT_INLINED void list_by_feature(const tc_tile *tiles, ptrdiff_t n_tiles, ptrdiff_t first,
+                                 ptrdiff_t stride, tc_scratch scratch, terms *lists)
 {
-    const ptrdiff_t stride = forest->stride;
-    terms lists[TILE], list = {0, scratch.offsets, scratch.factors};
+    terms list = {0, scratch.offsets, scratch.factors};
     for (int i = 0; i < TILE; i++) {
         /* Four tiles to a word, since the end of each loop over bits is mispredicted. */
         for (ptrdiff_t tile = 0; tile < n_tiles; tile += 4) {
@@ -176,10 +190,17 @@ static void add_sparse_gradient(const tc_forest *forest, const tc_tile *tiles, p
             }
         }
         lists[i] = list;
-        list = (terms){0, list.offsets + list.n, list.factors + list.n};
+        list = (terms){0, list.offsets + list.n + 1, list.factors + list.n + 1};
     }
-    sparse_product(lists, marginals, forest->n_units, is_first_group ? NULL : scratch.rows, stride,
-                   scratch.rows, stride);
+}
+
+TC_INLINE int are_sparse(const tc_tile *tiles, ptrdiff_t n_tiles, ptrdiff_t first,
+                         ptrdiff_t n_units)
+{
+    ptrdiff_t n_nonzero = 0;
+    for (ptrdiff_t tile = 0; tile < n_tiles; tile++)
+        n_nonzero += count_bits(tiles[tile].nonzero + first, TILE);
+    return is_sparse(n_nonzero, n_tiles * TILE * TILE, n_units);
 }
 
 static void add_dense_gradient(const tc_forest *forest, const tc_tile *tiles, ptrdiff_t n_tiles,
@@ -212,28 +233,70 @@ static void weight_gradient(const tc_forest *forest, const tc_batch *batch, ptrd
     for (ptrdiff_t start = 0; start < batch->n_tiles; start += TC_TILE_GROUP) {
         const tc_tile *tiles = batch->tiles + start;
         const real *marginals = (const real *)batch->marginals + start * TILE * forest->stride;
-        ptrdiff_t n_tiles = smaller(TC_TILE_GROUP, batch->n_tiles - start), n_nonzero = 0;
-        for (ptrdiff_t tile = 0; tile < n_tiles; tile++)
-            n_nonzero += count_bits(tiles[tile].nonzero + first, TILE);
-        if (is_sparse(n_nonzero, n_tiles * TILE * TILE, forest->n_units))
-            add_sparse_gradient(forest, tiles, n_tiles, marginals, first, start == 0, scratch);
-        else add_dense_gradient(forest, tiles, n_tiles, marginals, first, start == 0, scratch);
+        const ptrdiff_t n_tiles = smaller(TC_TILE_GROUP, batch->n_tiles - start);
+        if (!are_sparse(tiles, n_tiles, first, forest->n_units)) {
+            add_dense_gradient(forest, tiles, n_tiles, marginals, first, start == 0, scratch);
+            continue;
+        }
+        terms lists[TILE];
+        list_by_feature(tiles, n_tiles, first, forest->stride, scratch, lists);
+        sparse_product(lists, marginals, forest->n_units, start ? scratch.rows : NULL,
+                       forest->stride, NULL, scratch.rows, forest->stride);
     }
 }
 
 /* out[i] = the sum of feature (first + i) over the tiles' rows. */
-static void sum_features(const tc_tile *tiles, ptrdiff_t n_tiles, ptrdiff_t first, real *out)
+NOT_INLINED void sum_features(const tc_tile *tiles, ptrdiff_t n_tiles, ptrdiff_t first, real *out)
 {
-    _Alignas(64) real by_feature[TILE * TILE] = {0};
-    _Alignas(64) line by_lane[TILE];
-    for (ptrdiff_t tile = 0; tile < n_tiles; tile++) {
-        const real *values = (const real *)tiles[tile].values + first * TILE;
-        VECTORISED
-        for (int i = 0; i < TILE * TILE; i++) by_feature[i] += values[i];
+    for (int i = 0; i < TILE; i += LANES) {
+        vec sums[LANES], total = {0};
+        EACH(j, LANES) sums[j] = splat(0);
+        for (ptrdiff_t tile = 0; tile < n_tiles; tile++) {
+            const line *values = (const line *)tiles[tile].values + first + i;
+            EACH(j, LANES) EACH(v, VECTORS_PER_LINE) sums[j] += load_nth(values[j], v);
+        }
+        real square[LANES * LANES], by_lane[LANES * LANES];
+        EACH(j, LANES) store_nth(square, j, sums[j]);
+        transpose_square(square, LANES, by_lane, LANES);
+        EACH(lane, LANES) total += load_nth(by_lane, lane);
+        store(out + i, total);
     }
-    transpose(by_feature, TILE, by_lane[0], TILE);
-    for (int lane = 1; lane < TILE; lane++) EACH_LANE(i) by_lane[0][i] += by_lane[lane][i];
-    memcpy(out, by_lane[0], sizeof(line));
+}
+
+/* Such a step is linear in the rows' marginals, and so is the shift of the hidden bias. */
+TC_INLINE int is_plain(const tc_optimizer *optimizer)
+{
+    return !optimizer->mean && !(optimizer->l1_penalty > 0 || optimizer->l2_penalty > 0);
+}
+
+/* out[row] = means . (x - means) over TILE features. */
+static void weigh_rows(const tc_batch *batch, ptrdiff_t first, line *out)
+{
+    const real *means = (const real *)batch->feature_means + first;
+    for (ptrdiff_t tile = 0; tile < batch->n_tiles; tile++) {
+        const line *values = (const line *)batch->tiles[tile].values + first;
+        vec sums[VECTORS_PER_LINE] = {0};
+        EACH(i, TILE) EACH(v, VECTORS_PER_LINE)
+            sums[v] += means[i] * (load_nth(values[i], v) - means[i]);
+        EACH(v, VECTORS_PER_LINE) store_nth(out[tile], v, sums[v]);
+    }
+}
+
+/* A plain step in one pass over the weights. Centring is one more term of a feature's gradient. */
+static void ascend_sparse(const tc_forest *forest, const tc_batch *batch, real rate,
+                          ptrdiff_t first, tc_scratch scratch)
+{
+    const real *means = (const real *)batch->feature_means + first, *marginals = batch->marginals;
+    const real scale = rate / batch->n_rows;
+    terms lists[TILE];
+    list_by_feature(batch->tiles, batch->n_tiles, first, forest->stride, scratch, lists);
+    for (int i = 0; i < TILE; i++) {
+        lists[i].offsets[lists[i].n] = (const real *)batch->hidden_gradient - marginals;
+        lists[i].factors[lists[i].n] = -means[i];
+        lists[i].n += means[i] != 0;
+    }
+    sparse_product(lists, marginals, forest->n_units, NULL, 0, &scale,
+                   (real *)forest->weights + first * forest->stride, forest->stride);
 }
 
 static void update_features(const tc_forest *forest, const tc_batch *batch,
@@ -242,10 +305,8 @@ static void update_features(const tc_forest *forest, const tc_batch *batch,
     const ptrdiff_t n = padded(forest->n_units), stride = forest->stride;
     const ptrdiff_t n_data = batch->n_data_tiles, n_samples = batch->n_tiles - n_data;
     const int is_penalised = optimizer->l1_penalty > 0 || optimizer->l2_penalty > 0;
-    const real *hidden_gradient = batch->hidden_gradient;
     const real n_rows = (real)batch->n_rows, n_rows_seen = (real)batch->n_rows_seen;
-    real *means = (real *)batch->feature_means + first;
-    real *restrict shift = (real *)batch->bias_shifts + first / TILE * stride;
+    real *means = (real *)batch->feature_means + first, *shift = NULL;
     line in_data, in_model, bias_gradient;
 
     sum_features(batch->tiles, n_data, first, in_data);
@@ -256,24 +317,50 @@ static void update_features(const tc_forest *forest, const tc_batch *batch,
     }
     if (n_samples)
         ascend(forest, batch, optimizer, 0, (real *)forest->visible_bias + first, bias_gradient,
-               TILE);
+               TILE, NULL);
 
-    weight_gradient(forest, batch, first, scratch);
-    memset(shift, 0, n * sizeof(real));
-    for (int i = 0; i < smaller(TILE, forest->n_features - first); i++) {
-        const real mean = means[i];
-        real *gradient = (real *)scratch.rows + i * stride;
-        real *weights = (real *)forest->weights + (first + i) * stride;
-        /* A feature that has been 0 in every row and sample has no gradient. */
-        if (n_samples && mean == 0 && in_model[i] == 0 && !optimizer->mean && !is_penalised)
-            continue;
-        VECTORISED
-        for (ptrdiff_t unit = 0; unit < n; unit++) gradient[unit] -= mean * hidden_gradient[unit];
-        if (is_penalised) ascend(forest, batch, optimizer, 1, weights, gradient, n);
-        else ascend(forest, batch, optimizer, 0, weights, gradient, n);
-        VECTORISED
-        for (ptrdiff_t unit = 0; unit < n; unit++) shift[unit] += mean * gradient[unit];
+    if (is_plain(optimizer)) {
+        weigh_rows(batch, first, (line *)batch->bias_shifts + first / TILE * batch->n_tiles);
+        if (batch->n_tiles <= TC_TILE_GROUP &&
+            are_sparse(batch->tiles, batch->n_tiles, first, forest->n_units)) {
+            ascend_sparse(forest, batch, (real)optimizer->rate, first, scratch);
+            return;
+        }
+    } else {
+        shift = memset((real *)batch->bias_shifts + first / TILE * stride, 0, n * sizeof(real));
     }
+    weight_gradient(forest, batch, first, scratch);
+    for (int i = 0; i < smaller(TILE, forest->n_features - first); i++) {
+        const centring centre = {means[i], batch->hidden_gradient, shift};
+        const real *gradient = (real *)scratch.rows + i * stride;
+        real *weights = (real *)forest->weights + (first + i) * stride;
+        if (is_penalised) ascend(forest, batch, optimizer, 1, weights, gradient, n, &centre);
+        else ascend(forest, batch, optimizer, 0, weights, gradient, n, &centre);
+    }
+}
+
+/* Adds up what `weigh_rows` left, and subtracts the rows' marginals in those proportions. */
+static void shift_by_rows(const tc_forest *forest, const tc_batch *batch, real rate)
+{
+    const ptrdiff_t n = padded(forest->n_units), n_blocks = padded(forest->n_features) / TILE;
+    const line *parts = batch->bias_shifts;
+    const real *marginals = batch->marginals;
+    real *restrict bias = forest->hidden_bias, *restrict shift = batch->hidden_gradient;
+    memset(shift, 0, n * sizeof(real));
+    for (ptrdiff_t tile = 0; tile < batch->n_tiles; tile++) {
+        const ptrdiff_t n_rows = smaller(TILE, batch->n_rows - tile % batch->n_data_tiles * TILE);
+        line weights = {0};
+        for (ptrdiff_t block = 0; block < n_blocks; block++)
+            EACH_LANE(lane) weights[lane] += parts[block * batch->n_tiles + tile][lane];
+        for (ptrdiff_t lane = 0; lane < n_rows; lane++) {
+            const real *row = marginals + (tile * TILE + lane) * forest->stride;
+            VECTORISED
+            for (ptrdiff_t unit = 0; unit < n; unit++) shift[unit] += weights[lane] * row[unit];
+        }
+    }
+    const real scale = rate / batch->n_rows;
+    VECTORISED
+    for (ptrdiff_t unit = 0; unit < n; unit++) bias[unit] -= scale * shift[unit];
 }
 
 static void update_hidden_bias(const tc_forest *forest, const tc_batch *batch,
@@ -281,7 +368,11 @@ static void update_hidden_bias(const tc_forest *forest, const tc_batch *batch,
 {
     const ptrdiff_t n = padded(forest->n_units);
     real *bias = forest->hidden_bias;
-    ascend(forest, batch, optimizer, 0, bias, batch->hidden_gradient, n);
+    ascend(forest, batch, optimizer, 0, bias, batch->hidden_gradient, n, NULL);
+    if (is_plain(optimizer)) {
+        shift_by_rows(forest, batch, (real)optimizer->rate);
+        return;
+    }
     for (ptrdiff_t first = 0; first < forest->n_features; first += TILE) {
         const real *shift = (const real *)batch->bias_shifts + first / TILE * forest->stride;
         VECTORISED
@@ -290,7 +381,7 @@ static void update_hidden_bias(const tc_forest *forest, const tc_batch *batch,
 }
 
 TC_DEFINE(TYPED(tc_boltzmann64, tc_boltzmann32)) = {
-    load_tile, store_tile, up, up_from_terms, down, emit, free_energy, skip, draw_hidden,
-    draw_visible, draw_base, sweep_missing, anneal, activate, differentiate, pull_back, drop,
-    compare, sum_marginals, update_features, update_hidden_bias,
+    load_tile, load_columns, store_tile, up, up_from_terms, down, emit, free_energy, skip,
+    draw_hidden, draw_visible, draw_base, sweep_missing, anneal, activate, differentiate,
+    pull_back, drop, compare, sum_marginals, update_features, update_hidden_bias,
 };

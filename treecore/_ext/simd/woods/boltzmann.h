@@ -18,7 +18,9 @@
 enum {
     TC_LANES = 16,
     /* The gradient is summed over this many tiles at a time, whose marginals stay in cache. */
-    TC_TILE_GROUP = 16
+    TC_TILE_GROUP = 16,
+    /* The largest forest whose hidden cells are listed one by one. */
+    TC_MOST_LISTED_UNITS = 2048
 };
 
 typedef enum { TC_UINT8, TC_FLOAT32, TC_FLOAT64 } tc_cell;
@@ -48,7 +50,8 @@ typedef struct {
     const int32_t *opposite; /* [unit], an "off" outcome; NULL unless units are signed */
 } tc_forest;
 
-/* The lists hold TC_LANES * (n_features + TC_LANES * TC_TILE_GROUP) + 2 * n_units entries. */
+/* The lists hold TC_LANES * (n_features + TC_LANES * TC_TILE_GROUP + n) + 2 * n_units entries,
+ * where n is the stride, or TC_MOST_LISTED_UNITS if that is less. */
 typedef struct {
     void *rows; /* [lane][stride] */
     void *factors;
@@ -73,10 +76,12 @@ typedef struct {
     ptrdiff_t n_rows, n_tiles, n_data_tiles;
     tc_tile *tiles;
     void *marginals;       /* [tile][lane][stride], negated for model samples */
-    void *hidden_gradient; /* [stride], their sum */
+    void *hidden_gradient; /* [stride], their sum, in a further row of the same buffer */
     void *feature_means;   /* [feature], over the n_rows_seen rows so far, this batch included */
     double n_rows_seen;
-    void *bias_shifts;     /* [feature / TC_LANES][stride], change of weights times means */
+    /* For each TC_LANES features, the change of weights times means: [stride]. For plain gradient
+     * ascent, how much of each row's marginals that holds: [tile][lane]. */
+    void *bias_shifts;
 } tc_batch;
 
 /* Plain gradient ascent if `mean` is NULL, else Adam. Moments are laid out as the parameters,
@@ -95,6 +100,9 @@ typedef enum {
 typedef struct {
     /* Fill a tile with the listed rows. */
     void (*load)(const tc_rows *, const ptrdiff_t *rows, int n_rows, tc_tile);
+    /* The same for some columns only. They start at a multiple of TC_LANES. */
+    void (*load_columns)(const tc_rows *, const ptrdiff_t *rows, int n_rows, ptrdiff_t start,
+                         ptrdiff_t end, tc_tile);
     /* Write the listed columns of tile values, or the first ones if NULL, as rows. */
     void (*store)(const void *values, const int32_t *columns, ptrdiff_t n_columns, int n_rows,
                   void *out, ptrdiff_t out_stride);

@@ -20,7 +20,7 @@ static void activate(const tc_forest *forest, tc_tile visible, void *activations
     if (is_sparse(n_nonzero, n_used * TILE, n_units)) {
         terms lists[TILE];
         list_by_lane(visible, n_features, forest->stride, scratch, lists);
-        sparse_product(lists, weights, n_units, bias, 0, scratch.rows, forest->stride);
+        sparse_product(lists, weights, n_units, bias, 0, NULL, scratch.rows, forest->stride);
         for (ptrdiff_t unit = 0; unit < n_units; unit += TILE)
             transpose((real *)scratch.rows + unit, forest->stride, out[unit], TILE);
         return;
@@ -33,6 +33,39 @@ static void activate(const tc_forest *forest, tc_tile visible, void *activations
                           visible.values, line_at + k, out[unit], TILE);
 }
 
+/* The features and units of a panel of weights, which stays in L1. */
+enum { PANEL_FEATURES = 4 * TILE * 32 / REAL_BITS, PANEL_UNITS = 64 };
+
+/* `project_down` for few nonzero cells. Once a panel is transposed, a row adds up its units. */
+NOT_INLINED void project_sparse(const tc_forest *forest, tc_tile hidden, const real *bias,
+                                line *out, tc_scratch scratch)
+{
+    const ptrdiff_t stride = forest->stride, n_units = padded(forest->n_units);
+    _Alignas(64) real panel[PANEL_UNITS][PANEL_FEATURES], sums[TILE][PANEL_FEATURES];
+    terms lists[TC_MOST_LISTED_UNITS / PANEL_UNITS][TILE];
+    for (ptrdiff_t unit = 0; unit < n_units; unit += PANEL_UNITS) {
+        const tc_tile part = {(line *)hidden.values + unit, hidden.nonzero + unit};
+        list_by_lane(part, smaller(PANEL_UNITS, n_units - unit), PANEL_FEATURES, scratch,
+                     lists[unit / PANEL_UNITS]);
+        scratch.offsets += TILE * smaller(PANEL_UNITS, n_units - unit);
+        scratch.factors = (line *)scratch.factors + smaller(PANEL_UNITS, n_units - unit);
+    }
+    for (ptrdiff_t first = 0; first < forest->n_features; first += PANEL_FEATURES) {
+        const ptrdiff_t width = smaller(PANEL_FEATURES, padded(forest->n_features - first));
+        for (ptrdiff_t unit = 0; unit < n_units; unit += PANEL_UNITS) {
+            const real *weights = (const real *)forest->weights + first * stride + unit;
+            const real *start = unit ? sums[0] : bias ? bias + first : NULL;
+            for (ptrdiff_t i = 0; i < width; i += TILE)
+                for (ptrdiff_t j = 0; j < smaller(PANEL_UNITS, n_units - unit); j += TILE)
+                    transpose(weights + i * stride + j, stride, panel[j] + i, PANEL_FEATURES);
+            sparse_product(lists[unit / PANEL_UNITS], panel[0], width, start,
+                           unit ? PANEL_FEATURES : 0, NULL, sums[0], PANEL_FEATURES);
+        }
+        for (ptrdiff_t i = 0; i < width; i += TILE)
+            transpose(sums[0] + i, PANEL_FEATURES, out[first + i], TILE);
+    }
+}
+
 /* out[feature][lane] = bias (0 if NULL) + hidden . weights */
 NOT_INLINED void project_down(const tc_forest *forest, tc_tile hidden, const real *bias, line *out,
                               tc_scratch scratch)
@@ -41,6 +74,14 @@ NOT_INLINED void project_down(const tc_forest *forest, tc_tile hidden, const rea
     ptrdiff_t *weight_at = scratch.offsets, *line_at = weight_at + forest->n_units;
     /* Most units of a deep tree are on none of the tile's paths. */
     ptrdiff_t n_used = list_used_columns(hidden, forest->n_units, 1, weight_at, line_at);
+    /* In multiply-adds: a transposed weight costs about LANES / 2, and a listed cell 1.5. */
+    const ptrdiff_t n_units = padded(forest->n_units);
+    const ptrdiff_t n_cells = count_bits(hidden.nonzero, n_units);
+    if ((n_units + 2 * TILE) * LANES / 2 + n_cells * 3 / 2 < n_used * TILE &&
+        n_units <= TC_MOST_LISTED_UNITS) {
+        project_sparse(forest, hidden, bias, out, scratch);
+        return;
+    }
     for (ptrdiff_t first = 0; first < forest->n_features; first += TILE) {
         for (ptrdiff_t feature = first; feature < first + TILE; feature++)
             EACH_LANE(lane) out[feature][lane] = bias ? bias[feature] : 0;

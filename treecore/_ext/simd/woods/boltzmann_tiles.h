@@ -68,31 +68,33 @@ TC_INLINE void read_cells(const tc_rows *source, ptrdiff_t start, int n, real *r
     else READ_CELLS(double);
 }
 
-static void load_sparse(const tc_rows *source, const ptrdiff_t *rows, int n_rows, tc_tile tile)
+static void load_sparse(const tc_rows *source, const ptrdiff_t *rows, int n_rows, ptrdiff_t start,
+                        ptrdiff_t end, tc_tile tile)
 {
-    const ptrdiff_t n_columns = source->n_columns;
     line *values = tile.values;
-    memset(values, 0, padded(n_columns) * sizeof(line));
+    memset(values + start, 0, padded(end - start) * sizeof(line));
     if (source->threshold < 0)
-        for (ptrdiff_t column = 0; column < n_columns; column++)
+        for (ptrdiff_t column = start; column < end; column++)
             fill_live_lanes(values[column], n_rows, 1);
     for (int lane = 0; lane < n_rows; lane++)
         for (int64_t k = source->starts[rows[lane]]; k < source->starts[rows[lane] + 1]; k++)
-            read_cells(source, k, 1, &values[source->columns[k]][lane]);
-    mark_nonzero(tile, 0, padded(n_columns));
+            if (start <= source->columns[k] && source->columns[k] < end)
+                read_cells(source, k, 1, &values[source->columns[k]][lane]);
+    mark_nonzero(tile, start, padded(end));
 }
 
-static void load_tile(const tc_rows *source, const ptrdiff_t *rows, int n_rows, tc_tile tile)
+NOT_INLINED void load_columns(const tc_rows *source, const ptrdiff_t *rows, int n_rows,
+                              ptrdiff_t start, ptrdiff_t end, tc_tile tile)
 {
     if (source->starts) {
-        load_sparse(source, rows, n_rows, tile);
+        load_sparse(source, rows, n_rows, start, end, tile);
         return;
     }
     enum { SPAN = 8 * TILE };
     _Alignas(64) real block[TILE][SPAN];
     memset(block + n_rows, 0, (TILE - n_rows) * sizeof *block);
-    for (ptrdiff_t first = 0; first < source->n_columns; first += SPAN) {
-        int n = (int)smaller(SPAN, source->n_columns - first);
+    for (ptrdiff_t first = start; first < end; first += SPAN) {
+        int n = (int)smaller(SPAN, end - first);
         for (int lane = 0; lane < n_rows; lane++) {
             memset(block[lane] + padded(n) - TILE, 0, sizeof(line));
             read_cells(source, rows[lane] * source->n_columns + first, n, block[lane]);
@@ -101,6 +103,11 @@ static void load_tile(const tc_rows *source, const ptrdiff_t *rows, int n_rows, 
             transpose(block[0] + i, SPAN, ((line *)tile.values)[first + i], TILE);
         mark_nonzero(tile, first, first + padded(n));
     }
+}
+
+static void load_tile(const tc_rows *source, const ptrdiff_t *rows, int n_rows, tc_tile tile)
+{
+    load_columns(source, rows, n_rows, 0, source->n_columns, tile);
 }
 
 static void store_tile(const void *values, const int32_t *columns, ptrdiff_t n_columns, int n_rows,
@@ -127,13 +134,13 @@ static void store_tile(const void *values, const int32_t *columns, ptrdiff_t n_c
 #if VECTOR_BITS == 512 || defined(__aarch64__)
 #define ACCUMULATORS 16
 #else
-#define ACCUMULATORS 12
+#define ACCUMULATORS 14
 #endif
 
 /* The lines of output that stay in registers: at most 8, and for dense products a power of 2. */
 #define REGISTER_LINES (ACCUMULATORS / VECTORS_PER_LINE)
 #define SPARSE_LINES (REGISTER_LINES < 8 ? REGISTER_LINES : 8)
-#define DENSE_LINES (SPARSE_LINES == 6 ? 4 : SPARSE_LINES == 3 ? 2 : SPARSE_LINES)
+#define DENSE_LINES (SPARSE_LINES == 7 ? 4 : SPARSE_LINES == 3 ? 2 : SPARSE_LINES)
 
 /* The terms factors[k] * matrix[offsets[k] + ...] of one output row. */
 typedef struct {
@@ -149,31 +156,41 @@ TC_INLINE int is_sparse(ptrdiff_t n_nonzero, ptrdiff_t n_cells, ptrdiff_t n_unit
     return 2 * n_nonzero * (n_units + 4 * LANES) < n_cells * n_units;
 }
 
+/* Else GCC may give each vector of a row an index register of its own. */
+#define KEEP_ADDRESS(pointer) __asm__("" : "+r"(pointer));
+
 TC_INLINE void sparse_lines(int n_lines, terms list, const real *matrix, const real *start,
-                            real *out)
+                            const real *step, real *out)
 {
     vec sums[SPARSE_LINES * VECTORS_PER_LINE];
     const int n_vectors = n_lines * VECTORS_PER_LINE;
+    if (step && !list.n) return;
     EACH(v, n_vectors) sums[v] = start ? load_nth(start, v) : splat(0);
     for (ptrdiff_t k = 0; k < list.n; k++) {
         const real *row = matrix + list.offsets[k];
+        KEEP_ADDRESS(row)
         EACH(v, n_vectors) sums[v] += list.factors[k] * load_nth(row, v);
     }
+    if (step) EACH(v, n_vectors) sums[v] = load_nth(out, v) + *step * sums[v];
     EACH(v, n_vectors) store_nth(out, v, sums[v]);
 }
 
-/* Row i of out = row i of start (0 if NULL) + the terms of list i, for TILE rows. */
-static void sparse_product(const terms *lists, const real *matrix, ptrdiff_t n_columns,
-                           const real *start, ptrdiff_t start_stride, real *out, ptrdiff_t stride)
+/* Row i of out = row i of start (0 if NULL) + the terms of list i, for TILE rows. With a `step`
+ * and no start, the row instead gains that multiple of the terms. */
+NOT_INLINED void sparse_product(const terms *lists, const real *matrix, ptrdiff_t n_columns,
+                                const real *start, ptrdiff_t start_stride, const real *step,
+                                real *out, ptrdiff_t stride)
 {
-    enum { STEP = SPARSE_LINES * TILE };
-    for (ptrdiff_t column = 0; column < n_columns; column += STEP, matrix += STEP) {
-        ptrdiff_t n_lines = smaller(SPARSE_LINES, padded(n_columns - column) / TILE);
+    for (ptrdiff_t column = 0, n_lines; column < n_columns; column += n_lines * TILE) {
+        /* The last two passes are equally wide, since a narrow one waits for its own sums. */
+        const ptrdiff_t n_left = padded(n_columns - column) / TILE;
+        n_lines = n_left <= SPARSE_LINES ? n_left : smaller(SPARSE_LINES, (n_left + 1) / 2);
         /* The accumulators stay in registers only if their count is a constant. */
-#define CASE(n)                                                                                 \
-    if (n <= SPARSE_LINES && n_lines == n)                                                      \
-        for (int i = 0; i < TILE; i++)                                                          \
-            sparse_lines(n, lists[i], matrix, start ? start + i * start_stride + column : NULL, \
+#define CASE(n)                                                                   \
+    if (n <= SPARSE_LINES && n_lines == n)                                        \
+        for (int i = 0; i < TILE; i++)                                            \
+            sparse_lines(n, lists[i], matrix + column,                            \
+                         start ? start + i * start_stride + column : NULL, step,  \
                          out + i * stride + column);
         CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8)
 #undef CASE
@@ -181,7 +198,7 @@ static void sparse_product(const terms *lists, const real *matrix, ptrdiff_t n_c
 }
 
 /* Line i of out += sum over k of scalars[i * step + scalar_at[k]] * (the line at line_at[k]),
- * for TILE lines. Unless `listed`, scalars and lines follow one another, and the lists are unused. */
+ * for TILE lines. Unless `listed`, scalars and lines follow one another, with no lists. */
 TC_INLINE void dense_product(const int listed, ptrdiff_t n_terms, const real *scalars,
                              ptrdiff_t step, const ptrdiff_t *scalar_at, const real *lines,
                              const ptrdiff_t *line_at, real *out, ptrdiff_t stride)
