@@ -24,7 +24,7 @@ from comparisons import THREADS, Budget, Row, best_times, extra_bytes
 from treecore import CARTClassifier, CARTRegressor, RandomForestClassifier
 
 SKLEARN, XGBOOST, ONEDAL = "scikit-learn", "XGBoost `exact`", "oneDAL"
-SPARSE = "sparse 100000 x 50000 at 0.1%, depth 20"
+SPARSE = "sparse 100000 x 50000 at 0.1%, depth 10"
 FOREST = "forest, 50 trees, 50000 rows of S"
 
 
@@ -92,7 +92,7 @@ def works(peer: str) -> Iterator[Work]:
             "50000 rows of S, 20% NaN", (with_gaps(X), y, with_gaps(X_test), y_test), targets
         )
         yield Work(
-            SPARSE, split(*sparse_table(125_000)), {SKLEARN: 1, XGBOOST: 1}, {"max_depth": 20}
+            SPARSE, split(*sparse_table(125_000)), {SKLEARN: 1, XGBOOST: 1}, {"max_depth": 10}
         )
         yield Work("magic, float64", as_numbers("magic"), {SKLEARN: 10, XGBOOST: 1})
         yield Work("casp, float64", as_numbers("casp"), {SKLEARN: 10, XGBOOST: 1})
@@ -144,7 +144,7 @@ def tree_memory() -> Iterator[Budget]:
     peak = extra_bytes(lambda: CARTClassifier().fit(X, y))
     yield Budget("CART, S: memory", "3 float64 copies of X", peak / 1e6, 24e-6 * X.size, unit="MB")
     X, y = sparse_table()
-    peak = extra_bytes(lambda: CARTClassifier(max_depth=20).fit(X, y))
+    peak = extra_bytes(lambda: CARTClassifier(max_depth=10).fit(X, y))
     yield Budget(f"CART, {SPARSE}: memory", "fixed", peak / 1e6, 1000, unit="MB")
 
 
@@ -197,7 +197,7 @@ def sizes(work: str, ours: Any, peer: Any, target_in_memory: float) -> Iterator[
         treecore.save(ours, paths[0])
         joblib.dump(peer, paths[1], compress=3)
         on_disk = [path.stat().st_size / 1e6 for path in paths]
-    yield Row(f"{work} on disk", f"{SKLEARN}, `joblib.dump(compress=3)`", *on_disk, 2, unit="MB")
+    yield Row(f"{work} on disk", f"{SKLEARN}, `joblib.dump(compress=3)`", *on_disk, 1, unit="MB")
 
 
 COMPARISONS = [

@@ -11,8 +11,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
-from libc.stdlib cimport calloc, free
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcmp, memcpy, memset
 
 cdef enum:
@@ -50,9 +50,8 @@ cdef struct ArrowStream:
 
 cdef struct Entry:
     uint64_t[2] head  # padded with zeros
-    uint64_t hash
-    const char* text  # NULL in a free entry
-    Py_ssize_t length, code
+    const char* text
+    Py_ssize_t length
 
 cdef uint64_t ODD = 0x9E3779B97F4A7C15ULL
 # From byte HEAD_BYTES - n on, a mask that keeps n bytes.
@@ -72,10 +71,12 @@ cdef inline uint64_t mix(uint64_t state, uint64_t word) noexcept:
 
 @cython.final
 cdef class Numbering:
-    """An open hash table of the cells so far, placed by the top bits of their hashes."""
+    """The cells so far, and an open hash table of their codes."""
 
     cdef list cells
-    cdef Entry* entries
+    cdef Entry* entries  # by code
+    # The top half of a cell's hash, whose top `bits` place it, above its code + 1. 0 if free.
+    cdef uint64_t* slots
     cdef int bits
 
     def __cinit__(self):
@@ -84,20 +85,24 @@ cdef class Numbering:
 
     def __dealloc__(self):
         free(self.entries)
+        free(self.slots)
 
     cdef int resize(self, int bits) except -1:
-        cdef Entry* entries = <Entry*>calloc(<size_t>1 << bits, sizeof(Entry))
-        cdef size_t old, slot
-        if entries == NULL:
+        cdef size_t old, slot, n_slots = <size_t>1 << bits
+        cdef Entry* entries = <Entry*>realloc(self.entries, (n_slots // 2 + 1) * sizeof(Entry))
+        cdef uint64_t* slots = <uint64_t*>calloc(n_slots, 8) if entries else NULL
+        if entries:
+            self.entries = entries
+        if slots == NULL:
             raise MemoryError("There is no memory left for the distinct cells of a column.")
-        for old in range(<size_t>1 << self.bits if self.entries else 0):
-            if self.entries[old].text:
-                slot = self.entries[old].hash >> (64 - bits)
-                while entries[slot].text:
-                    slot = (slot + 1) & ((<size_t>1 << bits) - 1)
-                entries[slot] = self.entries[old]
-        free(self.entries)
-        self.entries, self.bits = entries, bits
+        for old in range(<size_t>1 << self.bits if self.slots else 0):
+            if self.slots[old]:
+                slot = self.slots[old] >> (64 - bits)
+                while slots[slot]:
+                    slot = (slot + 1) & (n_slots - 1)
+                slots[slot] = self.slots[old]
+        free(self.slots)
+        self.slots, self.bits = slots, bits
         return 0
 
     cdef inline Py_ssize_t code(self, const char* text, int64_t length, int64_t room) except -1:
@@ -115,31 +120,36 @@ cdef class Numbering:
         cdef uint64_t second = word_at(head + 8) & word_at(mask + 8)
         cdef uint64_t hashed = mix(mix(length, first), second)
         cdef int64_t place = HEAD_BYTES
+        cdef const char* pair
         while place < length:
-            hashed = mix(hashed, word_at(text + min(place, length - 8)))
-            place += 8
+            pair = text + min(place, length - 16)
+            hashed = mix(hashed, word_at(pair) * ODD + word_at(pair + 8))
+            place += 16
         cdef size_t slot = hashed >> (64 - self.bits)
-        cdef Entry* entry = self.entries + slot
-        while entry.text:
+        cdef Py_ssize_t code
+        cdef Entry* entry
+        while self.slots[slot]:
+            code = <uint32_t>self.slots[slot] - 1
+            entry = self.entries + code
             if (
-                entry.hash == hashed and entry.length == length
+                self.slots[slot] >> 32 == hashed >> 32 and entry.length == length
                 and entry.head[0] == first and entry.head[1] == second
                 and (length <= HEAD_BYTES or memcmp(entry.text, text, length) == 0)
             ):
-                return entry.code
+                return code
             slot = (slot + 1) & ((<size_t>1 << self.bits) - 1)
-            entry = self.entries + slot
-        entry.head[0], entry.head[1], entry.hash = first, second, hashed
-        return self.add(entry, head if length <= HEAD_BYTES else text, length)
+        code = len(self.cells)
+        self.slots[slot] = hashed >> 32 << 32 | (code + 1)
+        self.entries[code].head[0], self.entries[code].head[1] = first, second
+        return self.add(code, head if length <= HEAD_BYTES else text, length)
 
-    cdef Py_ssize_t add(self, Entry* entry, const char* text, Py_ssize_t length) except -1:
-        cdef Py_ssize_t code = len(self.cells)
+    cdef Py_ssize_t add(self, Py_ssize_t code, const char* text, Py_ssize_t length) except -1:
         cell = PyUnicode_DecodeUTF8(text, length, NULL)
         self.cells.append(cell)
         # The cell's own bytes outlive the chunk that it came from.
-        entry.text, entry.code = PyUnicode_AsUTF8AndSize(cell, &entry.length), code
+        self.entries[code].text = PyUnicode_AsUTF8AndSize(cell, &self.entries[code].length)
         # A collision is a mispredicted branch, so the table stays sparse while it fits in cache.
-        if code * (16 if self.bits < 12 else 2) >= <Py_ssize_t>1 << self.bits:
+        if code * (16 if self.bits < 13 else 2) >= <Py_ssize_t>1 << self.bits:
             self.resize(self.bits + 1)
         return code
 
