@@ -55,7 +55,7 @@ class Fit(Digits):
 
 
 class Epoch:
-    params = ([(256, 0), (16, 3), (1, 7)], [10, 100], [0.1, 0.5], ["float32", "float64"])
+    params = ([(256, 0), (100, 0), (16, 3), (1, 7)], [10, 100], [0.1, 0.5], ["float32", "float64"])
     param_names = ("trees_and_depth", "batch_size", "density", "dtype")
 
     def setup(self, shape, batch_size, density, dtype):

@@ -1,7 +1,7 @@
 """Woods beside BernoulliRBM, PyTorch, NumPy and XGBoost."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -10,13 +10,11 @@ from benchmarks.woods import noisy_prototypes, random_forest
 from scipy.special import logit, logsumexp
 from sklearn.neural_network import BernoulliRBM
 
-from comparisons import THREADS, Row, best_time, best_times
+from comparisons import THREADS, Budget, Row, best_time, best_times
 from treecore.woods import ReconstructionTrees, RestrictedBoltzmannForest
 
-N_UNITS = 256
+N_UNITS = 200
 RATE = 0.05
-# Batch size: the targets against BernoulliRBM and against PyTorch.
-TRAINING_TARGETS = {10: (6, 1.8), 100: (2.5, 1.3)}
 
 
 def binary_mnist() -> tuple[np.ndarray, np.ndarray]:
@@ -82,21 +80,26 @@ def fit_torch(X, batch_size):
     return weights.numpy(), hidden_bias.numpy(), visible_bias.numpy()
 
 
-def training() -> Iterator[Row]:
+def training(peer: str, fit: Callable, targets: dict[int, float]) -> Iterator[Row]:
+    """``targets`` has one for each batch size. Only our side centres its gradient."""
     train, test = binary_mnist()
-
-    peers = {"BernoulliRBM": fit_scikit_learn, "PyTorch": fit_torch}
-    for batch_size, targets in TRAINING_TARGETS.items():
-        calls = [partial(fit, train, batch_size) for fit in (fit_treecore, *peers.values())]
-        ours, *times = best_times(*calls)
-        our_score, *scores = (pseudo_likelihood(test, *call()) for call in calls)
-        for peer, theirs, their_score, target in zip(peers, times, scores, targets, strict=True):
-            work = f"RBM of {N_UNITS} units, one PCD-1 epoch of mnist_10k, batch {batch_size}"
-            quality = f"test pseudo-likelihood {our_score:.1f}, {their_score:.1f}"
-            yield Row(work, peer, ours, theirs, target, quality)
+    for batch_size, target in targets.items():
+        calls = [partial(side, train, batch_size) for side in (fit_treecore, fit)]
+        scores = [f"{pseudo_likelihood(test, *call()):.1f}" for call in calls]
+        work = f"RBM of {N_UNITS} units, one PCD-1 epoch of mnist_10k, batch {batch_size}"
+        quality = f"test pseudo-likelihood {', '.join(scores)}"
+        yield Row(work, peer, *best_times(*calls), target, quality)
 
 
-def inference() -> Iterator[Row]:
+def training_beside_scikit_learn() -> Iterator[Row]:
+    return training("BernoulliRBM", fit_scikit_learn, {10: 8, 100: 2.5})
+
+
+def training_beside_torch() -> Iterator[Row]:
+    return training("PyTorch", fit_torch, {10: 1.8, 100: 1.3})
+
+
+def inference() -> Iterator[Budget]:
     """Each forest has about 2048 units, so that the weights take the same room in cache."""
     X = binary_mnist()[0][:4000]
     models = [random_forest(2 ** (10 - depth), depth, X) for depth in range(3, 11)]
@@ -106,12 +109,11 @@ def inference() -> Iterator[Row]:
         for model, seconds in zip(models, best_times(*calls, budget=1), strict=True)
     }
     slowest, fastest = max(per_node, key=per_node.get), min(per_node, key=per_node.get)
-    yield Row(
+    yield Budget(
         f"transform, time per node at the slowest of depths 3 to 10 ({slowest})",
-        f"the fastest depth ({fastest})",
+        f"1.5 times that at the fastest depth ({fastest})",
         per_node[slowest],
-        per_node[fastest],
-        1 / 1.5,
+        1.5 * per_node[fastest],
         unit="ns",
     )
 
@@ -151,7 +153,8 @@ def log_partition() -> Iterator[Row]:
 
     ours, theirs = best_times(afresh, partial(numpy_log_partition, model), budget=1)
     quality = f"{model.log_partition():.10f}, {numpy_log_partition(model):.10f}"
-    yield Row("exact log Z, 2^20 states, 112 columns", "NumPy", ours, theirs, 10, quality)
+    work = "exact log Z, 2^20 states, 112 columns"
+    yield Row(work, "NumPy", ours, theirs, 10, quality, one_thread=True)
 
 
 def reconstruction(n_trees: int = 2) -> Iterator[Row]:
@@ -198,4 +201,10 @@ def reconstruction(n_trees: int = 2) -> Iterator[Row]:
     yield Row(work, "XGBoost multi_output_tree", ours, theirs, 10, quality)
 
 
-COMPARISONS = [training, inference, log_partition, reconstruction]
+COMPARISONS = [
+    training_beside_scikit_learn,
+    training_beside_torch,
+    inference,
+    log_partition,
+    reconstruction,
+]

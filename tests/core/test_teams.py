@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from public import outputs
+from sklearn.base import clone
 from support import run_python
 
 import treecore
@@ -57,21 +59,28 @@ def test_a_short_job_gets_the_team_that_is_free(force_team_sizes):
 
 
 @pytest.mark.parametrize(
-    "model",
+    ("model", "n_rows"),
     [
-        treecore.SoftTreeEnsembleClassifier(n_epochs=1, batch_size=16),
-        treecore.RestrictedBoltzmannForest(n_epochs=1, batch_size=20, method="pcd"),
-        treecore.RestrictedBoltzmannForest(n_epochs=1, batch_size=20, method="exact"),
-        treecore.ReconstructionTrees(n_trees=5),
+        (treecore.SoftTreeEnsembleClassifier(n_epochs=1, batch_size=16), 400),
+        (treecore.RestrictedBoltzmannForest(n_epochs=1, batch_size=20, method="pcd"), 400),
+        (treecore.RestrictedBoltzmannForest(n_epochs=1, batch_size=20, method="exact"), 400),
+        (treecore.ReconstructionTrees(n_trees=5), 400),
+        (treecore.CARTClassifier(max_leaf_nodes=40), 30_000),
+        (treecore.ContextCARTClassifier(max_leaf_nodes=20), 30_000),
+        (treecore.LogisticBoostClassifier(10), 5000),
     ],
     ids=repr,
 )
-def test_a_loop_asks_for_its_team_as_it_goes(model, monkeypatch, force_team_sizes):
+def test_a_loop_asks_for_its_team_as_it_goes(model, n_rows, monkeypatch, force_team_sizes):
     monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1e-3)
-    X = np.random.default_rng(0).random((400, 8))
-    force_team_sizes([2, 1])
-    model.set_params(n_jobs=2).fit(X, X[:, 0] + X[:, 1] > 1)
+    X = np.random.default_rng(0).random((n_rows, 8))
+    y = X.sum(axis=1) > 4
+    model = clone(model).set_params(random_state=0)
+    alone = outputs(clone(model).set_params(n_jobs=1).fit(X, y), X[:100])
+    force_team_sizes([2, 1, 3, 3, 1])
+    model.set_params(n_jobs=3).fit(X, y)
     assert force_team_sizes([]) >= 20
+    np.testing.assert_equal(outputs(model, X[:100]), alone)
 
 
 def tells_of_waiting():

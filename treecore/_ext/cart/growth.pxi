@@ -130,7 +130,7 @@ cdef void grow_together(const Growth* growth, Heap* heap, Task* root) noexcept n
     while heap.n:
         heap_pop(heap, &task)
         subtrees[heap.n] = task
-    for i in prange(n_subtrees, schedule="dynamic", num_threads=growth.n_threads):
+    for i in prange(n_subtrees, schedule="dynamic", num_threads=team_size(growth.n_threads)):
         grow_subtree(growth, subtrees + n_subtrees - 1 - i, threadid())
 
 
@@ -277,7 +277,7 @@ cdef bint divide(
                 problem.lists[growth.listed[i]] + task.start, n, work.marks, work.rotated
             )
     else:
-        for i in prange(growth.n_listed, schedule="static", num_threads=n_threads):
+        for i in prange(growth.n_listed, schedule="static", num_threads=team_size(n_threads)):
             if not stopped(growth.pulse):
                 problem.on_rows.partition(
                     problem.lists[growth.listed[i]] + task.start, n, work.marks,

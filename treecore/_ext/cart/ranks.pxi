@@ -63,7 +63,7 @@ def rank_dense(
     # X is read once, by tiles. Until a column is ranked, its keys wait in its two result arrays.
     for block in prange(
         (n + TRANSPOSED_ROWS - 1) // TRANSPOSED_ROWS,
-        nogil=True, schedule="static", num_threads=n_threads,
+        nogil=True, schedule="static", num_threads=team_size(n_threads),
     ):
         first = block * TRANSPOSED_ROWS
         for f in range(0 if stopped(&monitor.pulse) else d):
@@ -75,7 +75,7 @@ def rank_dense(
                     codes[f * n + row] = key >> 32
                     lowest[f * n + row] = <uint32_t>key
 
-    for f in prange(d, nogil=True, schedule="dynamic", num_threads=n_threads):
+    for f in prange(d, nogil=True, schedule="dynamic", num_threads=team_size(n_threads)):
         if stopped(&monitor.pulse):
             continue
         mine = scratch + threadid()
@@ -134,7 +134,7 @@ def rank_sparse(
     cdef Scratch* mine
     cdef uint64_t* words
 
-    for f in prange(d, nogil=True, schedule="guided", num_threads=n_threads):
+    for f in prange(d, nogil=True, schedule="guided", num_threads=team_size(n_threads)):
         if stopped(&monitor.pulse):
             continue
         mine = scratch + threadid()

@@ -125,7 +125,9 @@ cdef void search_each(
         return
     for i in range(n_threads):
         team[i].best_score = -INFINITY
-    for i in prange(n, schedule="dynamic", chunksize=1 + n // 256, num_threads=n_threads):
+    for i in prange(
+        n, schedule="dynamic", chunksize=1 + n // 256, num_threads=team_size(n_threads)
+    ):
         mine = team + threadid()
         team.splits[i].feature = CONSTANT
         if not stopped(pulse):

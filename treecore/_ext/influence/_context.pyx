@@ -13,7 +13,7 @@ from libc.math cimport INFINITY, M_LN2, NAN
 from libc.stdint cimport uint32_t
 from libc.string cimport memset
 
-from treecore._ext._runtime cimport simd_level
+from treecore._ext._runtime cimport simd_level, team_size
 from treecore._ext._simd cimport bit_length
 from treecore._ext.cart._cart cimport (
     GINI, SQUARED, ExtraSearch, Feature, Problem, Request, Split, Summary, code_of, counts_classes,

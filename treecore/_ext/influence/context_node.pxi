@@ -19,7 +19,7 @@ cdef void share_out(
             if not stopped(node.pulse):
                 task(node, team, index)
         return
-    for index in prange(n_tasks, schedule="dynamic", num_threads=n_threads):
+    for index in prange(n_tasks, schedule="dynamic", num_threads=team_size(n_threads)):
         if not stopped(node.pulse):
             task(node, team + threadid(), index)
 
