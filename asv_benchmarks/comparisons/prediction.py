@@ -25,11 +25,12 @@ def boosters(X: Any, y: np.ndarray) -> dict[str, Any]:
     }
 
 
-def race(work: str, name: str, target: float, ours: Any, peer: Any, X: Any) -> Row:
-    """Both predict the probabilities of the same trees."""
+def race(work: str, name: str, target: float, source: Any, peer: Any, X: Any) -> Row:
+    """Both predict the probabilities of the source's trees."""
+    ours = import_trees(source)
     times = best_times(lambda: ours.predict_proba(X), lambda: peer.predict_proba(X), budget=1.5)
-    gap = abs(ours.predict_proba(X) - peer.predict_proba(X)).max()
-    return Row(work, name, *times, target, f"differ by {gap:.0e}")
+    gaps = [abs(one.predict_proba(X) - source.predict_proba(X)).max() for one in (ours, peer)]
+    return Row(work, name, *times, target, "off the source by {:.0e}, {:.0e}".format(*gaps))
 
 
 def boosters_on_s() -> Iterator[Row]:
@@ -40,7 +41,7 @@ def boosters_on_s() -> Iterator[Row]:
         boosters(X[:20_000], y[:20_000]).items(), (2.5, 3), strict=True
     ):
         work = f"{name}'s 300 trees, 51200 rows of S"
-        yield race(work, "oneDAL", target, import_trees(model), convert_model(model), X[-51_200:])
+        yield race(work, "oneDAL", target, model, convert_model(model), X[-51_200:])
 
 
 def boosters_on_adult() -> Iterator[Row]:
@@ -49,7 +50,7 @@ def boosters_on_adult() -> Iterator[Row]:
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
     for name, model in boosters(X, np.unique(y, return_inverse=True)[1]).items():
         work = f"{name}'s 300 trees, adult with categories and missing cells"
-        yield race(work, name, 4, import_trees(model), model, X)
+        yield race(work, name, 4, model, model, X)
 
 
 def deep_forests() -> Iterator[Row]:

@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-from libc.math cimport floor, isnan
+from libc.math cimport floor, isnan, sqrt
 
 NODE = np.dtype([("threshold", np.float64), ("test", np.uint32), ("right", np.int32)])
 FEATURE = FEATURE_BITS
@@ -252,6 +252,7 @@ def preorder(const int64_t[::1] left not None, const int64_t[::1] right not None
 include "walk/plain.pxi"
 include "walk/scales.pxi"
 include "walk/masks.pxi"
+include "walk/crowns.pxi"
 include "walk/links.pxi"
 include "walk/choice.pxi"
 include "walk/rows.pxi"

@@ -6,8 +6,9 @@ cdef enum:
     SPLIT_PREPARING = 55
     SCALE_PREPARING = 5000
     FEATURE_PREPARING = 5
-    # Fewer rows leave most of each vector empty.
+    # In a call, and in each of many blocks: fewer rows leave too much of each vector empty.
     FEWEST_RANKED_ROWS = 24
+    FEWEST_RANKED_BLOCK_ROWS = 128
     # Sets among very many categories would take more memory than the model.
     MOST_SET_BYTES_PER_NODE = 64
 
@@ -23,6 +24,7 @@ cdef class Memo:
     """
 
     cdef bytes serials
+    cdef bint is_small
     cdef Predictor predictor  # None until prepared
     cdef double row_work
     # Until then, in nanoseconds: what it would save a row, what it would have saved, and its cost.
@@ -30,13 +32,15 @@ cdef class Memo:
 
     cdef void estimate(self, const Job* job) noexcept:
         cdef Py_ssize_t t, n_inner = count_nodes(job) // 2
-        cdef bint is_small = suits_masks(job)
+        self.is_small = suits_masks(job)
         # Until the thresholds are counted, take it that they differ and use every column.
         cdef Py_ssize_t n_scales = min(job.n_features, n_inner)
-        cdef double saving = -n_scales * rank_work(n_inner // (n_scales + 1)) * (2 - is_small)
-        saving -= mask_work(job.n_trees, n_inner if is_small else 2 * CROWN_SHARE * job.n_trees)
+        cdef double ranking = rank_work(n_inner // (n_scales + 1)) + (0 if self.is_small else 2)
+        cdef double saving = -n_scales * ranking
+        cdef Py_ssize_t n_masked = n_inner if self.is_small else 2 * CROWN_SHARE * job.n_trees
+        saving -= mask_work(job.n_trees, n_masked)
         for t in range(job.n_trees):
-            saving += plain_work(job.trees + t) - (0 if is_small else link_work(job.trees + t))
+            saving += plain_work(job.trees + t) - (0 if self.is_small else link_work(job.trees + t))
         self.row_saving = max(saving, 0)
         self.preparing = (
             LEAST_PREPARING + <double>SPLIT_PREPARING * n_inner + <double>SCALE_PREPARING * n_scales
@@ -46,19 +50,20 @@ cdef class Memo:
     cdef bint would_pay(self, double n_rows) noexcept:
         return self.forgone + n_rows * self.row_saving > self.preparing
 
-    cdef int prepare(self, const Job* job, bint may_mask, Monitor monitor) except -1:
-        cdef Scales scales = learn_scales(job, monitor)
+    cdef int prepare(self, const Job* job, int n_threads, double limit, Monitor monitor) except -1:
+        """The predictor is the plain one unless a row takes less than `limit`."""
+        cdef Scales scales = learn_scales(job, 1 if self.is_small else n_threads, monitor)
         cdef Predictor predictor = PLAIN
         cdef double row_work = INFINITY
         if scales.set_bytes <= MOST_SET_BYTES_PER_NODE * count_nodes(job) + 4096:
-            if may_mask and suits_masks(job):
+            if self.is_small:
                 predictor = Masks()
                 row_work = (<Masks>predictor).prepare(job, scales)
             else:
                 predictor = Links()
                 row_work = (<Links>predictor).prepare(job, scales, monitor)
         monitor.check()
-        self.predictor, self.row_work = (PLAIN if row_work == INFINITY else predictor), row_work
+        self.predictor, self.row_work = predictor if row_work < limit else PLAIN, row_work
         return 0
 
 

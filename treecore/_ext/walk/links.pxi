@@ -1,5 +1,5 @@
-# The predictor for large trees. A tree's crown, the nodes that most rows pass, is a small tree for
-# `Masks`. From its exits the rows follow small nodes: see links.h.
+# The predictor for large trees. From the exits of a tree's crown, rows follow small nodes: see
+# links.h.
 
 cdef extern from "simd/tree/links.h" nogil:
     enum:
@@ -13,6 +13,7 @@ cdef extern from "simd/tree/links.h" nogil:
         uint32_t left
         double value
         int32_t winner
+        int32_t number
 
     ctypedef struct Arrivals "tc_arrivals":
         int32_t* rows
@@ -22,10 +23,6 @@ cdef extern from "simd/tree/links.h" nogil:
         const Link* nodes
         const uint32_t* sets
         const int32_t* starts
-
-    ctypedef struct RankedRows "tc_ranked_rows":
-        uint32_t* words
-        int column_bits
 
     ctypedef struct tc_links:
         void fill(const Scale*, Py_ssize_t n, const Block* block, RankedRows* rows) noexcept nogil
@@ -37,11 +34,16 @@ cdef extern from "simd/tree/links.h" nogil:
 
 
 cdef enum:
-    # A node costs all rows in a crown about what it costs one in this many below it.
-    CROWN_SHARE = 96
     MOST_COLUMN_BITS = 16
     # Of a block: for the rows' words, and as many for their exits.
     LINK_BLOCK_BYTES = 1 << 23
+
+
+# One tree's memory.
+ctypedef struct Linked:
+    LinkTree tree
+    int32_t* parents  # the stored number of each pair's parent, for leaves that hold a value
+    Node* crown_nodes  # only while preparing
 
 
 cdef class Links(Predictor):
@@ -50,60 +52,87 @@ cdef class Links(Predictor):
     cdef const Scale* scales
     cdef Py_ssize_t n_scales, n_trees
     cdef int column_bits
-    cdef LinkTree* trees
-    cdef const int32_t** parents  # for each tree, the stored number of each pair's parent
+    cdef Linked* trees
     cdef Masks crowns
 
     cdef double prepare(self, const Job* job, Scales scales, Monitor monitor) except -1:
-        """As `Masks.prepare`."""
+        """Returns the nanoseconds that a row takes, or infinity if the trees do not fit."""
         self.pool, self.owned, self.n_trees = Pool(), scales.owned, job.n_trees
         self.scales, self.n_scales = scales.scales, scales.n_scales
         self.column_bits = bit_length(max(self.n_scales - 1, 0)) + 1
-        cdef int64_t most_cut = (<int64_t>1 << 31 - self.column_bits) - 1
-        cdef Py_ssize_t t, n_bytes, n_nodes = count_nodes(job), most_nodes = scales.most_nodes
         if (
-            scales.most_edges > most_cut
-            or most_nodes > PLACE_BITS
-            or self.column_bits > MOST_COLUMN_BITS
+            self.column_bits > MOST_COLUMN_BITS
+            or scales.most_edges > self.most_cut()
+            or scales.most_nodes > PLACE_BITS
         ):
             return INFINITY
-        self.trees = <LinkTree*>self.pool.take(job.n_trees, sizeof(LinkTree))
-        cdef Link* nodes = <Link*>self.pool.take(n_nodes, sizeof(Link))
-        cdef uint8_t* bits = <uint8_t*>self.pool.take(<Py_ssize_t>scales.set_bytes, 1)
-        cdef Py_ssize_t n_exits = min(n_nodes, job.n_trees * MOST_MASK_LEAVES)
-        cdef int32_t* starts = <int32_t*>self.pool.take(n_exits, sizeof(int32_t))
-        self.parents = <const int32_t**>self.pool.take(job.n_trees, sizeof(void*))
-        cdef int32_t* parents = <int32_t*>self.pool.take(n_nodes // 2, sizeof(int32_t))
-        cdef int32_t* places = <int32_t*>scales.scratch.take(most_nodes, sizeof(int32_t))
-        cdef Node* crown_nodes = <Node*>scales.scratch.take(2 * n_exits, sizeof(Node))
+        self.allocate(job, scales.scratch)
         cdef Flat* crowns = <Flat*>scales.scratch.take(job.n_trees, sizeof(Flat))
-        cdef const Flat* tree
-        cdef double work = scales.row_work
-        with nogil:
-            for t in range(job.n_trees):
-                tree = job.trees + t
-                n_bytes = self.translate(tree, scales, places, nodes, parents, bits)
-                if n_bytes // 4 > most_cut or stopped(job.pulse):
-                    return INFINITY
-                self.trees[t].nodes, self.trees[t].starts = nodes, starts
-                self.trees[t].sets = <uint32_t*>bits if n_bytes else NULL
-                crowns[t] = cut_crown(tree, crown_nodes, places, starts)
-                self.parents[t] = parents
-                parents += tree.n_nodes // 2
-                nodes += tree.n_nodes
-                bits += n_bytes
-                crown_nodes += crowns[t].n_nodes
-                starts += leaves_in(crowns + t)
-                work += link_work(tree)
+        cdef void** places = scales.scratch.per_thread(scales.n_shares, 4 * scales.most_nodes)
+        cdef uint8_t** bits = <uint8_t**>scales.scratch.take(scales.n_shares, sizeof(void*))
+        cdef Py_ssize_t i, n_failed = 0
+        for i in range(scales.n_shares):
+            bits[i] = <uint8_t*>self.pool.take(<Py_ssize_t>scales.shares[i].set_bytes, 1)
+        for i in prange(scales.n_shares, nogil=True, num_threads=scales.n_shares):
+            n_failed += not self.link(job, scales, scales.shares + i, crowns, places[i], bits[i])
+        if n_failed:
+            return INFINITY
         cdef Job tops = job[0]
         tops.trees, self.crowns = crowns, Masks()
-        return work + self.crowns.prepare(&tops, learn_scales(&tops, monitor))
+        cdef Scales coarser = learn_scales(&tops, 1, monitor)
+        coarser.derive_from(scales)
+        cdef double work = self.crowns.prepare(&tops, coarser)
+        for i in range(job.n_trees):
+            work += link_work(job.trees + i)
+        return work + scales.row_work
+
+    cdef inline int64_t most_cut(self) noexcept nogil:
+        return (<int64_t>1 << 31 - self.column_bits) - 1
+
+    cdef int allocate(self, const Job* job, Pool scratch) except -1:
+        self.trees = <Linked*>self.pool.take(job.n_trees, sizeof(Linked))
+        cdef Py_ssize_t t, n_nodes = count_nodes(job)
+        cdef Py_ssize_t n_exits = min(n_nodes, job.n_trees * MOST_MASK_LEAVES)
+        cdef Link* nodes = <Link*>self.pool.take(n_nodes, sizeof(Link))
+        cdef int32_t* parents = <int32_t*>self.pool.take(n_nodes // 2, sizeof(int32_t))
+        cdef int32_t* starts = <int32_t*>self.pool.take(n_exits, sizeof(int32_t))
+        cdef Node* crown_nodes = <Node*>scratch.take(2 * n_exits, sizeof(Node))
+        for t in range(job.n_trees):
+            self.trees[t].tree.nodes, self.trees[t].tree.starts = nodes, starts
+            self.trees[t].parents, self.trees[t].crown_nodes = parents, crown_nodes
+            n_exits = min(leaves_in(job.trees + t), <Py_ssize_t>MOST_MASK_LEAVES)
+            nodes += job.trees[t].n_nodes
+            parents += job.trees[t].n_nodes // 2
+            starts += n_exits
+            crown_nodes += 2 * n_exits
+        return 0
+
+    cdef bint link(
+        self, const Job* job, Scales scales, Share* share, Flat* crowns, void* scratch,
+        uint8_t* bits,
+    ) noexcept nogil:
+        """Write a share's trees and cut their crowns. False if it stopped or they do not fit."""
+        cdef int32_t* places = <int32_t*>scratch
+        cdef Py_ssize_t t, n_bytes
+        cdef Linked* made
+        for t in range(share.first_tree, share.end_tree):
+            made = self.trees + t
+            n_bytes = self.translate(job.trees + t, scales, share, places, made, bits)
+            if n_bytes // 4 > self.most_cut() or stopped(job.pulse):
+                return False
+            made.tree.sets = <uint32_t*>bits if n_bytes else NULL
+            bits += n_bytes
+            crowns[t] = cut_crown(
+                job.trees + t, made.crown_nodes, places, <int32_t*>made.tree.starts
+            )
+        return True
 
     cdef Py_ssize_t translate(
-        self, const Flat* tree, Scales scales, int32_t* places, Link* links, int32_t* parents,
+        self, const Flat* tree, Scales scales, Share* share, int32_t* places, Linked* made,
         uint8_t* bits,
     ) noexcept nogil:
         """Set each node's link and its place among them. Returns the bytes that the sets take."""
+        cdef Link* links = <Link*>made.tree.nodes
         cdef Py_ssize_t i, pair, n_bytes = 0
         cdef const Node* node
         cdef Link* link
@@ -111,8 +140,8 @@ cdef class Links(Predictor):
         places[0] = 0
         # Each node is first written as a leaf, which spares a branch.
         write_leaf(tree, 0, links)
-        for pair in range(scales.list_inner(tree)):
-            i = parents[pair] = scales.inner[pair]
+        for pair in range(list_inner(tree, share.inner)):
+            i = made.parents[pair] = share.inner[pair]
             node, link = tree.nodes + i, links + places[i]
             places[i + 1], places[node.right] = 2 * pair + 1, 2 * pair + 2
             write_leaf(tree, i + 1, links + 2 * pair + 1)
@@ -125,10 +154,10 @@ cdef class Links(Predictor):
             if tests_set(node):
                 link.test = n_bytes // 4 << self.column_bits | column
                 link.left |= LINK_IS_SET
-                n_bytes += scales.take_set(tree, node, bits + n_bytes)
+                n_bytes += scales.take_set(share, tree, node, bits + n_bytes)
             else:
                 column |= missing_goes_left(node) << self.column_bits - 1
-                link.test = scales.take_cut(node) << self.column_bits | column
+                link.test = scales.take_cut(share, node) << self.column_bits | column
         return n_bytes
 
     cdef Py_ssize_t most_rows(self, Py_ssize_t _row_bytes) noexcept:
@@ -142,64 +171,63 @@ cdef class Links(Predictor):
     cdef void run(self, const Job* job, const Block* block, void* scratch) noexcept nogil:
         cdef Py_ssize_t i, t, first, padded = whole_tiles(block.n_rows)
         cdef uint8_t* exits = <uint8_t*>scratch + self.crowns.tile_bytes
-        cdef Block tile = block[0]
-        for i in range(padded // TILE_ROWS):
-            first = i * TILE_ROWS
-            if stopped(job.pulse):
-                return
-            tile.cells = block.cells + first * block.row_stride
-            tile.n_rows = min(block.n_rows - first, <Py_ssize_t>TILE_ROWS)
-            self.crowns.fill(job, &tile, scratch)
-            for t in range(job.n_trees):
-                self.crowns.find_leaves(job, t, scratch, exits + t * padded + first)
-
         cdef const tc_links* links = tc_links_for(job.level)
-        cdef int32_t[2][8 + MOST_BLOCK_ROWS] room
-        cdef Arrivals arrivals
-        arrivals.rows, arrivals.places = room[0] + 8, room[1] + 8
         cdef RankedRows rows
         rows.words, rows.column_bits = <uint32_t*>(exits + job.n_trees * padded), self.column_bits
         links.fill(self.scales, self.n_scales, block, &rows)
+        cdef RankedRows tile = rows
+        for i in range(padded // TILE_ROWS):
+            if stopped(job.pulse):
+                return
+            first = i * TILE_ROWS
+            tile.words = rows.words + first * rows.stride
+            tile.n_rows = min(rows.n_rows - first, <Py_ssize_t>TILE_ROWS)
+            self.crowns.fill(job, NULL, &tile, scratch)
+            for t in range(job.n_trees):
+                self.crowns.find_leaves(job, t, scratch, exits + t * padded + first)
+
+        cdef int32_t[2][8 + MOST_BLOCK_ROWS] room
+        cdef Arrivals arrivals
+        arrivals.rows, arrivals.places = room[0] + 8, room[1] + 8
         for t in range(job.n_trees):
             if stopped(job.pulse):
                 return
             if job.trees[t].n_nodes <= 2 * WARM_NODES_PER_ROW * block.n_rows:
-                warm(self.trees[t].nodes, job.trees[t].n_nodes * sizeof(Link))
-            links.find_leaves(self.trees + t, &rows, exits + t * padded, arrivals)
+                warm(self.trees[t].tree.nodes, job.trees[t].n_nodes * sizeof(Link))
+            links.find_leaves(&self.trees[t].tree, &rows, exits + t * padded, arrivals)
             self.receive(job, t, arrivals, block.n_rows)
 
     cdef void receive(
         self, const Job* job, Py_ssize_t t, Arrivals arrivals, Py_ssize_t n_rows
     ) noexcept nogil:
         cdef const Flat* tree = job.trees + t
-        cdef const Link* nodes = self.trees[t].nodes
+        cdef const Link* nodes = self.trees[t].tree.nodes
         cdef int32_t* rows = arrivals.rows
         cdef int32_t* places = arrivals.places
-        cdef Py_ssize_t i, n = n_rows, width = job.width
+        cdef Py_ssize_t i, n = 0, width = job.width
         cdef double* sums = NULL if job.sums == NULL else job.sums + job.offsets[t]
         cdef int32_t winner
+        cdef int32_t[MOST_BLOCK_ROWS] at
         if sums != NULL and is_scalar(tree):
             for i in range(n_rows):
                 sums[rows[i] * width] += nodes[places[i]].value
-            return
-        if sums != NULL:
+        elif sums == NULL or tree.starts == NULL:
+            for i in range(n_rows):
+                at[rows[i]] = (
+                    stored_number(tree, self.trees[t].parents, places[i]) if is_scalar(tree)
+                    else nodes[places[i]].number
+                )
+            deliver(job, t, at, n_rows)
+        else:
             # Without a branch: other leaves add 0 here, and move to the front for what follows.
-            n = 0
             for i in range(n_rows):
                 winner = nodes[places[i]].winner
                 sums[rows[i] * width + (winner & -(winner >= 0))] += <int>(winner >= 0)
-                rows[n], places[n] = rows[i], places[i]
+                rows[n], places[n] = rows[i], nodes[places[i]].number
                 n += winner < 0
-        cdef int32_t* leaves = places
-        for i in range(n):
-            leaves[i] = stored_number(tree, self.parents[t], places[i])
-        if sums == NULL:
+            warm_values(tree, n)
             for i in range(n):
-                job.leaves[rows[i] * job.n_trees + t] = leaves[i]
-            return
-        warm_values(tree, n)
-        for i in range(n):
-            add_values(tree, leaves + i, 1, sums + rows[i] * width, width)
+                add_values(tree, places + i, 1, sums + rows[i] * width, width)
 
 
 cdef inline bint is_scalar(const Flat* tree) noexcept nogil:
@@ -211,9 +239,9 @@ cdef inline void write_leaf(const Flat* tree, Py_ssize_t node, Link* link) noexc
     if is_scalar(tree):
         link.value = tree.values[node]
     elif tree.starts == NULL or tree.values == NULL:
-        link.winner = -1
+        link.winner, link.number = -1, node
     else:
-        entry = max(tree.starts[node + 1] - 1, 0)
+        entry, link.number = max(tree.starts[node + 1] - 1, 0), node
         link.winner = tree.columns[entry] | -<int32_t>(
             (tree.starts[node + 1] != tree.starts[node] + 1) | (tree.values[entry] != 1)
         )
@@ -228,56 +256,10 @@ cdef inline int32_t stored_number(
     return (parent + 1) & is_left | tree.nodes[parent].right & ~is_left
 
 
-ctypedef struct Crown:
-    const Node* source
-    const int32_t* places
-    Py_ssize_t least_size  # of the subtree of a node that stays inner
-    Node* nodes
-    int32_t* exits
-    Py_ssize_t n_nodes
-    Py_ssize_t n_exits
-
-
-cdef Flat cut_crown(
-    const Flat* tree, Node* nodes, const int32_t* places, int32_t* exits
-) noexcept nogil:
-    """The crown, which has no values. `exits` gets the start at each of its leaves."""
-    cdef Crown crown
-    crown.source, crown.places, crown.nodes, crown.exits = tree.nodes, places, nodes, exits
-    # A subtree's share of the nodes stands for its share of the rows.
-    crown.least_size = tree.n_nodes // CROWN_SHARE
-    crown.n_nodes = crown.n_exits = 0
-    while not copy_top(&crown, 0, tree.n_nodes):
-        crown.least_size += crown.least_size // 2 + 1
-        crown.n_nodes = crown.n_exits = 0
-    cdef Flat result = tree[0]
-    result.nodes, result.n_nodes, result.values = nodes, crown.n_nodes, NULL
-    return result
-
-
-cdef bint copy_top(Crown* crown, Py_ssize_t node, Py_ssize_t end) noexcept nogil:
-    """Append the top of the subtree that runs from `node` to `end`. False if there is no room."""
-    if crown.n_nodes - crown.n_exits >= MOST_MASK_LEAVES:
-        return False
-    cdef Node* copy = crown.nodes + crown.n_nodes
-    cdef Py_ssize_t right = crown.source[node].right
-    copy[0] = crown.source[node]
-    crown.n_nodes += 1
-    if right < 0 or end - node < crown.least_size:
-        copy.right = -1
-        crown.exits[crown.n_exits] = crown.places[node] ^ -(right < 0)
-        crown.n_exits += 1
-        return True
-    if not copy_top(crown, node + 1, right):
-        return False
-    copy.right = crown.n_nodes
-    return copy_top(crown, right, end)
-
-
 cdef inline Py_ssize_t whole_tiles(Py_ssize_t n_rows) noexcept nogil:
     return (n_rows + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS
 
 
 cdef inline double link_work(const Flat* tree) noexcept nogil:
     """A row's nanoseconds in this tree, below the crown and once it is ranked."""
-    return max(0.4 * plain_work(tree) - 4, 4.0)
+    return max(0.4 * count_steps(tree) - 4, 4.0)

@@ -36,7 +36,9 @@ cdef extern from "simd/tree/masks.h" nogil:
         int32_t n_sets
 
     ctypedef struct tc_masks:
-        void fill(const ByteColumn*, Py_ssize_t n, const Block* tile, int8_t* bytes) noexcept nogil
+        void fill(
+            const ByteColumn*, Py_ssize_t n, const Block* cells, const RankedRows* finer, int8_t*
+        ) noexcept nogil
         void find_leaves(const MaskTree*, int8_t* bytes, uint32_t spare, uint8_t* at) noexcept nogil
         void add(
             const double* const* values, int n_trees, int width, const uint8_t* at,
@@ -63,7 +65,10 @@ cdef class Masks(Predictor):
     cdef Py_ssize_t n_columns, tile_bytes
 
     cdef double prepare(self, const Job* job, Scales scales) except -1:
-        """Returns the nanoseconds that a row takes, or infinity if the trees do not fit."""
+        """Returns the nanoseconds that a row takes, or infinity if the trees do not fit.
+
+        The scales must have one share.
+        """
         self.pool, self.scales, self.tile_bytes = Pool(), scales.owned, FIRST_COLUMN
         cdef Py_ssize_t* starts = self.list_columns(scales)
         if FIRST_COLUMN + self.n_columns * TILE_ROWS >= 2**31:
@@ -170,9 +175,9 @@ cdef class Masks(Predictor):
                 test.goes_right, test.n_tables = bits, n_tables
                 test.offset = self.place(columns, 1 + n_tables)
                 result.n_sets += 1
-                bits += scales.take_set(tree, node, bits)
+                bits += scales.take_set(scales.shares, tree, node, bits)
             else:
-                cut = scales.take_cut(node)
+                cut = scales.take_cut(scales.shares, node)
                 columns += 1 + n_tables + 2 * (cut // CUTS_PER_BYTE) + missing_goes_left(node)
                 made.offset = self.place(columns, 1)
                 made.cut = four_times(cut % CUTS_PER_BYTE ^ 128)
@@ -190,7 +195,7 @@ cdef class Masks(Predictor):
         cdef int32_t[TILE_ROWS] at
         cdef Py_ssize_t i, t = 0
         cdef int n_trees
-        self.fill(job, tile, scratch)
+        self.fill(job, tile, NULL, scratch)
         while t < job.n_trees and not stopped(job.pulse):
             n_trees = TREES_PER_PASS if self.share_a_pass(job, t) else 1
             for i in range(n_trees):
@@ -206,8 +211,10 @@ cdef class Masks(Predictor):
                 deliver(job, t, at, tile.n_rows)
             t += n_trees
 
-    cdef inline void fill(self, const Job* job, const Block* tile, void* scratch) noexcept nogil:
-        tc_masks_for(job.level).fill(self.columns, self.n_columns, tile, <int8_t*>scratch)
+    cdef inline void fill(
+        self, const Job* job, const Block* cells, const RankedRows* finer, void* scratch
+    ) noexcept nogil:
+        tc_masks_for(job.level).fill(self.columns, self.n_columns, cells, finer, <int8_t*>scratch)
 
     cdef inline void find_leaves(
         self, const Job* job, Py_ssize_t t, void* scratch, uint8_t* leaves

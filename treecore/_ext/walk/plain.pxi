@@ -102,6 +102,11 @@ cdef inline void warm_values(const Flat* tree, Py_ssize_t n_rows) noexcept nogil
             warm(tree.columns, n_values * sizeof(int32_t))
 
 
+cdef inline int64_t count_steps(const Flat* tree) noexcept nogil:
+    """About twice the depth of a row's leaf."""
+    return <int64_t>tree.max_depth + balanced_depth(tree) + 2
+
+
 cdef inline double plain_work(const Flat* tree) noexcept nogil:
-    """About the nanoseconds that a row takes in this tree."""
-    return tree.max_depth + balanced_depth(tree) + 2
+    """About the nanoseconds that a row takes in this tree. A wide row misses the cache."""
+    return count_steps(tree) * (1 + min(tree.n_features, 800) / 800.0)

@@ -1,8 +1,5 @@
 # Send rows through trees. Threads share out blocks of rows.
 
-from cython.parallel cimport prange, threadid
-
-
 cdef enum:
     # Sparse rows are spread out a block at a time, into this many cells a thread.
     SPREAD_CELLS = 1 << 20
@@ -103,21 +100,27 @@ cdef class Walk:
             elif self.memo.would_pay(n_rows):
                 self.work += self.memo.preparing
 
-    cdef Predictor choose(self, int n_threads, Monitor monitor):
+    cdef Predictor choose(self, Py_ssize_t most_rows, int n_threads, Monitor monitor):
         cdef Memo memo = self.memo
+        cdef double n_rows
         if self.forced in ("masks", "links"):
             memo = Memo()
-            memo.prepare(&self.job, self.forced == "masks", monitor)
+            memo.is_small = self.forced == "masks" and suits_masks(&self.job)
+            memo.prepare(&self.job, n_threads, INFINITY, monitor)
             return memo.predictor
-        if memo is None:
+        if memo is None or most_rows < FEWEST_RANKED_BLOCK_ROWS:
             return PLAIN
         if memo.predictor is None:
-            # Threads share the rows, but not the preparing.
-            if not memo.would_pay(self.n_rows / <double>n_threads):
-                memo.forgone += memo.row_saving * self.n_rows / n_threads
+            # Threads share the rows evenly, but the preparing only in part.
+            n_rows = self.n_rows / sqrt(n_threads)
+            if not memo.would_pay(n_rows):
+                memo.forgone += n_rows * memo.row_saving
                 return PLAIN
-            memo.prepare(&self.job, True, monitor)
-        return memo.predictor if memo.row_work < self.plain_work else PLAIN
+            try:
+                memo.prepare(&self.job, n_threads, self.plain_work, monitor)
+            except MemoryError:
+                memo.predictor, memo.row_work = PLAIN, INFINITY
+        return memo.predictor
 
     @property
     def method(self):
@@ -206,15 +209,12 @@ cdef class Walk:
                 "results a table."
             )
         self.job.pulse = &monitor.pulse
-        self.predictor = self.choose(n_threads, monitor)
-        cdef Py_ssize_t most = self.predictor.most_rows(n_columns * (4 if rows.is_float32 else 8))
-        if sparse != NULL:
-            most = min(most, SPREAD_CELLS // n_columns)
+        cdef Py_ssize_t most = MOST_BLOCK_ROWS if sparse == NULL else SPREAD_CELLS // n_columns
+        cdef Py_ssize_t vote_cells = min(VOTE_CELLS_PER_TREE * self.job.n_trees, MOST_VOTE_CELLS)
         if self.winners != NULL:
-            most = min(
-                most,
-                min(VOTE_CELLS_PER_TREE * self.job.n_trees, MOST_VOTE_CELLS) // self.job.width,
-            )
+            most = min(most, vote_cells // self.job.width)
+        self.predictor = self.choose(most, n_threads, monitor)
+        most = min(most, self.predictor.most_rows(n_columns * (4 if rows.is_float32 else 8)))
         cdef Py_ssize_t size = block_size(self.n_rows, max(most, 1), n_threads)
         cdef Room* rooms = <Room*>self.pool.take(n_threads, sizeof(Room), True)
         cdef Py_ssize_t b, n_blocks = (self.n_rows + size - 1) // size

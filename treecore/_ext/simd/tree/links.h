@@ -15,8 +15,11 @@ typedef union {
         uint32_t test; /* cut << column_bits | column */
         uint32_t left; /* a place, under the flags below */
     };
-    double value;   /* a leaf with one value */
-    int32_t winner; /* any other leaf: the class that has all its weight, or else -1 */
+    double value; /* a leaf with one value */
+    struct {      /* any other leaf */
+        int32_t winner; /* the class that has all its weight, or else -1 */
+        int32_t number; /* as stored */
+    };
 } tc_link;
 
 enum {
@@ -38,13 +41,6 @@ typedef struct {
 typedef struct {
     int32_t *rows, *places;
 } tc_arrivals;
-
-typedef struct {
-    uint32_t *words;
-    ptrdiff_t n_rows, stride;
-    int column_bits;
-    int32_t column_mask;
-} tc_ranked_rows;
 
 typedef struct {
     /* Given `column_bits`, and `words` with room for 1 << column_bits a row, sets the rest. */

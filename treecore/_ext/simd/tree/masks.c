@@ -21,13 +21,15 @@ TC_INLINE void convert(const uint32_t *restrict ranks, int32_t first, int32_t mi
     for (int i = 0; i < TC_TILE_ROWS; i++) bytes[i] = byte_of(ranks[i], first, missing, kind);
 }
 
-static void fill(const tc_byte_column *columns, ptrdiff_t n_columns, const tc_block *tile,
-                 int8_t *bytes)
+static void fill(const tc_byte_column *columns, ptrdiff_t n_columns, const tc_block *cells,
+                 const tc_ranked_rows *finer, int8_t *bytes)
 {
     uint32_t ranks[TC_TILE_ROWS];
     for (const tc_byte_column *column = columns; column < columns + n_columns; column++) {
-        if (column == columns || column->scale != column[-1].scale)
-            TC_OWN(tc_ranks).of_cells(column->scale, tile, ranks);
+        if (column == columns || column->scale != column[-1].scale) {
+            if (cells) TC_OWN(tc_ranks).of_cells(column->scale, cells, ranks);
+            else TC_OWN(tc_ranks).of_finer(column->scale, finer, ranks);
+        }
         int32_t missing = column->kind == TC_MISSING_LEFT ? (int32_t)column->scale->n_edges : -1;
         int8_t *to = bytes + column->offset;
         int32_t first = (int32_t)column->first;

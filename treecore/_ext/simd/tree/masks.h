@@ -48,9 +48,10 @@ typedef struct {
 } tc_mask_tree;
 
 typedef struct {
-    /* Columns of one scale are adjacent in the list. `bytes` starts at a cache line. */
-    void (*fill)(const tc_byte_column *columns, ptrdiff_t n_columns, const tc_block *tile,
-                 int8_t *bytes);
+    /* From the tile's cells or else its finer ranks. Columns of one scale are adjacent in the list.
+     * `bytes` starts at a cache line. */
+    void (*fill)(const tc_byte_column *columns, ptrdiff_t n_columns, const tc_block *cells,
+                 const tc_ranked_rows *finer, int8_t *bytes);
     /* The spare columns, one for each set, start at the offset `spare`. */
     void (*find_leaves)(const tc_mask_tree *tree, int8_t *bytes, uint32_t spare, uint8_t *leaves);
     /* Add, in order, the values of 1 or TC_TREES_PER_PASS trees: `width` numbers for each leaf. */

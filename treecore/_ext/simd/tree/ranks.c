@@ -43,4 +43,16 @@ static void of_cells(const tc_scale *scale, const tc_block *tile, uint32_t *rank
     memset(ranks + n, 0, (TC_TILE_ROWS - n) * sizeof *ranks);
 }
 
-TC_DEFINE(tc_ranks) = {of_keys, of_cells};
+static void of_finer(const tc_scale *scale, const tc_ranked_rows *tile, uint32_t *restrict ranks)
+{
+    const uint32_t *words = tile->words + scale->finer, *table = scale->from_finer;
+    const ptrdiff_t n = tile->n_rows, stride = tile->stride;
+    const int bits = tile->column_bits;
+    for (ptrdiff_t i = 0; i < n; i++) {
+        ranks[i] = table[words[i * stride] >> bits];
+        KEEP_SCALAR
+    }
+    memset(ranks + n, 0, (TC_TILE_ROWS - n) * sizeof *ranks);
+}
+
+TC_DEFINE(tc_ranks) = {of_keys, of_cells, of_finer};

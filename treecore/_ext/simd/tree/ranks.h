@@ -15,7 +15,18 @@ typedef struct {
     const int64_t *edges;
     uint32_t n_edges;
     int32_t feature;
+    /* If the edges are some of another scale's: its place, and the rank for each of its ranks. */
+    int32_t finer;
+    const uint32_t *from_finer;
 } tc_scale;
+
+/* Rows of words, `rank << column_bits` for each scale. See links.h. */
+typedef struct {
+    uint32_t *words;
+    ptrdiff_t n_rows, stride;
+    int column_bits;
+    int32_t column_mask;
+} tc_ranked_rows;
 
 /* An integer that orders as x does. The two zeros are equal, and NaN is last. */
 TC_INLINE int64_t tc_key(double x)
@@ -31,6 +42,8 @@ typedef struct {
     void (*of_keys)(const tc_scale *scale, const int64_t *keys, ptrdiff_t n, uint32_t *ranks);
     /* Sets all TC_TILE_ROWS ranks: those past the tile's rows to 0. */
     void (*of_cells)(const tc_scale *scale, const tc_block *tile, uint32_t *ranks);
+    /* The same, for a tile that is ranked on the finer scales. */
+    void (*of_finer)(const tc_scale *scale, const tc_ranked_rows *tile, uint32_t *ranks);
 } tc_ranks;
 
 TC_DECLARE(tc_ranks)
