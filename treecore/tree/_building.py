@@ -59,7 +59,7 @@ def pack_trees(
         raise ValueError(f"feature must be from 0 to {MAX_COLUMNS - 1} at every inner node.")
     n_features = int(tested.max()) + 1 if n_features is None else n_features
     missing_left = (ordered("missing_go_to_left", missing_go_to_left, float) != 0).astype(np.int64)
-    tests = new_right, tested, ordered("threshold", threshold, np.float64), missing_left
+    cuts = ordered("threshold", threshold, np.float64)
 
     subsets: list[list[tuple[int, np.ndarray, bool]]] = [[] for _ in spans]
     goes_left = ordered("categories_go_left", categories_go_left, np.float64, 1)
@@ -71,7 +71,9 @@ def pack_trees(
             subset = int(new_ids[place]), _rising_codes(codes), not goes_left[place]
             subsets[owners[place]].append(subset)
     packed = [
-        _nodes.pack_nodes(*(array[span] for array in tests), sorted(own))
+        _nodes.pack_nodes(
+            new_right[span], tested[span], cuts[span], missing_left[span], sorted(own)
+        )
         for span, own in zip(spans, subsets, strict=True)
     ]
 

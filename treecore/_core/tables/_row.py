@@ -42,7 +42,8 @@ def read_row(X: Any, schema: Schema) -> np.ndarray | None:
 def _cells(X: Any, schema: Schema) -> list[Any] | None:
     if nw.dependencies.is_polars_dataframe(X):
         # polars panics at a date that Python cannot hold.
-        has_dates = any(kind.is_temporal() or kind.is_nested() for kind in set(map(type, X.dtypes)))
+        kinds: set[Any] = set(map(type, X.dtypes))
+        has_dates = any(kind.is_temporal() or kind.is_nested() for kind in kinds)
         return None if has_dates else list(X.row(0))
     if nw.dependencies.is_pyarrow_table(X):
         (batch,) = (batch for batch in X.to_batches() if len(batch))

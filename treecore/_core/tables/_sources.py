@@ -180,13 +180,16 @@ def _frame_numbers(X: Any, dtype: Any, exact: bool) -> np.ndarray | None:
         else:
             numbers = X.to_numpy(np.float64, na_value=np.nan)
     elif nw.dependencies.is_polars_dataframe(X):
-        kinds = set(map(type, X.dtypes))
-        if not all(k.is_integer() or k.is_float() or k.__name__ == "Boolean" for k in kinds):
+        polars = nw.dependencies.get_polars()
+        kinds: set[Any] = set(map(type, X.dtypes))
+        if not all(k.is_integer() or k.is_float() or k is polars.Boolean for k in kinds):
             return None
         has_integers = any(kind.is_integer() for kind in kinds)
         # Casting costs microseconds a column, and one type needs none to be exact.
-        is_ready = len(kinds) == 1 and kinds.pop().__name__ in ("Int64", "Float64")
-        numbers = (X if is_ready else X.cast(float)).to_numpy().astype(np.float64, copy=False)
+        is_ready = kinds in ({polars.Int64}, {polars.Float64})
+        numbers = (
+            (X if is_ready else X.cast(polars.Float64)).to_numpy().astype(np.float64, copy=False)
+        )
     elif nw.dependencies.is_pyarrow_table(X):
         types, kinds = nw.dependencies.get_pyarrow().types, set(X.schema.types)
         if not all(
