@@ -23,8 +23,9 @@ OPTIONS = st.fixed_dictionaries(
 
 
 def random_table(rng, n_rows, n_features, n_classes):
-    """Columns from constant to all distinct, some with gaps. The first can be categorical."""
-    n_values = [6, *rng.choice([1, 2, 5, 100, 10**6], n_features - 1)]
+    """Columns from constant to all distinct, some with gaps. The first two can be categorical."""
+    n_values = rng.choice([1, 2, 5, 100, 10**6], n_features)
+    n_values[:2] = rng.choice([2, 6, 30], 2)[:n_features]
     X = rng.integers(n_values, size=(n_rows, n_features)).astype(float)
     X[rng.random(X.shape) < rng.choice([0, 0, 0.3], n_features)] = np.nan
     y = rng.integers(n_classes, size=n_rows) if n_classes else 1e6 + rng.normal(size=n_rows)
@@ -39,7 +40,7 @@ def assert_same(tree, plain):
     np.testing.assert_allclose(tree.impurity, plain.impurity, rtol=1e-11)
 
 
-@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     seed=st.integers(0, 2**32),
     n_rows=st.sampled_from([2, 17, 63, 64, 65, 101, 400]),
@@ -61,7 +62,7 @@ def test_blocks_give_the_plain_tree(
         model = forest(2, bootstrap=bagging == "bootstrap")
     else:
         model = CARTClassifier() if n_classes else CARTRegressor()
-    model.set_params(categorical_features=[0] * categorical, random_state=0, **options)
+    model.set_params(categorical_features=[0, 1][: n_features * categorical], random_state=0, **options)
 
     def grow(max_leaf_nodes):
         model.set_params(max_leaf_nodes=max_leaf_nodes).fit(X, y, weights)
@@ -69,6 +70,20 @@ def test_blocks_give_the_plain_tree(
 
     for tree, plain in zip(grow(None), grow(10**6), strict=True):
         assert_same(tree, plain)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(seed=st.integers(0, 2**32), n_classes=st.sampled_from([0, 2]), n_drawn=st.integers(1, 4))
+def test_blocks_order_levels_as_the_plain_search_does(simd, seed, n_classes, n_drawn):
+    rng = np.random.default_rng(seed)
+    X = rng.integers([2, 7, 40, 3], size=(150, 4)).astype(float)
+    X[rng.random(X.shape) < 0.1] = np.nan
+    y = rng.integers(n_classes or 9, size=150)
+    forest = RandomForestClassifier if n_classes else RandomForestRegressor
+    model = forest(1, max_features=n_drawn, categorical_features=[0, 1, 2], random_state=0)
+    model.set_params(min_impurity_decrease=0.00123 * (seed % 2))
+    fits = (model.set_params(max_leaf_nodes=limit).fit(X, y) for limit in (None, 10**6))
+    assert_same(*(fit.estimators_[0].tree_ for fit in fits))
 
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -10,7 +10,7 @@ cdef extern from "simd/cart/rows.h" nogil:
 
     ctypedef struct tc_rows:
         Py_ssize_t partition(uint32_t*, Py_ssize_t, const uint8_t*, uint32_t*) noexcept nogil
-        void sort_short(const uint64_t*, Py_ssize_t, uint64_t*) noexcept nogil
+        void sort_short(const uint64_t*, Py_ssize_t, int, uint64_t*) noexcept nogil
         void add_items(
             const uint32_t*, Py_ssize_t, const uint8_t*, const uint32_t*, Py_ssize_t,
             const double*, Py_ssize_t, double*, uint8_t*,

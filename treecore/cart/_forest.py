@@ -20,7 +20,7 @@ from treecore._core.options import check_flag, check_int, draw_seed
 from treecore._core.row_order import check_order
 from treecore._core.state import stored_as
 from treecore._core.tables import Matrix, extend_table
-from treecore._ext._runtime import Monitor
+from treecore._ext._runtime import Monitor, release_threads
 from treecore._ext.cart._cart import derive_seed
 from treecore.cart._bagging import Bag, BaggedTree, Bagging
 from treecore.cart._cart import CART, CARTClassifier, CARTRegressor
@@ -231,6 +231,8 @@ def fit_forest(forest: Forest, X: Any, y: Any, sample_weight: Any, grow_trees: G
 def _grow_here(job: Job, bagging: Bagging, seeds: list[int], bar: Bar) -> list[BaggedTree]:
     def grow_all(n_threads: int, monitor: Monitor) -> list[BaggedTree]:
         ranked, grown = bagging.training.rank(n_threads, monitor), []
+        if n_threads > 1:
+            release_threads()  # or OpenMP's would spin while Python's grow the trees
         for tree in bagging.grow(ranked, seeds, n_threads, monitor):
             grown.append(tree)
             bar.advance()

@@ -12,6 +12,8 @@ cdef extern from "simd/cart/block.h" nogil:
         const uint8_t* narrow
         const uint32_t* wide
         uint32_t missing_code
+        uint8_t categorical
+        uint8_t has_penalty
 
     ctypedef struct tc_row_block:
         tc_order* orders
@@ -38,7 +40,12 @@ cdef extern from "simd/cart/block.h" nogil:
         uint32_t high_code
         uint64_t left
         int n_left
-        double gain
+        double score
+        double penalty
+        double left_weight
+        int n_levels
+        int n_left_levels
+        uint32_t[64] levels
 
     ctypedef struct tc_blocks:
         bint summarize(tc_row_block*, uint64_t) noexcept nogil

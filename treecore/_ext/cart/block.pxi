@@ -25,6 +25,8 @@ cdef int equip_block(Work* work, const Problem* problem, Pool pool) except -1:
         feature = problem.table.features + f
         block.orders[f].narrow, block.orders[f].wide = feature.narrow, feature.wide
         block.orders[f].missing_code = feature.n_codes
+        block.orders[f].categorical = feature.categorical
+        block.orders[f].has_penalty = feature.categorical and feature.n_codes > MANY_LEVELS
     block.by_class = problem.criterion == GINI
     block.tie = TIE
     block.min_leaf_rows = problem.min_leaf_rows
@@ -64,7 +66,7 @@ cdef void grow_masked(
     """Grow the node that has these rows of the block, and write them to `rows`, leaf after leaf."""
     cdef const Problem* problem = &growth.problem
     cdef tc_row_block* block = work.block
-    cdef tc_block_cut cut
+    cdef tc_block_cut* cut = &work.block_cut
     node.children = NULL
     if node.n_rows == 1:
         node.impurity = 0
@@ -75,17 +77,18 @@ cdef void grow_masked(
     node.impurity = block.loss / block.weight
     values_of(node)[0] = block.mean
     if varies and may_split(growth, node, depth) and not stopped(growth.pulse):
-        if split_masked(growth, work, node, rows, seed, &cut):
+        if split_masked(growth, work, node, rows, seed):
             node.children = <Grown*>arena_take(growth.arenas + work.thread, 2 * node_size(problem))
     if node.children == NULL:
         list_rows(block, mask, rows)
         return
     work.n_splits += 1
     cdef Grown* right = right_child(problem, node)
+    cdef uint64_t left = cut.left
     node.children.n_rows, right.n_rows = cut.n_left, node.n_rows - cut.n_left
-    grow_masked(growth, work, node.children, cut.left, rows, depth + 1, child_seed(seed, 0))
-    rows += cut.n_left
-    grow_masked(growth, work, right, mask ^ cut.left, rows, depth + 1, child_seed(seed, 1))
+    grow_masked(growth, work, node.children, left, rows, depth + 1, child_seed(seed, 0))
+    rows += node.children.n_rows
+    grow_masked(growth, work, right, mask ^ left, rows, depth + 1, child_seed(seed, 1))
 
 
 cdef inline void list_rows(const tc_row_block* block, uint64_t mask, uint32_t* rows) noexcept nogil:
@@ -96,66 +99,76 @@ cdef inline void list_rows(const tc_row_block* block, uint64_t mask, uint32_t* r
 
 
 cdef inline bint split_masked(
-    const Growth* growth, Work* work, Grown* node, uint32_t* rows, uint64_t seed, tc_block_cut* cut
+    const Growth* growth, Work* work, Grown* node, uint32_t* rows, uint64_t seed
 ) noexcept nogil:
-    """Find the cut of the block's node and give `node` its test, or return False."""
+    """Set `work.block_cut` for the block's node and give `node` its test, or return False."""
     cdef const Problem* problem = &growth.problem
+    cdef tc_block_cut* cut = &work.block_cut
     cdef Py_ssize_t n_features = problem.table.n_features, n_drawn = 0
     cdef const int32_t* features = work.deck
-    cdef Split levels
-    cdef bint varies
-    cut.feature, cut.gain = NO_CUT, -INFINITY
-    work.summary.n = 0
+    cdef Split split
+    cut.feature, cut.score = NO_CUT, -INFINITY
+    work.summary.n, work.members_of = 0, -1
     if problem.max_features < n_features:
-        for n_drawn in range(problem.max_features):
+        while n_drawn < problem.max_features:
             draw(work, n_drawn, n_features, &seed)
-        n_drawn = problem.max_features
+            n_drawn += 1
     elif problem.shuffles:
         features = shuffled(work, features, n_features, seed)
-    varies = search_masked(problem, work, features, problem.max_features, rows, cut, &levels)
+    cdef bint varies = search_masked(problem, work, features, problem.max_features, rows, &split)
     while not varies and 0 < n_drawn < n_features:
         draw(work, n_drawn, n_features, &seed)
-        varies = search_masked(problem, work, work.deck + n_drawn, 1, rows, cut, &levels)
+        varies = search_masked(problem, work, work.deck + n_drawn, 1, rows, &split)
         n_drawn += 1
     put_back(work, n_drawn)
     if cut.feature < 0:
         return False
-    if problem.table.features[cut.feature].categorical:
-        return split_levels(growth, work, node, &levels, cut)
-    levels.feature, levels.gain, levels.threshold = cut.feature, cut.gain, NAN
-    levels.low_code, levels.high_code = cut.low_code, cut.high_code
-    levels.missing_left = cut.missing_left
-    return set_test(growth, work, node, &levels, work.block.tolerance)
+    cdef const Feature* feature = problem.table.features + cut.feature
+    if not feature.categorical:
+        split.low_code, split.high_code, split.threshold = cut.low_code, cut.high_code, NAN
+        split.missing_left = cut.missing_left
+    elif orders_levels(problem) and cut.score + cut.penalty > work.block.tolerance:
+        memcpy(work.bin_codes, cut.levels, cut.n_levels * sizeof(uint32_t))
+        work.summary.weight, split.left_weight = work.block.weight, cut.left_weight
+        keep_lighter_side(&work.summary, work, feature, cut.n_levels, cut.n_left_levels, &split)
+    else:
+        # Equal means, too, are left to the general search, so that they fall in its order.
+        return split_levels(growth, work, node, rows, &split)
+    split.feature, split.gain = cut.feature, cut.score + cut.penalty
+    return set_test(growth, work, node, &split, work.block.tolerance)
+
+
+cdef inline bint orders_levels(const Problem* problem) noexcept nogil:
+    """Whether the best set of levels is a prefix of them in order of their mean."""
+    if problem.criterion != SQUARED:
+        return False
+    return problem.min_leaf_rows == 1 and problem.min_leaf_weight == 0
 
 
 cdef inline bint search_masked(
     const Problem* problem, Work* work, const int32_t* features, Py_ssize_t n, uint32_t* rows,
-    tc_block_cut* cut, Split* levels,
+    Split* levels,
 ) noexcept nogil:
-    """Whether a feature varies. Categorical ones take the general search, which sets `levels`."""
+    """Whether a feature varies. Levels with no order take the general search, and set `levels`."""
     cdef tc_row_block* block = work.block
-    cdef Summary* summary = &work.summary
+    cdef tc_block_cut* cut = &work.block_cut
     cdef Py_ssize_t i, first = 0
     cdef bint varies = False
     cdef Split split
-    for i in range(n if work.members != NULL else 0):
+    for i in range(0 if work.members == NULL or orders_levels(problem) else n):
         if not problem.table.features[features[i]].categorical:
             continue
         if first < i:
             varies |= work.on_blocks.search(block, features + first, i - first, cut)
         first = i + 1
-        if cut.gain >= block.loss - block.tolerance / 2:
+        if cut.score >= block.loss - block.tolerance / 2:
             return True
         if is_constant(block, problem.table.features + features[i]):
             continue
         varies = True
-        if summary.n == 0:
-            list_rows(block, block.node, rows)
-            summary.rows, summary.n = rows, block.n
-            summarize(problem, work)
-        search_feature(problem, summary, work, features[i], cut.gain, &split)
-        if split.feature >= 0 and split.score > cut.gain + block.tolerance:
-            levels[0], cut.feature, cut.gain = split, split.feature, split.score
+        search_listed(problem, work, rows, features[i], cut.score, &split)
+        if split.feature >= 0 and split.score > cut.score + block.tolerance:
+            levels[0], cut.feature, cut.score = split, split.feature, split.score
     return work.on_blocks.search(block, features + first, n - first, cut) or varies
 
 
@@ -167,16 +180,29 @@ cdef inline bint is_constant(const tc_row_block* block, const Feature* feature) 
     return mask == 0
 
 
+cdef void search_listed(
+    const Problem* problem, Work* work, uint32_t* rows, Py_ssize_t f, double known_score,
+    Split* split,
+) noexcept nogil:
+    """`search_feature` for the block's node, which is listed and summarised the first time."""
+    if work.summary.n == 0:
+        list_rows(work.block, work.block.node, rows)
+        work.summary.rows, work.summary.n = rows, work.block.n
+        summarize(problem, work)
+    search_feature(problem, &work.summary, work, f, known_score, split)
+
+
 cdef bint split_levels(
-    const Growth* growth, Work* work, Grown* node, Split* split, tc_block_cut* cut
+    const Growth* growth, Work* work, Grown* node, uint32_t* rows, Split* split
 ) noexcept nogil:
     cdef const tc_row_block* block = work.block
+    cdef tc_block_cut* cut = &work.block_cut
     cdef uint64_t mask = block.node, goes_left
-    if work.members_of != split.feature:
-        search_feature(&growth.problem, &work.summary, work, split.feature, -INFINITY, split)
-    if not set_test(growth, work, node, split, block.tolerance):
+    if work.members_of != cut.feature:
+        search_listed(&growth.problem, work, rows, cut.feature, -INFINITY, split)
+    if split.feature < 0 or not set_test(growth, work, node, split, block.tolerance):
         return False
-    mark_left(&growth.problem, node, split, work.summary.rows, work)
+    mark_left(&growth.problem, node, split, rows, work)
     cut.left = cut.n_left = 0
     while mask:
         goes_left = work.marks[block.rows[trailing_zeros(mask)]]

@@ -11,7 +11,7 @@ cdef uint64_t* sort_words(uint64_t* words, uint64_t* spare, Py_ssize_t n, int bi
     if bits == 0:
         return words
     if n <= SHORT_SORT:
-        tc_rows_for(simd_level()).sort_short(words, n, spare)
+        tc_rows_for(simd_level()).sort_short(words, n, bits, spare)
         return spare
     cdef int most = min(bit_length(n), <int>MOST_DIGIT_BITS)
     cdef int n_passes = (bits + most - 1) // most

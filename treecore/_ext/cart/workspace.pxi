@@ -71,6 +71,7 @@ ctypedef struct Work:
     # For small nodes. The rows of each class are zero between uses.
     const tc_blocks* on_blocks
     tc_row_block* block
+    tc_block_cut block_cut
     uint64_t* class_rows
 
 

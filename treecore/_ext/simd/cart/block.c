@@ -1,9 +1,11 @@
 #include "block.h"
 
 #include "formulas.h"
+#include "places.h"
 
-#define EACH_BIT(bit, mask) \
-    for (uint64_t rest_ = (mask), bit; rest_ && (bit = __builtin_ctzll(rest_), 1); rest_ &= rest_ - 1)
+#define EACH_BIT(bit, mask)                                                        \
+    for (uint64_t rest_ = (mask), bit; rest_ && (bit = __builtin_ctzll(rest_), 1); \
+         rest_ &= rest_ - 1)
 
 TC_INLINE int count_bits(uint64_t mask) { return __builtin_popcountll(mask); }
 TC_INLINE int last_bit(uint64_t mask) { return 63 - __builtin_clzll(mask); }
@@ -101,23 +103,6 @@ TC_INLINE uint32_t code_of(const tc_row_block *block, const tc_order *order, int
     return order->narrow ? order->narrow[block->rows[row]] : order->wide[block->rows[row]];
 }
 
-typedef int32_t ints __attribute__((vector_size(VECTOR_BITS / 8), aligned(4), may_alias));
-enum { INTS = VECTOR_BITS / 32 };
-
-/* One bit for each lane of a comparison. */
-TC_INLINE unsigned int_bits(ints holds)
-{
-#if VECTOR_BITS == 512
-    return _mm512_movepi32_mask((__m512i)holds);
-#elif VECTOR_BITS == 256
-    return _mm256_movemask_ps((__m256)holds);
-#else
-    unsigned bits = 0;
-    EACH(lane, INTS) bits |= holds[lane] & (1u << lane);
-    return bits;
-#endif
-}
-
 /* The node's keys, each a code above a row, and whether the codes differ. */
 TC_INLINE int read_keys(const tc_row_block *block, const uint8_t *narrow, const uint32_t *wide,
                         int32_t *restrict keys)
@@ -132,25 +117,15 @@ TC_INLINE int read_keys(const tc_row_block *block, const uint8_t *narrow, const 
     return some != all;
 }
 
-/* Each key's place is the number of smaller keys: quadratic, but with no branch. */
-TC_INLINE void place_keys(int32_t *keys, int n, int32_t *places)
-{
-    EACH(k, 2) ((ints *)(keys + n))[k] = (ints){0} + INT32_MAX;
-    for (int first = 0; first < n; first += 2 * INTS) {
-        ints below[2] = {{0}};
-        for (int j = 0; j < n; j += 2)
-            EACH(step, 2) EACH(k, 2) below[k] -= ((ints *)(keys + first))[k] > keys[j + step];
-        EACH(k, 2) ((ints *)(places + first))[k] = below[k];
-    }
-}
-
 /* A feature that is constant in the node takes no places. */
 NOT_INLINED void sort_node(tc_row_block *block, tc_order *order)
 {
-    int32_t keys[TC_BLOCK_ROWS + 2 * INTS], places[TC_BLOCK_ROWS], sorted[TC_BLOCK_ROWS + 1];
+    int32_t keys[TC_BLOCK_ROWS + 2 * INTS], places[TC_BLOCK_ROWS + 2 * INTS];
+    int32_t sorted[TC_BLOCK_ROWS + 1];
     int n = 0;
     if (block->listed != block->node) {
-        EACH_BIT(row, block->node) block->members[n] = row, block->member_rows[n++] = block->rows[row];
+        EACH_BIT(row, block->node)
+            block->members[n] = row, block->member_rows[n++] = block->rows[row];
         block->listed = block->node;
     }
     n = block->n;
@@ -222,6 +197,54 @@ TC_INLINE void sum_classes(const tc_row_block *block, const uint8_t *row_at, Pas
     }
 }
 
+typedef struct {
+    double mean, weight, sum;
+    uint64_t places;
+} Level;
+
+/* The levels of a categorical feature in order of their mean, and their number. */
+NOT_INLINED int sort_levels(const tc_row_block *block, const Pass *pass, Level *levels)
+{
+    const uint8_t *row_at = block->orders[pass->feature].row_at;
+    int n = 0;
+    for (uint64_t rest = pass->places, cuts = pass->cuts; rest; cuts &= cuts - 1, n++) {
+        Level level = {.places = rest & ((cuts & -cuts) - 1)};
+        EACH_BIT(place, level.places)
+            level.weight += block->weights[row_at[place]], level.sum += block->terms[row_at[place]];
+        level.mean = level.sum / level.weight;
+        int i = n;
+        for (; i && levels[i - 1].mean > level.mean; i--) levels[i] = levels[i - 1];
+        levels[i] = level;
+        rest ^= level.places;
+    }
+    return n;
+}
+
+NOT_INLINED void sum_levels(const tc_row_block *block, const Pass *pass, ptrdiff_t k, Batch *batch)
+{
+    Level levels[TC_BLOCK_ROWS];
+    double left = 0, sum = 0;
+    for (int i = 0, n = sort_levels(block, pass, levels); i < n - 1; i++) {
+        batch->left[k + i] = left += levels[i].weight;
+        batch->sums[k + i] = sum += levels[i].sum;
+    }
+}
+
+/* List the levels in `best`, and return the places of the first n_left. */
+static uint64_t list_levels(const tc_row_block *block, const Pass *pass, int n_left,
+                            tc_block_cut *best)
+{
+    const tc_order *order = block->orders + pass->feature;
+    Level levels[TC_BLOCK_ROWS];
+    uint64_t left = 0;
+    best->n_levels = sort_levels(block, pass, levels), best->n_left_levels = n_left;
+    for (int i = 0; i < best->n_levels; i++) {
+        best->levels[i] = code_of(block, order, order->row_at[last_bit(levels[i].places)]);
+        left |= i < n_left ? levels[i].places : 0;
+    }
+    return left;
+}
+
 /* The places before which a cut leaves enough rows on both sides. */
 static uint64_t within_limits(const tc_row_block *block, Pass pass)
 {
@@ -239,7 +262,9 @@ TC_INLINE void add_pass(const tc_row_block *block, Pass pass, Batch *batch, ptrd
     ptrdiff_t first = *n_cuts;
     pass.end = *n_cuts += count_bits(pass.cuts);
     batch->passes[(*n_passes)++] = pass;
-    if (block->n_classes > 2)
+    if (block->orders[pass.feature].categorical)
+        sum_levels(block, batch->passes + *n_passes - 1, first, batch);
+    else if (block->n_classes > 2)
         sum_classes(block, row_at, pass, first, batch);
     else
         sum_terms(block, row_at, pass, first, batch);
@@ -276,24 +301,31 @@ TC_INLINE double score(const tc_row_block *block, Batch *batch, ptrdiff_t n)
     return largest_lane(tops);
 }
 
-static void choose(const tc_row_block *block, Batch *batch, ptrdiff_t n, tc_block_cut *best)
+static void choose(const tc_row_block *block, Batch *batch, ptrdiff_t n, double penalty,
+                   tc_block_cut *best)
 {
     double top = score(block, batch, n);
-    if (!(top > best->gain + block->tolerance)) return;
+    if (!(top - penalty > best->score + block->tolerance)) return;
     ptrdiff_t k = first_reaching(batch->sums, top - block->tolerance);
     const Pass *pass = batch->passes;
     while (pass->end <= k) pass++;
     const tc_order *order = block->orders + pass->feature;
-    int high = __builtin_ctzll(skip_bits(pass->cuts, k - pass->end + count_bits(pass->cuts)));
-    uint64_t below = pass->places & (((uint64_t)1 << high) - 1);
+    int n_before = k - pass->end + count_bits(pass->cuts);
+    uint64_t left;
     best->feature = pass->feature;
-    best->gain = top;
-    best->low_code = code_of(block, order, order->row_at[last_bit(below)]);
-    best->high_code = code_of(block, order, order->row_at[high]);
-    best->left = move_bits(below | pass->ahead, order->row_at, order->place_of) & block->node;
+    best->score = top - penalty, best->penalty = penalty, best->left_weight = batch->left[k];
+    if (order->categorical) {
+        left = list_levels(block, pass, n_before + 1, best);
+    } else {
+        int high = __builtin_ctzll(skip_bits(pass->cuts, n_before));
+        left = pass->places & (((uint64_t)1 << high) - 1);
+        best->low_code = code_of(block, order, order->row_at[last_bit(left)]);
+        best->high_code = code_of(block, order, order->row_at[high]);
+        best->missing_left = (pass->ahead != 0) | (!(pass->places & order->missing) &
+                                                   (2 * best->left_weight > block->weight));
+    }
+    best->left = move_bits(left | pass->ahead, order->row_at, order->place_of) & block->node;
     best->n_left = count_bits(best->left);
-    best->missing_left = (pass->ahead != 0) | (!(pass->places & order->missing) &
-                                               (2 * batch->left[k] > block->weight));
 }
 
 /* Any feature that tells two rows apart leaves no loss. */
@@ -305,11 +337,16 @@ static int search_pair(const tc_row_block *block, const int32_t *features, ptrdi
         const tc_order *order = block->orders + features[i];
         uint32_t a = code_of(block, order, first), b = code_of(block, order, last);
         if (a == b) continue;
-        int row = a < b ? first : last;
-        uint32_t low = a < b ? a : b, high = a ^ b ^ low;
-        int heavier = (high != order->missing_code) & (2 * block->weights[row] > block->weight);
-        if (block->loss > best->gain + block->tolerance)
-            *best = (tc_block_cut){features[i], heavier, low, high, (uint64_t)1 << row, 1, block->loss};
+        if (!(block->loss > best->score + block->tolerance)) return 1;
+        int in_order = order->categorical ? block->y[first] < block->y[last] : a < b;
+        int row = in_order ? first : last;
+        best->feature = features[i], best->score = block->loss, best->penalty = 0;
+        best->left = (uint64_t)1 << row, best->left_weight = block->weights[row];
+        best->n_left = best->n_left_levels = 1, best->n_levels = 2;
+        best->levels[0] = best->low_code = in_order ? a : b;
+        best->levels[1] = best->high_code = in_order ? b : a;
+        best->missing_left =
+            (best->high_code != order->missing_code) & (2 * best->left_weight > block->weight);
         return 1;
     }
     return 0;
@@ -336,20 +373,28 @@ static int search(tc_row_block *block, const int32_t *features, ptrdiff_t n, tc_
         cuts &= cuts - 1;
         if (!cuts) continue;
         varies = 1;
+        /* A feature with a penalty has a batch to itself. */
+        double penalty = 0;
+        if (order->has_penalty && cuts & (cuts - 1)) {
+            penalty = block->loss * (count_bits(cuts) - 1) / (block->n - 1);
+            if (n_cuts) choose(block, &batch, n_cuts, 0, best);
+            n_cuts = n_passes = 0;
+            if (best->score + penalty >= block->loss) continue;
+        }
         /* Missing cells come last, and so go right; a second pass has them on the left. */
         uint64_t missing = places & order->missing;
         add_pass(block, (Pass){features[i], 0, 0, places, cuts}, &batch, &n_passes, &n_cuts);
-        if (missing) {
+        if (missing && !order->categorical) {
             Pass pass = {features[i], 0, missing, places ^ missing, cuts & ~missing};
             add_pass(block, pass, &batch, &n_passes, &n_cuts);
         }
-        if (n_cuts >= BATCH) {
-            choose(block, &batch, n_cuts, best);
-            if (best->gain >= block->loss - block->tolerance / 2) return 1;
+        if (n_cuts >= BATCH || penalty > 0) {
+            choose(block, &batch, n_cuts, penalty, best);
+            if (best->score >= block->loss - block->tolerance / 2) return 1;
             n_cuts = n_passes = 0;
         }
     }
-    if (n_cuts) choose(block, &batch, n_cuts, best);
+    if (n_cuts) choose(block, &batch, n_cuts, 0, best);
     return varies;
 }
 

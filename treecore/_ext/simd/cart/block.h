@@ -12,11 +12,14 @@
 /* A code and a row of the block are sorted as one int32. */
 enum { TC_BLOCK_ROWS = 64, TC_BLOCK_CODES = 1 << 25 };
 
-/* A dense feature, and some of a block's rows in its order. All but the first three start as 0. */
+/* A dense feature, and some of a block's rows in its order. What is not set once starts as 0. */
 typedef struct {
+    /* Set once. */
     const uint8_t *narrow; /* one of these two holds the codes */
     const uint32_t *wide;
     uint32_t missing_code;
+    uint8_t categorical, has_penalty; /* the penalty on many levels: see subsets.pxi */
+    /* Set by `search`. */
     uint64_t block, sorted;          /* which block's rows, and which of them */
     uint64_t taken, starts, missing; /* places: with a row, with a new code, with a missing cell */
     uint8_t row_at[TC_BLOCK_ROWS], place_of[TC_BLOCK_ROWS];
@@ -52,14 +55,19 @@ typedef struct {
     uint32_t low_code, high_code;
     uint64_t left;
     int n_left;
-    double gain;
+    double score, penalty; /* they add up to the gain */
+    /* Of a categorical feature: the node's levels, with those that go left first. */
+    double left_weight;
+    int n_levels, n_left_levels;
+    uint32_t levels[TC_BLOCK_ROWS];
 } tc_block_cut;
 
 typedef struct {
     /* Make this the block's node, and tell whether its targets vary. */
     int (*summarize)(tc_row_block *block, uint64_t node);
-    /* Replace `best` by the first of the best cuts of these numeric features, if it gains more.
-     * Returns whether any of them varies in the node. */
+    /* Replace `best` by the first of the best cuts of these features, if it scores more. Returns
+     * whether any varies in the node. Levels are cut along the order of their means, so they need
+     * a block that is not `by_class` and has no limit on leaves. */
     int (*search)(tc_row_block *block, const int32_t *features, ptrdiff_t n, tc_block_cut *best);
 } tc_blocks;
 

@@ -100,10 +100,10 @@ TC_INLINE vec running_lanes(vec x, vec *before)
 
 enum { EVEN, COUNTED, OWN_WEIGHTS };
 
-TC_INLINE int running_squared_of(const uint32_t *rows, ptrdiff_t n, tc_row_values data, int weighing,
-                                 int is_label, const tc_moments *moments, double total, double bar,
-                                 const double *before, double *restrict left,
-                                 double *restrict sums)
+TC_INLINE int running_squared_of(const uint32_t *rows, ptrdiff_t n, tc_row_values data,
+                                 int weighing, int is_label, const tc_moments *moments,
+                                 double total, double bar, const double *before,
+                                 double *restrict left, double *restrict sums)
 {
     const double center = moments->center, mean = moments->drift, term[2] = {-center, 1 - center};
     vec weight_before = splat(before[0]), sum_before = splat(before[1]);

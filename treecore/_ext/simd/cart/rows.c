@@ -1,5 +1,6 @@
 #include "rows.h"
 
+#include "places.h"
 #include "simd/pack.h"
 
 /* The marks of eight rows, as bits. Plain loads take half as long as a gather. */
@@ -46,23 +47,21 @@ static ptrdiff_t partition(uint32_t *rows, ptrdiff_t n, const uint8_t *marks, ui
     return n_left;
 }
 
-/* Each word's place is the number of words before it in order: quadratic, but with no branch. */
-static void sort_short(const uint64_t *words, ptrdiff_t n, uint64_t *sorted)
+/* A word's number breaks ties. Keys that leave it no room are first replaced by their ranks. */
+static void sort_short(const uint64_t *words, ptrdiff_t n, int bits, uint64_t *sorted)
 {
-    enum { LANES_AT_ONCE = 16 };
-    int32_t keys[TC_SHORT_SORT] = {0};
-    for (int i = 0; i < n; i++) keys[i] = (int32_t)((uint32_t)(words[i] >> 32) ^ 0x80000000u);
-    for (int first = 0; first < n; first += LANES_AT_ONCE) {
-        int32_t places[LANES_AT_ONCE] = {0};
-        for (int j = 0; j < n; j++) {
-            VECTORISED
-            for (int k = 0; k < LANES_AT_ONCE; k++) {
-                int32_t key = keys[first + k];
-                places[k] += (keys[j] < key) | ((keys[j] == key) & (j < first + k));
-            }
-        }
-        for (int k = 0; k < LANES_AT_ONCE && first + k < n; k++) sorted[places[k]] = words[first + k];
+    int32_t keys[TC_SHORT_SORT + 2 * INTS], places[TC_SHORT_SORT + 2 * INTS];
+    if (bits > 25) {
+        for (int i = 0; i < n; i++) keys[i] = (int32_t)((uint32_t)(words[i] >> 32) ^ 0x80000000u);
+        place_keys(keys, n, places);
     }
+    for (int i = 0; i < n; i++) {
+        uint32_t key = bits > 25 ? (uint32_t)places[i] : words[i] >> 32;
+        keys[i] = (int32_t)(key << 6 | i);
+        KEEP_SCALAR
+    }
+    place_keys(keys, n, places);
+    for (int i = 0; i < n; i++) sorted[places[i]] = words[i];
 }
 
 TC_INLINE void add_items_of(const uint32_t *restrict rows, ptrdiff_t n,

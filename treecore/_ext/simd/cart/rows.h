@@ -11,8 +11,8 @@ typedef struct {
     /* Stably move the rows with marks[row] = 1 before those with 0, and count them.
      * `marks` and `spare` are padded; `rows` need not be. */
     ptrdiff_t (*partition)(uint32_t *rows, ptrdiff_t n, const uint8_t *marks, uint32_t *spare);
-    /* Stably sort at most TC_SHORT_SORT words by their upper halves. */
-    void (*sort_short)(const uint64_t *words, ptrdiff_t n, uint64_t *sorted);
+    /* Stably sort at most TC_SHORT_SORT words by their upper halves, whose last `bits` vary. */
+    void (*sort_short)(const uint64_t *words, ptrdiff_t n, int bits, uint64_t *sorted);
     /* Sum the items, a positive weight and `stride` - 1 more numbers each, in the empty cells of
      * their rows' codes, and set seen[code]. One of `narrow` and `wide` holds the codes. */
     void (*add_items)(const uint32_t *rows, ptrdiff_t n, const uint8_t *narrow,
