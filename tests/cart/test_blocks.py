@@ -14,7 +14,7 @@ OPTIONS = st.fixed_dictionaries(
     optional={
         "max_depth": st.integers(3, 8),
         "min_samples_split": st.integers(2, 8),
-        "min_samples_leaf": st.sampled_from([1, 2, 5, 40]),
+        "min_samples_leaf": st.sampled_from([1, 2, 5, 16]),
         "min_weight_fraction_leaf": st.just(0.0123),
         "min_impurity_decrease": st.just(0.00123),
         "max_bins": st.just(7),
@@ -62,7 +62,9 @@ def test_blocks_give_the_plain_tree(
         model = forest(2, bootstrap=bagging == "bootstrap")
     else:
         model = CARTClassifier() if n_classes else CARTRegressor()
-    model.set_params(categorical_features=[0, 1][: n_features * categorical], random_state=0, **options)
+    model.set_params(
+        categorical_features=[0, 1][: n_features * categorical], random_state=0, **options
+    )
 
     def grow(max_leaf_nodes):
         model.set_params(max_leaf_nodes=max_leaf_nodes).fit(X, y, weights)

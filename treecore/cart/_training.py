@@ -102,6 +102,7 @@ class Training:
     def check_memory(self, n_threads: int, n_trees: int = 1) -> None:
         per_cell = 20 if sparse.issparse(self.X) else 12 + 4 * n_threads * self.in_forest
         scratch = n_threads * self.n_rows * (16 + 12 * self.n_outputs)
+        scratch += n_threads * self.n_features * (0 if sparse.issparse(self.X) else 200)
         check_memory(
             per_cell * self.n_cells + scratch + 2000 * n_trees,
             f"Growing {n_trees:,} tree(s) on {self.n_rows:,} rows of {self.n_features:,} features",

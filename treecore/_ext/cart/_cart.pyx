@@ -154,7 +154,7 @@ cdef class Grower:
         if extra_search is not None:
             extra_search.prepare(problem, n_threads)
             problem.extra_search = <void*>extra_search
-        if max_leaves >= INT32_MAX and suits_blocks(problem):
+        if suits_blocks(growth):
             growth.block_rows = BLOCK_ROWS
             for f in range(n_threads):
                 equip_block(growth.team + f, problem, self.pool)

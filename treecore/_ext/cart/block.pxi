@@ -4,9 +4,13 @@
 # features are drawn, and ties are settled, as in `find_split`.
 
 
-cdef bint suits_blocks(const Problem* problem) noexcept:
+cdef bint suits_blocks(const Growth* growth) noexcept:
+    cdef const Problem* problem = &growth.problem
     return (
-        (problem.criterion == SQUARED or problem.criterion == GINI)
+        growth.max_leaves >= INT32_MAX
+        # Sorting a block must serve for more than one split.
+        and growth.min_split_rows <= BLOCK_ROWS // 2
+        and (problem.criterion == SQUARED or problem.criterion == GINI)
         and problem.n_outputs == 1
         and problem.table.entries == NULL
         and problem.table.n_rows < BLOCK_CODES

@@ -13,12 +13,8 @@ TC_INLINE int last_bit(uint64_t mask) { return 63 - __builtin_clzll(mask); }
 /* The mask without its n lowest bits. */
 TC_INLINE uint64_t skip_bits(uint64_t mask, ptrdiff_t n)
 {
-#if VECTOR_BITS >= 256
-    return n < 64 ? _pdep_u64(~(uint64_t)0 << n, mask) : 0;
-#else
-    for (; n && mask; n--) mask &= mask - 1;
+    for (; n > 0 && mask; n--) mask &= mask - 1;
     return mask;
-#endif
 }
 
 /* Bit i moves to bit to[i]. `from` is the inverse; bits outside the permutation are undefined. */
@@ -248,9 +244,10 @@ static uint64_t list_levels(const tc_row_block *block, const Pass *pass, int n_l
 /* The places before which a cut leaves enough rows on both sides. */
 static uint64_t within_limits(const tc_row_block *block, Pass pass)
 {
-    ptrdiff_t n_ahead = count_bits(pass.ahead), least = block->min_leaf_rows;
-    return skip_bits(pass.places, larger(least - n_ahead, 0)) &
-           ~skip_bits(pass.places, larger(block->n - least + 1 - n_ahead, 0));
+    uint64_t places = skip_bits(pass.places, block->min_leaf_rows - count_bits(pass.ahead));
+    for (ptrdiff_t n = 1; n < block->min_leaf_rows && places; n++)
+        places ^= (uint64_t)1 << last_bit(places);
+    return places;
 }
 
 TC_INLINE void add_pass(const tc_row_block *block, Pass pass, Batch *batch, ptrdiff_t *n_passes,
