@@ -1,10 +1,10 @@
-"""Histograms only spare work: a tree is the same bytes with them and without."""
+"""Bounds only spare work: a tree is the same bytes without them. Tallies agree to rounding."""
 
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from exhaustive import tree_bytes
+from exhaustive import rows_by_node, tree_bytes
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -84,8 +84,63 @@ def test_trees_are_the_same_without_histograms(
     else:
         model = CARTClassifier(criterion=criterion, random_state=0, **options)
         y = (score.argsort().argsort() / len(X)) ** (1 + seed % 3) * n_classes // 1
+        if (criterion, n_classes) == ("entropy", 2):
+            model.set_params(max_leaf_nodes=None)  # which would make its histograms tallies
     data = X, y, WEIGHTS[weights](rng, score)
     assert fitted_bytes(model, fewest_rows, *data) == fitted_bytes(model, NEVER, *data)
+
+
+def entropy_gain(tree, node):
+    losses = tree.impurity * tree.weighted_n_node_samples
+    if tree.children_left[node] < 0:
+        return 0
+    return losses[node] - losses[tree.children_left[node]] - losses[tree.children_right[node]]
+
+
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    seed=st.integers(0, 2**32),
+    fewest=st.sampled_from([1, 1, 7, 40]),
+    categorical=st.sampled_from([[], [1, 2]]),
+    missing=st.sampled_from([0, 0.2]),
+    weights=st.sampled_from(list(WEIGHTS)[2:]),
+)
+def test_tallies_find_the_best_split_under_any_weights(
+    simd, seed, fewest, categorical, missing, weights
+):
+    rng = np.random.default_rng(seed)
+    X, score = table(rng, 900, 10, missing)
+    X[:, categorical] %= 9
+    y, w = score + rng.normal(size=len(X)) > np.median(score), WEIGHTS[weights](rng, score)
+    model = CARTClassifier(
+        criterion="entropy", min_samples_leaf=fewest, categorical_features=categorical
+    )
+    with histograms_from(2):
+        tree = model.set_params(max_leaf_nodes=14).fit(X, y, w).tree_
+    model.set_params(max_leaf_nodes=None, max_depth=1)
+    for node, rows in rows_by_node(tree, X).items():
+        assert tree.n_node_samples[node] == len(rows) >= fewest
+        with histograms_from(NEVER):
+            stump = model.fit(X[rows], y[rows], w[rows]).tree_
+        assert tree.impurity[node] == pytest.approx(stump.impurity[0], abs=1e-12)
+        if tree.children_left[node] >= 0:
+            gains = entropy_gain(tree, node), entropy_gain(stump, 0)
+            assert gains[0] == pytest.approx(gains[1], rel=0, abs=1e-11 * w[rows].sum())
+
+
+@pytest.mark.parametrize("learning_rate", [1, 30])
+def test_boosting_on_tallies_is_the_same_on_any_threads(learning_rate):
+    X, score = table(np.random.default_rng(0), 12_000, 20, 0.1)
+    model = LogisticBoostClassifier(
+        4, max_bins=255, learning_rate=learning_rate, categorical_features=[1]
+    )
+    X[:, 1] %= 30
+    one, two = (fitted_bytes(model.set_params(n_jobs=n), 0, X, score > 0) for n in (1, 2))
+    assert one == two
+    if learning_rate == 1:
+        scores = model.decision_function(X)
+        fitted_bytes(model, NEVER, X, score > 0)
+        np.testing.assert_array_equal(model.decision_function(X), scores)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +149,7 @@ def test_trees_are_the_same_without_histograms(
         CARTClassifier(max_bins=255),
         CARTRegressor(max_bins=32, min_samples_leaf=20, monotonic_cst=[1, -1] + [0] * 18),
         RandomForestRegressor(2, max_bins=255, max_depth=7, random_state=0),
-        LogisticBoostClassifier(4, max_bins=255, learning_rate=30),
+        LogisticBoostClassifier(3, max_leaf_nodes=None, max_depth=6, max_bins=255),
     ],
     ids=lambda model: type(model).__name__,
 )

@@ -115,6 +115,7 @@ ctypedef struct Summary:
     double* weights
     double* items
     int32_t* item_channels
+    const void* tally  # if not NULL, those three are not filled in: see tallies.pxi
     # ABSOLUTE: for each output, the targets in order from place 1 on, and each row's place.
     Link* by_target
     int32_t* places

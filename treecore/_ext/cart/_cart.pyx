@@ -55,6 +55,7 @@ include "export.pxi"
 include "prune.pxi"
 include "histograms.pxi"
 include "bounds.pxi"
+include "tallies.pxi"
 include "outputs.pxi"
 
 # What a forest adds to its trees.

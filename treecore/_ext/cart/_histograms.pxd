@@ -22,11 +22,15 @@ cdef extern from "simd/cart/histograms.h" nogil:
         const int32_t* labels
         const double* weights
         int n_pairs
+        bint is_tally
 
     ctypedef struct tc_parent:
         int n_pairs
         bint of_classes
         bint entropy
+        bint is_tally
+        double n_rows
+        double fewest_rows
         double weight
         double* totals
         double least

@@ -181,9 +181,10 @@ cdef inline bint find_test(
     cdef Py_ssize_t output
     summary.rows, summary.start, summary.n = growth.rows + task.start, task.start, node.n_rows
     summary.seed, summary.lower, summary.upper = task.seed, task.lower, task.upper
-    summarize(problem, work)
     if growth.histograms != NULL:
-        work.shelf = bound_gains(growth, task, thread, n_threads)
+        summarize_and_bound(growth, task, thread, n_threads)
+    else:
+        summarize(problem, work)
     node.children = NULL
     node.impurity = summary.loss / summary.weight
     for output in range(problem.n_outputs):

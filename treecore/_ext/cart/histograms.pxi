@@ -11,16 +11,17 @@ cdef enum:
     # The histograms of one grower may take this, or as much as the table's codes.
     HISTOGRAM_BYTES = 1 << 25
     MOST_HISTOGRAMS = 256
-    # Rows x groups: below the first, threads do not share a sum; the second is between two polls.
-    SHARED_SUMS = 1 << 12
-    POLLED_SUMS = 1 << 22
+    SHARED_CELLS = 1 << 14  # threads do not share a pass that touches fewer
+    POLLED_SUMS = 1 << 22  # rows x groups between two looks for Ctrl-C
 
 
 # What a histogram keeps of the node where it, or the one it descends from, was summed afresh.
 ctypedef struct Origin:
     double center  # targets are measured from here
+    double reach  # and are no further than this
     double error  # the most that rounding changes the weight of a side
     double slack  # the most that it changes a gain
+    double weight  # 0 until a smaller child is summarised, as its own sums have no older error
     double size  # rows x loss
 
 ctypedef struct Histogram:
@@ -31,8 +32,9 @@ ctypedef struct Histogram:
 # One thread's. A histogram returns to the thread that is last to use it.
 ctypedef struct Shelf:
     Histogram* free
+    const Histograms* plan
+    const double* cells  # of the node being searched
     double* bounds  # for each feature; infinite if it is in no group
-    double* sorted_cells
     int32_t* contenders
     char[64] apart
 
@@ -40,12 +42,16 @@ ctypedef struct Histograms:
     const tc_histograms* kernels
     const tc_group* groups
     Py_ssize_t n_groups
+    const int32_t* places  # for each feature: GROUP x its group, plus its place in that
     int n_pairs
+    bint are_tallies
     Py_ssize_t n_cells
     Py_ssize_t fewest_rows  # of a node that is worth a histogram
     Histogram* all
-    Py_ssize_t per_thread
+    Py_ssize_t per_shelf
     Shelf* shelves
+    int n_shelves
+    double** sorted_cells  # for each thread, room for one group
 
 
 cdef Py_ssize_t forced_rows = 0
@@ -81,36 +87,52 @@ cdef int plan_histograms(Growth* growth, RankedTable ranked, Pool pool) except -
     cdef Histograms* plan = <Histograms*>pool.take(1, sizeof(Histograms), True)
     cdef tc_group* groups = <tc_group*>pool.take(n_features // GROUP + 2, sizeof(tc_group), True)
     plan.n_groups = form_groups(&problem.table, words, n_features, groups)
-    plan.kernels, plan.groups, plan.n_pairs = tc_histograms_for(simd_level()), groups, n_pairs
-    plan.n_cells = groups[plan.n_groups].start * n_pairs
+    plan.kernels, plan.groups = tc_histograms_for(simd_level()), groups
+    plan.are_tallies = suits_tallies(growth)
+    plan.n_pairs = 2 if plan.are_tallies else n_pairs
+    plan.n_cells = groups[plan.n_groups].start * plan.n_pairs
     plan.fewest_rows = forced_rows or (
-        16 + plan.n_cells * d // (4 * n_features * problem.max_features)
+        16 + plan.n_cells * d // (
+            n_features * problem.max_features * (16 if problem.criterion == ENTROPY else 4)
+        )
     )
     plan.fewest_rows = max(plan.fewest_rows, growth.block_rows + 1)
     if n < plan.fewest_rows:
         return 0
     if ranked.grouped_codes == NULL:
         ranked.grouped_codes = interleave(&problem.table, groups, plan.n_groups, ranked.pool)
+    cdef int32_t* places = <int32_t*>pool.take(d, 4)
     for i in range(plan.n_groups):
         groups[i].codes = ranked.grouped_codes + i * n * GROUP
+        for f in range(groups[i].n_features):
+            places[groups[i].features[f]] = i * GROUP + f
+    plan.places = places
+    plan.n_shelves = 1 if growth.max_leaves < INT32_MAX else growth.n_threads
+    make_shelves(plan, n, d, pool)
+    plan.sorted_cells = <double**>pool.per_thread(
+        growth.n_threads, 2 * NARROW_CODES * CODE_SIZE * sizeof(double), True
+    )
+    growth.histograms = plan
+    return 0
 
-    cdef Py_ssize_t room = max(<Py_ssize_t>HISTOGRAM_BYTES, 4 * n * d) // growth.n_threads
-    plan.per_thread = min(
+
+cdef int make_shelves(Histograms* plan, Py_ssize_t n, Py_ssize_t d, Pool pool) except -1:
+    cdef Py_ssize_t i, f, room = max(<Py_ssize_t>HISTOGRAM_BYTES, 4 * n * d) // plan.n_shelves
+    plan.per_shelf = min(
         max(room // (8 * plan.n_cells), 2), n // plan.fewest_rows + 1, <Py_ssize_t>MOST_HISTOGRAMS
     )
-    cdef Py_ssize_t count = plan.per_thread * growth.n_threads
+    cdef Py_ssize_t count = plan.per_shelf * plan.n_shelves
     cdef double* cells = <double*>pool.take(count * plan.n_cells, 8)
     plan.all = <Histogram*>pool.take(count, sizeof(Histogram))
     for i in range(count):
         plan.all[i].cells = cells + i * plan.n_cells
-    plan.shelves = <Shelf*>pool.take(growth.n_threads, sizeof(Shelf))
-    for i in range(growth.n_threads):
-        plan.shelves[i].sorted_cells = <double*>pool.take(NARROW_CODES * CODE_SIZE, 8, True)
+    plan.shelves = <Shelf*>pool.take(plan.n_shelves, sizeof(Shelf))
+    for i in range(plan.n_shelves):
+        plan.shelves[i].plan = plan
         plan.shelves[i].contenders = <int32_t*>pool.take(d, 4)
         plan.shelves[i].bounds = <double*>pool.take(d, 8)
         for f in range(d):
             plan.shelves[i].bounds[f] = INFINITY
-    growth.histograms = plan
     return 0
 
 
@@ -161,10 +183,10 @@ cdef const uint8_t* interleave(
 cdef void reset_histograms(const Growth* growth) noexcept nogil:
     cdef const Histograms* plan = growth.histograms
     cdef Py_ssize_t i, thread
-    for thread in range(growth.n_threads if plan != NULL else 0):
+    for thread in range(plan.n_shelves if plan != NULL else 0):
         plan.shelves[thread].free = NULL
-        for i in range(plan.per_thread - 1, -1, -1):
-            shelve(plan.shelves + thread, plan.all + thread * plan.per_thread + i)
+        for i in range(plan.per_shelf - 1, -1, -1):
+            shelve(plan.shelves + thread, plan.all + thread * plan.per_shelf + i)
 
 
 cdef inline void shelve(Shelf* shelf, Histogram* histogram) noexcept nogil:
@@ -207,7 +229,15 @@ cdef void pass_histogram(
         smaller.histogram = borrow(shelf)
     if smaller.histogram != NULL:
         smaller.histogram.origin = larger.histogram.origin
+        smaller.histogram.origin.weight = 0
     move_rows(growth, smaller, larger.histogram, n_threads)
+
+
+cdef inline Py_ssize_t count_parts(
+    const Histograms* plan, Py_ssize_t n_touched, int n_threads
+) noexcept nogil:
+    """Each thread has the same groups in every pass, so their cells stay in its cache."""
+    return min(n_threads, plan.n_groups) if n_touched >= SHARED_CELLS else 1
 
 
 cdef double move_rows(
@@ -218,9 +248,12 @@ cdef double move_rows(
     Returns the greatest distance of a target from the center.
     """
     cdef Py_ssize_t part, n_groups = growth.histograms.n_groups
-    cdef Py_ssize_t n_parts = min(n_threads, n_groups)
+    cdef Py_ssize_t n_touched = task.node.n_rows * n_groups * GROUP
+    if task.histogram != NULL:
+        n_touched += growth.histograms.n_cells
+    cdef Py_ssize_t n_parts = count_parts(growth.histograms, n_touched, n_threads)
     cdef double reach
-    if n_parts == 1 or task.node.n_rows * n_groups < SHARED_SUMS:
+    if n_parts == 1:
         return move_in_groups(growth, task, source, 0, n_groups)
     cdef double* reaches = growth.team.gains
     for part in prange(n_parts, schedule="static", num_threads=team_size(n_threads)):
@@ -241,7 +274,7 @@ cdef double move_in_groups(
     cdef Histogram* changed = own if own != NULL else source
     cdef tc_targets targets
     targets.y, targets.labels, targets.weights = problem.y, problem.labels, problem.weights
-    targets.n_pairs = plan.n_pairs
+    targets.n_pairs, targets.is_tally = plan.n_pairs, plan.are_tallies
     if counts_classes(problem):
         targets.y = NULL
     cdef Py_ssize_t start = plan.groups[first].start * plan.n_pairs

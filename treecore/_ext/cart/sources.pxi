@@ -50,6 +50,8 @@ cdef Sequence count_bins(
     """A dense feature's occupied bins. A bin's number is its code."""
     cdef Py_ssize_t i, n_bins = 0
     cdef uint32_t code
+    if node.tally != NULL:
+        return read_tally(problem, node, work, feature)
     if counts_classes(problem):
         for i in range(problem.n_outputs):
             problem.on_rows.add_classes(

@@ -113,6 +113,11 @@ cdef void summarize_classes(const Problem* problem, Summary* node) noexcept nogi
             for i in range(n):
                 channels[i] = channel_of[channels[i]]
     node.first_channel[problem.n_outputs] = node.n_channels = n_channels
+    finish_classes(problem, node)
+
+
+cdef inline void finish_classes(const Problem* problem, Summary* node) noexcept nogil:
+    cdef Py_ssize_t i, n_channels = node.n_channels
     node.tolerance = TIE * node.weight * problem.n_outputs / 8
     if problem.criterion == GINI:
         node.loss /= node.weight

@@ -5,6 +5,8 @@
 
 enum { ROWS_AT_ONCE = 1024, AHEAD = 16, CODE_SIZE = 2 * TC_GROUP };
 
+enum { MEAN, GINI, ENTROPY, TALLY };
+
 typedef double pair __attribute__((vector_size(16), aligned(8), may_alias));
 
 /* With `places`, each row has its own pair of channels. */
@@ -40,6 +42,9 @@ static double add_rows(const tc_targets *targets, const uint32_t *rows, ptrdiff_
                 double distance = y[rows[i]] - center;
                 reach = larger(reach, fabs(distance));
                 items[i] = (pair){1, distance} * (sign * weight);
+            } else if (targets->is_tally) {
+                items[i] = (pair){weight, 1} * sign;
+                places[i] = (uint8_t)labels[rows[i]];
             } else {
                 items[i] = sides[labels[rows[i]] & 1] * weight;
                 places[i] = (uint8_t)(labels[rows[i]] >> 1);
@@ -47,9 +52,12 @@ static double add_rows(const tc_targets *targets, const uint32_t *rows, ptrdiff_
         }
         for (const tc_group *group = groups; group < groups + n_groups; group++) {
             pair *cells = (pair *)(histogram + group->start * targets->n_pairs);
-            if (targets->n_pairs > 1)
+            const int is_half = group->n_features <= TC_GROUP / 2;
+            if (targets->n_pairs > 1 && !is_half)
                 add_pairs(group, TC_GROUP, rows, n, n_rows, items, places, cells);
-            else if (group->n_features > TC_GROUP / 2)
+            else if (targets->n_pairs > 1)
+                add_pairs(group, TC_GROUP / 2, rows, n, n_rows, items, places, cells);
+            else if (!is_half)
                 add_pairs(group, TC_GROUP, rows, n, n_rows, items, NULL, cells);
             else
                 add_pairs(group, TC_GROUP / 2, rows, n, n_rows, items, NULL, cells);
@@ -92,21 +100,24 @@ TC_INLINE double x_log_x(double x)
     return x * logarithm(x);
 }
 
-/* The entropy gains of one cut of each feature, from the weights of the classes on its left. */
-NOT_INLINED vec entropy_gains(const tc_parent *parent, const vec *sums, vec left, double loss)
+/* f(part) + f(whole - part), with f(x) = x ln x. */
+TC_INLINE vec split_entropy(vec part, double whole)
 {
-    enum { MOST = (4 * TC_MOST_PAIRS + 2) * LANES };
-    const int n_channels = 2 * parent->n_pairs;
-    double terms[MOST];
-    for (int k = 0; k <= n_channels; k++) {
-        vec part = k < n_channels ? sums[k] : left;
-        store_nth(terms, 2 * k, part);
-        store_nth(terms, 2 * k + 1, (k < n_channels ? parent->totals[k] : parent->weight) - part);
-    }
+    double terms[2 * LANES];
+    store_nth(terms, 0, part);
+    store_nth(terms, 1, whole - part);
     VECTORISED
-    for (int i = 0; i < (n_channels + 1) * 2 * LANES; i++) terms[i] = x_log_x(terms[i]);
-    vec gains = loss - load_nth(terms, 2 * n_channels) - load_nth(terms, 2 * n_channels + 1);
-    for (int k = 0; k < 2 * n_channels; k++) gains += load_nth(terms, k);
+    for (int i = 0; i < 2 * LANES; i++) terms[i] = x_log_x(terms[i]);
+    return load_nth(terms, 0) + load_nth(terms, 1);
+}
+
+/* The entropy gains of one cut of each feature, from the weights of the classes on its left. */
+NOT_INLINED vec entropy_gains(const tc_parent *parent, int n_channels, const vec *sums, vec left,
+                              double loss)
+{
+    vec gains = loss - split_entropy(left, parent->weight);
+    for (int k = 0; k < n_channels; k++)
+        if (parent->totals[k] > 0) gains += split_entropy(sums[k], parent->totals[k]);
     return gains;
 }
 
@@ -117,50 +128,56 @@ NOT_INLINED vec entropy_gains(const tc_parent *parent, const vec *sums, vec left
  * χ², and entropy gains at most χ² (1 + t) / 2, where no class on either side falls short of its
  * due by more than a fraction t. Logarithms are taken only where this is above the bar. */
 TC_INLINE vec bound_lanes(const double *cells, int n_codes, const double *missing,
-                          tc_parent *parent, const int n_pairs, const int of_classes,
-                          const int entropy)
+                          tc_parent *parent, const int n_pairs, const int kind)
 {
+    const int entropy = kind >= ENTROPY, n_channels = kind == TALLY ? 2 : 2 * n_pairs;
     const double weight = parent->weight, least = parent->least;
+    const double half = parent->n_rows / 2, leeway = half - parent->fewest_rows + 0.5;
     const ptrdiff_t pair_size = n_codes * CODE_SIZE;
     double totals[2 * TC_MOST_PAIRS], shares[2 * TC_MOST_PAIRS], scales[2 * TC_MOST_PAIRS];
     double loss = entropy ? x_log_x(weight) : 0;
     vec running[2 * TC_MOST_PAIRS], sums[2 * TC_MOST_PAIRS], top = {0};
-    for (int k = 0; k < 2 * n_pairs; k++) {
+    for (int k = 0; k < n_channels; k++) {
         totals[k] = parent->totals[k];
         shares[k] = totals[k] / weight;
         scales[k] = 1 / larger(shares[k], 1e-100);
         if (entropy) loss -= x_log_x(totals[k]);
-        running[k] = missing ? load_nth(missing + k / 2 * pair_size, k % 2) : splat(0);
     }
+    for (int k = 0; k < 2 * n_pairs; k++)
+        running[k] = missing ? load_nth(missing + k / 2 * pair_size, k % 2) : splat(0);
     for (int code = 0; code < n_codes - 1 - (missing != NULL); code++, cells += CODE_SIZE) {
-        vec left = {0}, squares = {0}, shortfall = {0};
+        vec left = {0}, n_left = {0}, squares = {0}, shortfall = {0};
         for (int p = 0; p < n_pairs; p++) {
             vec a = running[2 * p] += load_nth(cells + p * pair_size, 0);
             vec b = running[2 * p + 1] += load_nth(cells + p * pair_size, 1);
-            sums[2 * p] = CHANNEL(a, b, 0);
-            sums[2 * p + 1] = CHANNEL(a, b, 1);
-            /* The bound on entropy holds for true weights, which rounding could leave. */
-            if (entropy) EACH(c, 2) {
-                int k = 2 * p + c;
-                sums[k] = smaller_lanes(larger_lanes(sums[k], splat(0)), splat(totals[k]));
-            }
-            left += of_classes ? sums[2 * p] + sums[2 * p + 1] : sums[0];
+            sums[kind == TALLY ? p : 2 * p] = CHANNEL(a, b, 0);
+            if (kind == TALLY)
+                n_left += CHANNEL(a, b, 1);
+            else
+                sums[2 * p + 1] = CHANNEL(a, b, 1);
         }
-        for (int k = !of_classes; k < 2 * n_pairs; k++) {
+        for (int k = 0; k < (kind == MEAN ? 1 : n_channels); k++) {
+            /* The bound on entropy holds for true weights, which rounding could leave. */
+            if (entropy) sums[k] = smaller_lanes(larger_lanes(sums[k], splat(0)), splat(totals[k]));
+            left = k ? left + sums[k] : sums[0];
+        }
+        for (int k = kind == MEAN; k < n_channels; k++) {
             vec excess = sums[k] - shares[k] * left, scaled = entropy ? excess * scales[k] : excess;
             squares += excess * scaled;
             shortfall = larger_lanes(shortfall, magnitude(scaled));
         }
         vec right = weight - left, inverse = 1 / (left * right);
         vec lighter = smaller_lanes(left, right);
+        if (kind == TALLY) lighter = if_above(splat(leeway), magnitude(n_left - half), lighter);
         vec gains = squares * inverse * (entropy ? weight / 2 : weight);
         shortfall *= inverse * larger_lanes(left, right);
         if (entropy) gains += gains * smaller_lanes(shortfall, splat(1));
         gains = if_above(lighter, splat(least), gains);
         if (entropy && any_below(-gains, -parent->bar)) {
-            vec copy[2 * TC_MOST_PAIRS];
-            for (int k = 0; k < 2 * n_pairs; k++) copy[k] = sums[k];
-            gains = if_above(lighter, splat(least), entropy_gains(parent, copy, left, loss));
+            vec copy[2 * TC_MOST_PAIRS]; /* so that the sums can stay in registers */
+            for (int k = 0; k < n_channels; k++) copy[k] = sums[k];
+            gains = entropy_gains(parent, n_channels, copy, left, loss);
+            gains = if_above(lighter, splat(least), gains);
             EACH(lane, LANES) parent->bar = larger(parent->bar, gains[lane]);
         }
         top = larger_lanes(top, gains);
@@ -177,13 +194,15 @@ static void bound(const double *cells, int n_codes, int has_missing, tc_parent *
         for (int side = 0; side <= has_missing; side++) {
             const double *missing = side ? cells + (n_codes - 1) * CODE_SIZE : NULL;
             if (!parent->of_classes)
-                found = bound_lanes(cells, n_codes, missing, parent, 1, 0, 0);
+                found = bound_lanes(cells, n_codes, missing, parent, 1, MEAN);
             else if (!parent->entropy)
-                found = bound_lanes(cells, n_codes, missing, parent, n_pairs, 1, 0);
+                found = bound_lanes(cells, n_codes, missing, parent, n_pairs, GINI);
+            else if (parent->is_tally)
+                found = bound_lanes(cells, n_codes, missing, parent, 2, TALLY);
             else if (n_pairs == 1)
-                found = bound_lanes(cells, n_codes, missing, parent, 1, 1, 1);
+                found = bound_lanes(cells, n_codes, missing, parent, 1, ENTROPY);
             else
-                found = bound_lanes(cells, n_codes, missing, parent, n_pairs, 1, 1);
+                found = bound_lanes(cells, n_codes, missing, parent, n_pairs, ENTROPY);
             top = larger_lanes(top, found);
         }
         EACH(lane, LANES) bounds[first + feature_in(lane)] = top[lane];

@@ -1,6 +1,8 @@
 /* A node's histograms of eight features at once, and upper bounds on what their cuts gain.
  *
  * A bin sums pairs of channels: (weight, weight x target), or the weights of classes 2p and 2p + 1.
+ * In a tally, pair p is the weight of class p and its number of rows.
+ *
  * The cells of a group of features are [pair][code][feature][2], so that a row adds a pair to each
  * feature in one instruction, and running sums over the codes have a feature in each lane.
  */
@@ -26,6 +28,7 @@ typedef struct {
     const int32_t *labels;
     const double *weights; /* NULL if all are 1 */
     int n_pairs;
+    int is_tally;
 } tc_targets;
 
 /* The node whose cuts are bounded. */
@@ -33,6 +36,8 @@ typedef struct {
     int n_pairs;
     int of_classes;
     int entropy; /* or else the squared error, which of classes is Gini */
+    int is_tally; /* only of two classes, under entropy */
+    double n_rows, fewest_rows; /* of a tally: in the node, and in a side that is not left out */
     double weight;
     double totals[2 * TC_MOST_PAIRS];
     double least; /* a cut with a lighter side is left out */
