@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from treecore._core.memory import check_memory
+from treecore._core.tables._cells import column_arrays
 from treecore._core.tables._learning import warn_if_merged
 from treecore._core.tables._values import EXACT_INTEGERS
 
@@ -89,7 +90,10 @@ def sparse_numbers(X: Any, layout: str, *, exact: bool) -> Matrix | None:
     """A sparse matrix, or a frame that omits only zeros, with sorted, distinct indices."""
     if sparse.issparse(X):
         return _canonical(X, layout, exact)
-    if not nw.dependencies.is_pandas_dataframe(X) or not hasattr(X.dtypes.iloc[0], "fill_value"):
+    if not nw.dependencies.is_pandas_dataframe(X):
+        return None
+    arrays = column_arrays(X)
+    if not hasattr(next(arrays).dtype if arrays else X.dtypes.iloc[0], "fill_value"):
         return None
     dtypes = _dtypes(X)
     if not all(getattr(dtype, "fill_value", None) in (0,) for dtype in dtypes):
