@@ -136,7 +136,7 @@ NOT_INLINED void sort_node(tc_row_block *block, tc_order *order)
     }
     uint64_t starts = 0;
     for (int i = 0; i < n - 1; i += INTS) {
-        ints is_new = (*(ints *)(sorted + i) ^ *(ints *)(sorted + i + 1)) > 63;
+        ints is_new = (*(stored_ints *)(sorted + i) ^ *(stored_ints *)(sorted + i + 1)) > 63;
         starts |= (uint64_t)int_bits(is_new) << i;
     }
     order->taken = ~(uint64_t)0 >> (64 - n);

@@ -4,7 +4,8 @@
 
 #include "simd/vector.h"
 
-typedef int32_t ints __attribute__((vector_size(VECTOR_BITS / 8), aligned(4), may_alias));
+typedef int32_t ints __attribute__((vector_size(VECTOR_BITS / 8)));
+typedef ints stored_ints __attribute__((aligned(4), may_alias));
 enum { INTS = VECTOR_BITS / 32 };
 
 /* One bit for each lane of a comparison. */
@@ -25,12 +26,13 @@ TC_INLINE unsigned int_bits(ints holds)
  * Both arrays need room for 2 * INTS more. */
 TC_INLINE void place_keys(int32_t *keys, int n, int32_t *places)
 {
-    EACH(k, 2) ((ints *)(keys + n))[k] = (ints){0} + INT32_MAX;
+    EACH(k, 2) ((stored_ints *)(keys + n))[k] = (ints){0} + INT32_MAX;
     for (int first = 0; first < n; first += 2 * INTS) {
         ints below[2] = {{0}};
         for (int j = 0; j < n; j += 2)
-            EACH(step, 2) EACH(k, 2) below[k] -= ((ints *)(keys + first))[k] > keys[j + step];
-        EACH(k, 2) ((ints *)(places + first))[k] = below[k];
+            EACH(step, 2) EACH(k, 2)
+                below[k] -= ((stored_ints *)(keys + first))[k] > keys[j + step];
+        EACH(k, 2) ((stored_ints *)(places + first))[k] = below[k];
     }
 }
 
