@@ -39,7 +39,8 @@ cdef void summarize_and_bound(
     work.shelf, shelf.cells = shelf, task.histogram.cells
     if plan.are_tallies:
         node.tally = shelf
-    cdef Py_ssize_t part, n_parts = count_parts(plan, plan.n_cells, n_threads)
+    n_threads = team_for(growth, n_threads)
+    cdef Py_ssize_t part, n_parts = min(n_threads, plan.n_groups)
     if n_parts == 1:
         bound_groups(growth, origin, shelf, node, work, 0, plan.n_groups)
     else:

@@ -7,12 +7,13 @@ cdef enum:
     CODE_SIZE = 2 * GROUP  # the cells of one code, in one pair of channels
     FEWEST_FEATURES = 4
     # Histograms cover every feature, and pay if a node searches at least one in this many.
-    MOST_UNUSED = 4
+    MOST_UNUSED = 3
     # The histograms of one grower may take this, or as much as the table's codes.
     HISTOGRAM_BYTES = 1 << 25
     MOST_HISTOGRAMS = 256
-    SHARED_CELLS = 1 << 14  # threads do not share a pass that touches fewer
-    POLLED_SUMS = 1 << 22  # rows x groups between two looks for Ctrl-C
+    # Rows x groups: of the least table that threads share, and between two looks for Ctrl-C.
+    SHARED_SUMS = 1 << 15
+    POLLED_SUMS = 1 << 22
 
 
 # What a histogram keeps of the node where it, or the one it descends from, was summed afresh.
@@ -93,7 +94,7 @@ cdef int plan_histograms(Growth* growth, RankedTable ranked, Pool pool) except -
     plan.n_cells = groups[plan.n_groups].start * plan.n_pairs
     plan.fewest_rows = forced_rows or (
         16 + plan.n_cells * d // (
-            n_features * problem.max_features * (16 if problem.criterion == ENTROPY else 4)
+            n_features * problem.max_features * (16 if problem.criterion == ENTROPY else 8)
         )
     )
     plan.fewest_rows = max(plan.fewest_rows, growth.block_rows + 1)
@@ -233,11 +234,16 @@ cdef void pass_histogram(
     move_rows(growth, smaller, larger.histogram, n_threads)
 
 
-cdef inline Py_ssize_t count_parts(
-    const Histograms* plan, Py_ssize_t n_touched, int n_threads
-) noexcept nogil:
-    """Each thread has the same groups in every pass, so their cells stay in its cache."""
-    return min(n_threads, plan.n_groups) if n_touched >= SHARED_CELLS else 1
+cdef inline int team_for(const Growth* growth, int n_threads) noexcept nogil:
+    """The threads of a pass over a histogram, in a node that has `n_threads`.
+
+    Each has the same groups in every pass. Moving their cells to another core's cache costs more
+    than a pass, so in best-first growth all nodes are shared or none is.
+    """
+    cdef const Histograms* plan = growth.histograms
+    if plan.n_groups == 1 or growth.problem.table.n_rows * plan.n_groups < SHARED_SUMS:
+        return 1
+    return growth.n_threads if plan.n_shelves == 1 else n_threads
 
 
 cdef double move_rows(
@@ -248,21 +254,19 @@ cdef double move_rows(
     Returns the greatest distance of a target from the center.
     """
     cdef Py_ssize_t part, n_groups = growth.histograms.n_groups
-    cdef Py_ssize_t n_touched = task.node.n_rows * n_groups * GROUP
-    if task.histogram != NULL:
-        n_touched += growth.histograms.n_cells
-    cdef Py_ssize_t n_parts = count_parts(growth.histograms, n_touched, n_threads)
-    cdef double reach
+    n_threads = team_for(growth, n_threads)
+    cdef Py_ssize_t n_parts = min(n_threads, n_groups)
+    cdef double found, reach = 0
+    cdef double* first_reach = &reach
     if n_parts == 1:
         return move_in_groups(growth, task, source, 0, n_groups)
-    cdef double* reaches = growth.team.gains
     for part in prange(n_parts, schedule="static", num_threads=team_size(n_threads)):
-        reach = move_in_groups(
+        found = move_in_groups(
             growth, task, source, n_groups * part // n_parts, n_groups * (part + 1) // n_parts
         )
         if part == 0:
-            reaches[0] = reach
-    return reaches[0]
+            first_reach[0] = found
+    return reach
 
 
 cdef double move_in_groups(
