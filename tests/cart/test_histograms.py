@@ -130,7 +130,7 @@ def test_tallies_find_the_best_split_under_any_weights(
 
 @pytest.mark.parametrize("learning_rate", [1, 30])
 def test_boosting_on_tallies_is_the_same_on_any_threads(learning_rate):
-    X, score = table(np.random.default_rng(0), 14_000, 20, 0.1)
+    X, score = table(np.random.default_rng(0), 14_000, 40, 0.1)
     model = LogisticBoostClassifier(
         4, max_bins=255, learning_rate=learning_rate, categorical_features=[1]
     )
@@ -147,14 +147,14 @@ def test_boosting_on_tallies_is_the_same_on_any_threads(learning_rate):
     "model",
     [
         CARTClassifier(max_bins=255),
-        CARTRegressor(max_bins=32, min_samples_leaf=20, monotonic_cst=[1, -1] + [0] * 18),
+        CARTRegressor(max_bins=32, min_samples_leaf=20, monotonic_cst=[1, -1] + [0] * 38),
         RandomForestRegressor(2, max_bins=255, max_depth=7, random_state=0),
         LogisticBoostClassifier(3, max_leaf_nodes=None, max_depth=6, max_bins=255),
     ],
     ids=lambda model: type(model).__name__,
 )
 def test_threads_that_share_histograms_change_nothing(model):
-    X, score = table(np.random.default_rng(0), 14_000, 20, 0.1)
+    X, score = table(np.random.default_rng(0), 14_000, 40, 0.1)
     plain = fitted_bytes(model.set_params(n_jobs=1), NEVER, X, score > 0)
     for n_jobs in (1, 2):
         assert fitted_bytes(model.set_params(n_jobs=n_jobs), 0, X, score > 0) == plain

@@ -12,7 +12,7 @@ cdef enum:
     HISTOGRAM_BYTES = 1 << 25
     MOST_HISTOGRAMS = 256
     # Rows x groups: of the least table that threads share, and between two looks for Ctrl-C.
-    SHARED_SUMS = 1 << 15
+    SHARED_SUMS = 1 << 16
     POLLED_SUMS = 1 << 22
 
 
