@@ -7,6 +7,7 @@ import itertools
 
 import numpy as np
 
+cimport cython
 from libc.math cimport floor, isnan, sqrt
 
 NODE = np.dtype([("threshold", np.float64), ("test", np.uint32), ("right", np.int32)])

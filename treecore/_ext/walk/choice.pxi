@@ -15,6 +15,7 @@ cdef enum:
 cdef Predictor PLAIN = Predictor()
 
 
+@cython.internal
 cdef class Memo:
     """An ensemble's predictor on ranks, or how much time it would have saved so far.
 

@@ -46,6 +46,7 @@ ctypedef struct Linked:
     Node* crown_nodes  # only while preparing
 
 
+@cython.internal
 cdef class Links(Predictor):
     cdef Pool pool
     cdef object owned

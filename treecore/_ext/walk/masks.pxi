@@ -54,6 +54,7 @@ cdef enum:
     FIRST_COLUMN = SPARE + MOST_MASK_LEAVES * TILE_ROWS
 
 
+@cython.internal
 cdef class Masks(Predictor):
     cdef Pool pool
     cdef object scales

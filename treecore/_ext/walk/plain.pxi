@@ -49,6 +49,7 @@ ctypedef struct Job:
     Pulse* pulse
 
 
+@cython.internal
 cdef class Predictor:
     cdef Py_ssize_t most_rows(self, Py_ssize_t row_bytes) noexcept:
         """The best size of a block."""

@@ -86,6 +86,7 @@ ctypedef struct Share:
     double set_bytes  # of a bit for each set and rank
 
 
+@cython.internal
 cdef class Scales:
     """A predictor takes each inner node's ranks from here, in the order of a share's nodes."""
 
