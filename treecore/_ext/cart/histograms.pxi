@@ -73,6 +73,10 @@ cdef int plan_histograms(Growth* growth, RankedTable ranked, Pool pool) except -
         return 0
     if n_pairs > MOST_PAIRS or problem.max_features * MOST_UNUSED < d:
         return 0
+    # Bounds on many classes cost more, and with logarithms as much as the search itself.
+    if n_pairs > 1 and problem.max_features * (1 + (problem.criterion == GINI)) < d:
+        if not forced_rows:
+            return 0
     cdef uint64_t* words = <uint64_t*>pool.take(2 * d, 8)
     cdef const Feature* feature
     for f in range(d):

@@ -64,6 +64,23 @@ static void sort_short(const uint64_t *words, ptrdiff_t n, int bits, uint64_t *s
     for (int i = 0; i < n; i++) sorted[places[i]] = words[i];
 }
 
+enum { AHEAD = 8, TURNS = 4 };
+
+/* ADD(i, CELL(i), turn) for each i below n. A load waits while an earlier store's address is
+ * unknown, so a run of rows finds all its cells before it adds to any. */
+#define ADD_ROWS(CELL, ADD)                                 \
+    do {                                                    \
+        ptrdiff_t i = 0, found[AHEAD];                      \
+        for (; i + AHEAD <= n; i += AHEAD) {                \
+            EACH(k, AHEAD) {                                \
+                found[k] = CELL(i + k);                     \
+                __asm__ volatile("" : "+r"(found[k]));      \
+            }                                               \
+            EACH(k, AHEAD) ADD(i + k, found[k], k % TURNS); \
+        }                                                   \
+        for (; i < n; i++) ADD(i, CELL(i), 0);              \
+    } while (0)
+
 TC_INLINE void add_items_of(const uint32_t *restrict rows, ptrdiff_t n,
                             const uint8_t *restrict narrow, const uint32_t *restrict wide,
                             int is_narrow, const double *restrict items, ptrdiff_t stride,
@@ -78,8 +95,6 @@ TC_INLINE void add_items_of(const uint32_t *restrict rows, ptrdiff_t n,
     }
 }
 
-enum { TURNS = 4 };
-
 /* A row would wait for the last one of its code, which in a skewed column is the row before. So
  * rows take turns among several copies of the cells. */
 static void add_pairs_in_turns(const uint32_t *restrict rows, ptrdiff_t n,
@@ -91,11 +106,9 @@ static void add_pairs_in_turns(const uint32_t *restrict rows, ptrdiff_t n,
     const pair *pairs = (const pair *)items;
     pair copies[UINT8_MAX + 1][TURNS];
     memset(copies, 0, n_codes * sizeof *copies);
-    ptrdiff_t i = 0;
-    for (; i + TURNS <= n; i += TURNS)
-        for (int turn = 0; turn < TURNS; turn++)
-            copies[codes[rows[i + turn]]][turn] += pairs[i + turn];
-    for (; i < n; i++) copies[codes[rows[i]]][0] += pairs[i];
+#define NARROW_CODE(i) codes[rows[i]]
+#define ADD_PAIR(i, code, turn) copies[code][turn] += pairs[i]
+    ADD_ROWS(NARROW_CODE, ADD_PAIR);
     for (ptrdiff_t code = 0; code < n_codes; code++) {
         pair sum = (copies[code][0] + copies[code][1]) + (copies[code][2] + copies[code][3]);
         ((pair *)cells)[code] = sum;
@@ -127,16 +140,17 @@ TC_INLINE void add_weights(const uint32_t *restrict rows, ptrdiff_t n, const voi
 {
 #define CODE(row) (size == 1 ? ((const uint8_t *)codes)[row] : ((const uint32_t *)codes)[row])
 #define CELL(i) ((size ? CODE(rows[i]) * stride : 0) + channels[i])
-    ptrdiff_t i = 0;
-    if (n_cells <= MOST_COPIED && n >= TURNS * n_cells) {
-        double copies[MOST_COPIED][TURNS];
-        memset(copies, 0, n_cells * sizeof *copies);
-        for (; i + TURNS <= n; i += TURNS)
-            EACH(turn, TURNS) copies[CELL(i + turn)][turn] += weights[i + turn];
-        for (ptrdiff_t k = 0; k < n_cells; k++)
-            cells[k] += (copies[k][0] + copies[k][1]) + (copies[k][2] + copies[k][3]);
+#define ADD_WEIGHT(i, cell, turn) cells[cell] += weights[i]
+#define ADD_IN_TURNS(i, cell, turn) copies[cell][turn] += weights[i]
+    if (n_cells > MOST_COPIED || n < TURNS * n_cells) {
+        ADD_ROWS(CELL, ADD_WEIGHT);
+        return;
     }
-    for (; i < n; i++) cells[CELL(i)] += weights[i];
+    double copies[MOST_COPIED][TURNS];
+    memset(copies, 0, n_cells * sizeof *copies);
+    ADD_ROWS(CELL, ADD_IN_TURNS);
+    for (ptrdiff_t k = 0; k < n_cells; k++)
+        cells[k] += (copies[k][0] + copies[k][1]) + (copies[k][2] + copies[k][3]);
 }
 
 static void add_totals(const int32_t *labels, const double *weights, ptrdiff_t n,
