@@ -53,9 +53,9 @@ def test_nodes_longer_than_a_block_are_split_as_by_scikit_learn(simd, n_outputs,
 
 def test_large_offsets_and_constant_outputs_are_exact(simd):
     X, y, _ = long_problem(600, 5)
-    y = (64 * y).round()
+    y = y.round()
     y[:, 1] = 0
-    offsets = np.array([2.0**50, 0.1, 0, -(2.0**45), 3])
+    offsets = np.array([2.0**52, 0.1, 0, -(2.0**45), 3])
     plain, shifted = (CARTRegressor(max_depth=5).fit(X, one) for one in (y, y + offsets))
     np.testing.assert_array_equal(shifted.apply(X), plain.apply(X))
     assert (shifted.predict(X)[:, 1] == 0.1).all()
