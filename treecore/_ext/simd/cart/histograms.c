@@ -19,8 +19,10 @@ TC_INLINE void add_pairs(const tc_group *group, const int n_features, const uint
     for (ptrdiff_t i = 0; i < n; i++) {
         if (i + AHEAD < n_readable) tc_prefetch(codes + (size_t)rows[i + AHEAD] * TC_GROUP);
         const uint8_t *own = codes + (size_t)rows[i] * TC_GROUP;
-        pair *first = places ? cells + places[i] * pair_size : cells, item = items[i];
-        EACH(k, n_features) first[(size_t)own[k] * TC_GROUP + k] += item;
+        pair(*by_code)[TC_GROUP] = (void *)(places ? cells + places[i] * pair_size : cells);
+        const pair item = items[i];
+        __asm__("" : "+r"(by_code)); /* or GCC adds up its two terms again for every feature */
+        EACH(k, n_features) by_code[own[k]][k] += item;
     }
 }
 
