@@ -34,15 +34,19 @@ COLUMNS = {
 TYPES = [pa.int64(), pa.float32(), pa.bool_(), *[pa.string()] * 3, pa.float64()]
 
 
-def frames(rows, names):
-    """The same table from each library, in each of its types."""
+def frames(rows, names, *, wrapped=True):
+    """The same table from each library, in each of its types: Arrow's in pandas if ``wrapped``."""
     schema = pa.schema((name, TYPES[NAMES.index(name)]) for name in names)
     table = pa.Table.from_pylist(rows, schema)
     text = [one.name for one in schema if one.type == pa.string()]
     polars, pandas = pl.from_arrow(table), table.to_pandas()
     yield from (table, table.to_batches()[0], polars, pandas, polars.to_arrow())
     yield polars.cast(dict.fromkeys(text, pl.Categorical))
-    yield table.to_pandas(types_mapper=pd.ArrowDtype)
+    if wrapped:
+        yield table.to_pandas(types_mapper=pd.ArrowDtype)
+        yield polars.to_arrow(compat_level=pl.CompatLevel.newest()).to_pandas(
+            types_mapper=pd.ArrowDtype
+        )
     nullable = [pd.Int64Dtype(), pd.Float32Dtype(), pd.BooleanDtype(), pd.StringDtype("python")]
     yield table.to_pandas(types_mapper=dict(zip(TYPES, nullable, strict=False)).get)
     yield pandas.astype(dict.fromkeys(text, object))
@@ -73,7 +77,7 @@ def test_frames_are_read_as_their_cells_are(rows, is_plain):
 
 def test_a_plain_row_is_read_cell_by_cell():
     row = dict(zip(NAMES, [3, None, True, None, "M", "NA", 1.0], strict=True))
-    for X in frames([row], NAMES):
+    for X in frames([row], NAMES, wrapped=False):
         expected = [[3, np.nan, 1, np.nan, 1, 0, np.nan]]
         np.testing.assert_array_equal(read_row(as_table(X), SCHEMA), expected)
 
@@ -99,13 +103,12 @@ def test_long_polars_categories_are_read_by_their_codes(kind):
     np.testing.assert_array_equal(matrix, read_table(X.cast(pl.String), schema, "The model"))
 
 
-def test_pandas_needs_no_private_method(monkeypatch):
-    row = dict(zip(NAMES, [3, 0.5, True, "Oslo", "M", "NA", 1.0], strict=True))
-    tables = [X for X in frames([row], NAMES) if isinstance(X, pd.DataFrame)]
-    monkeypatch.delattr(pd.DataFrame, "_iter_column_arrays")
-    for X in tables:
-        matrix = read_table(X, SCHEMA, "The model")
-        np.testing.assert_array_equal(matrix, [[3, 0.5, 1, 1, 1, 0, np.nan]])
+@pytest.mark.parametrize("dtype", ["M8[ns]", "m8[ns]"])
+def test_a_lone_time_in_pandas_is_not_taken_for_its_count(dtype):
+    X = pd.DataFrame({"a": np.array([5], dtype)})
+    for frame in (X, X.astype("category")):
+        assert read_row(frame, Schema(1, ["a"], kinds={0: "empty"})) is None
+        assert read_row(frame.assign(b="x"), Schema(2, ["a", "b"], {1: ["x"]})) is None
 
 
 def test_a_row_may_follow_an_empty_chunk():

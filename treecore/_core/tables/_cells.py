@@ -122,17 +122,9 @@ def read_columns(X: Any, places: list[str]) -> Iterator[Cells]:
     if isinstance(X, np.ndarray):
         return map(read_array, X.T, places)
     if nw.dependencies.is_pandas_like_dataframe(X):
-        return _read_frame(X, places)
+        # By position, since pandas allows any object as a label, and the same one twice.
+        return map(_read_pandas, (column for _, column in X.items()), places)
     return map(_read_series, nw.from_native(X, eager_only=True).iter_columns(), places)
-
-
-def column_arrays(X: Any) -> Iterator[Any] | None:
-    """The arrays that a pandas frame holds, while pandas has this private way to them.
-
-    The public one makes a Series of each, which takes fifteen times as long.
-    """
-    is_open = nw.dependencies.is_pandas_dataframe(X) and hasattr(type(X), "_iter_column_arrays")
-    return X._iter_column_arrays() if is_open else None
 
 
 def read_array(column: np.ndarray, place: str) -> Cells:
@@ -161,26 +153,6 @@ def plain_cells(cells: list[Any], place: str) -> list[Any]:
 
 def is_missing(cell: Any) -> bool:
     return type(cell).__name__ in _MISSING_TYPES or bool(cell != cell)
-
-
-def _read_frame(X: Any, places: list[str]) -> Iterator[Cells]:
-    """By position, since pandas allows any object as a label, and the same one twice."""
-    for column, array in enumerate(column_arrays(X) or [None] * len(places)):
-        cells = None if array is None else _read_common(array, places[column])
-        yield cells or _read_pandas(X.iloc[:, column], places[column])
-
-
-def _read_common(array: Any, place: str) -> Cells | None:
-    """The types of a pandas column that need no Series."""
-    dtype = array.dtype
-    if isinstance(dtype, np.dtype):
-        return read_array(np.asarray(array), place)
-    if dtype.name == "category":
-        return _read_categories(array, place)
-    if dtype.kind in "OU" and getattr(dtype, "storage", None) == "pyarrow":
-        text = number_arrow_text(array.__arrow_array__())
-        return text and Distinct(*text)
-    return None
 
 
 def _read_categories(array: Any, place: str) -> Distinct:
@@ -212,6 +184,9 @@ def _read_pandas(column: Any, place: str) -> Cells:
         return Array(column.dt.to_timestamp().to_numpy())
     if column.dtype.name == "category":
         return _read_categories(column.array, place)
+    is_arrow = column.dtype.kind in "OU" and getattr(column.dtype, "storage", None) == "pyarrow"
+    if is_arrow and (text := number_arrow_text(column.array.__arrow_array__())):
+        return Distinct(*text)
     if hasattr(column.dtype, "pyarrow_dtype"):
         arrow = nw.dependencies.get_pyarrow().table({"": column.array}).column(0)
         return _read_series(nw.from_native(arrow, series_only=True), place)

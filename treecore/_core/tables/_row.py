@@ -8,9 +8,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from treecore._core.tables._cells import column_arrays
 from treecore._core.tables._schema import Schema
-from treecore._core.tables._sources import has_numpy_dtypes
 
 _NUMBERS = {bool, int, float, type(None), *(np.dtype(code).type for code in "?bBhHiIlLqQefd")}
 
@@ -48,9 +46,11 @@ def _cells(X: Any, schema: Schema) -> list[Any] | None:
     if nw.dependencies.is_pyarrow_table(X):
         (batch,) = (batch for batch in X.to_batches() if len(batch))
         return [column.to_pylist()[0] for column in batch.columns]
-    arrays = column_arrays(X)
-    # pandas converts NumPy's numbers a block of columns at a time.
-    if arrays is None or (schema.is_plain and has_numpy_dtypes(X)):
+    # A pandas frame of plain numbers is converted quicker as a whole.
+    if schema.is_plain or not nw.dependencies.is_pandas_dataframe(X):
         return None
-    missing = nw.dependencies.get_pandas().NA
-    return [None if (cell := array[0]) is missing else cell for array in arrays]
+    pandas = nw.dependencies.get_pandas()
+    # pandas cannot make objects of all Arrow's types.
+    if pandas.ArrowDtype in set(map(type, X.dtypes.tolist())):
+        return None
+    return [None if cell is pandas.NA else cell for cell in X.to_numpy(object)[0].tolist()]

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from treecore._core.memory import check_memory
-from treecore._core.tables._cells import column_arrays
 from treecore._core.tables._learning import warn_if_merged
 from treecore._core.tables._values import EXACT_INTEGERS
 
@@ -63,11 +62,6 @@ def choose_dtype(X: Any, dtypes: Dtypes) -> Any:
     return own if own is not None and own in dtypes else dtypes[0]
 
 
-def has_numpy_dtypes(X: Any) -> bool:
-    """Whether a pandas frame has no column of an extension type."""
-    return all(issubclass(kind, np.dtype) for kind in set(map(type, X.dtypes.tolist())))
-
-
 def plain_numbers(X: Any, dtype: Any, *, exact: bool) -> np.ndarray | None:
     """A dense X in one conversion, if it holds only numbers and booleans.
 
@@ -90,10 +84,7 @@ def sparse_numbers(X: Any, layout: str, *, exact: bool) -> Matrix | None:
     """A sparse matrix, or a frame that omits only zeros, with sorted, distinct indices."""
     if sparse.issparse(X):
         return _canonical(X, layout, exact)
-    if not nw.dependencies.is_pandas_dataframe(X):
-        return None
-    arrays = column_arrays(X)
-    if not hasattr(next(arrays).dtype if arrays else X.dtypes.iloc[0], "fill_value"):
+    if not nw.dependencies.is_pandas_dataframe(X) or not hasattr(X.dtypes.iloc[0], "fill_value"):
         return None
     dtypes = _dtypes(X)
     if not all(getattr(dtype, "fill_value", None) in (0,) for dtype in dtypes):
