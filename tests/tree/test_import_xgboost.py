@@ -1,6 +1,7 @@
 import json
 import pickle
 import re
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from sklearn.exceptions import NotFittedError
 from treecore import load, save
 from treecore.hyperbolic import monotonic_tree
 from treecore.tree import _ensemble, import_trees
+from treecore.tree.importers._ubjson import decode
 
 xgb = library("xgboost")
 
@@ -269,27 +271,42 @@ def test_the_binary_form_gives_the_model_of_the_text_form(monkeypatch, dtype):
     X, y = frame()
     X["code"] = pd.Categorical(np.resize(np.array([1, np.iinfo(dtype).max], dtype), len(X)))
     model = wrapper("regression", enable_categorical=True).fit(X, y)
-    booster, save_raw = model.get_booster(), xgb.Booster.save_raw
-    models = []
-    for form in ("ubj", "json"):
-        saved = save_raw(booster, form)
-        monkeypatch.setattr(xgb.Booster, "save_raw", lambda *_, saved=saved: saved)
-        models.append(pickle.dumps(import_trees(model, X)))
-    assert models[0] == models[1]
+    from_binary = import_trees(model, X)
+    text = json.loads(model.get_booster().save_raw("json"))
+    monkeypatch.setattr("treecore.tree.importers._xgboost.decode", lambda _: text)
+    assert pickle.dumps(import_trees(model, X)) == pickle.dumps(from_binary)
+
+
+def encode(value):
+    """Universal Binary JSON, with arrays in the types that they have."""
+
+    def count(items):
+        return b"L" + struct.pack(">q", len(items))
+
+    if isinstance(value, dict):
+        return b"{" + b"".join(encode(key)[1:] + encode(value[key]) for key in value) + b"}"
+    if isinstance(value, str):
+        return b"S" + count(value.encode()) + value.encode()
+    if isinstance(value, np.ndarray):
+        markers = {"i1": b"i", "u1": b"U", "i2": b"I", "i4": b"l", "i8": b"L", "f4": b"d"}
+        return b"[$" + markers[value.dtype.str[1:]] + b"#" + count(value) + value.tobytes()
+    if isinstance(value, list):
+        return b"[#" + count(value) + b"".join(map(encode, value))
+    return b"L" + struct.pack(">q", value)
 
 
 def altered(monkeypatch, path, value):
-    """A fitted wrapper whose JSON has ``value`` at ``path``, or lacks that field if it is None."""
+    """A fitted wrapper that saves ``value`` at ``path``, or lacks that field if it is None."""
     X, y = frame()
     model = wrapper("regression", enable_categorical=True).fit(X, y)
-    document = record = json.loads(model.get_booster().save_raw("json"))
+    document = record = decode(model.get_booster().save_raw("ubj"))
     *parents, last = (int(step) if step.isdigit() else step for step in path.split("."))
     for step in parents:
         record = record[step]
     record[last] = value
     if value is None:
         del record[last]
-    monkeypatch.setattr(xgb.Booster, "save_raw", lambda *_: json.dumps(document))
+    monkeypatch.setattr(xgb.Booster, "save_raw", lambda *_: encode(document))
     return model, X
 
 
@@ -313,6 +330,7 @@ FOREST = "learner.gradient_booster.model"
         (f"{FOREST}.trees.3.split_type.0", 2, "split_type 2"),
         (f"{FOREST}.trees.3.default_left", None, "lacks the field 'default_left'"),
         (f"{FOREST}.cats", "packed", "model.cats' has a form not known"),
+        (f"{FOREST}.cats", np.ones(2, "u1"), "model.cats' has a form not known"),
         (f"{FOREST}.cats", {"enc": [{"novel": 1}]}, "enc.novel'"),
         (f"{FOREST}.cats", {"enc": [{"type": 99, "values": []}]}, "type of levels 99"),
     ],
@@ -321,6 +339,24 @@ FOREST = "learner.gradient_booster.model"
 def test_what_is_not_known_is_refused_by_name(monkeypatch, path, value, message):
     with pytest.raises(ValueError, match=message):
         import_trees(*altered(monkeypatch, path, value))
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (b"{i\x01a[$m#i\x00}", "the marker 'm'"),
+        (b"{i\x01a[]}", "a list with no count"),
+        (b"{i\x01a[#i\xff}", "a length of -1"),
+        (b"{i\x01aSi\xfa}", "a length of -6"),
+        (b"{i\x01aSi\x09b}", "an early end"),
+        (b"{}{}", "bytes after its end"),
+    ],
+)
+def test_a_saved_form_that_is_not_known_is_refused(monkeypatch, saved, message):
+    model = wrapper("regression").fit(*numbers("regression"))
+    monkeypatch.setattr(xgb.Booster, "save_raw", lambda *_: saved)
+    with pytest.raises(ValueError, match=f"cannot be imported: its saved form .*{message}"):
+        import_trees(model)
 
 
 def test_a_users_own_attribute_is_no_obstacle(monkeypatch):

@@ -52,7 +52,7 @@ def check_known(model: Any, what: str, found: Iterable[Any], known: Collection[A
 
 def check_form(model: Any, record: Any, form: Form, path: str = "") -> None:
     """Refuse the model if a record, or any in a list of them, has a field outside ``form``."""
-    for one in record if isinstance(record, list) else [record or {}]:
+    for one in record if isinstance(record, list | np.ndarray) else [record or {}]:
         if not isinstance(one, dict):
             raise refusal(model, f"its field {path.rstrip('.')!r} has a form not known here")
         if unknown := one.keys() - form.keys():

@@ -15,9 +15,14 @@ _TEXT, _OBJECT, _OBJECT_END, _LIST, _TYPE, _COUNT = b"S{}[$#"
 def decode(data: bytes) -> Any:
     """Arrays of one type come as big-endian views of ``data``. ValueError for any other form."""
     try:
-        return _value(data, 0)[0]
-    except (KeyError, IndexError, struct.error) as error:
-        raise ValueError(f"an unknown marker or an early end ({error!r})") from None
+        document, end = _value(data, 0)
+    except KeyError as error:
+        raise ValueError(f"the marker {chr(error.args[0])!r}") from None
+    except (IndexError, struct.error):
+        raise ValueError("an early end") from None
+    if end != len(data):
+        raise ValueError("an early end" if end > len(data) else "bytes after its end")
+    return document
 
 
 # Each of these reads at a place, and returns what it found with the place after it.
@@ -43,8 +48,15 @@ def _number(data: bytes, at: int) -> tuple[Any, int]:
     return number.unpack_from(data, at + 1)[0], at + 1 + number.size
 
 
+def _count(data: bytes, at: int) -> tuple[int, int]:
+    count, at = _number(data, at)
+    if type(count) is not int or count < 0:
+        raise ValueError(f"a length of {count}")
+    return count, at
+
+
 def _text(data: bytes, at: int) -> tuple[str, int]:
-    length, at = _number(data, at)
+    length, at = _count(data, at)
     return data[at : at + length].decode(), at + length
 
 
@@ -54,7 +66,7 @@ def _list(data: bytes, at: int) -> tuple[Any, int]:
         dtype, at = _DTYPES[data[at + 1]], at + 2
     if data[at] != _COUNT:
         raise ValueError("a list with no count")
-    count, at = _number(data, at + 1)
+    count, at = _count(data, at + 1)
     if dtype is not None:
         return np.frombuffer(data, dtype, count, at), at + count * dtype.itemsize
     items = []

@@ -1,7 +1,6 @@
 """XGBoost, from its saved model. A row goes left when ``float32(x) < threshold``."""
 
 import itertools
-import json
 from functools import partial
 from typing import Any
 
@@ -107,7 +106,7 @@ def read(model: Any, X: Any) -> TreeEnsemble:
     booster = model.get_booster() if is_wrapper else model
     if not hasattr(booster, "save_raw"):
         raise unknown_model(model)
-    document = _export(booster)
+    document = _export(model, booster)
     learner, release = document["learner"], document["version"]
     boosting, objective = learner["gradient_booster"], learner["objective"]["name"]
     if boosting["name"] == "gblinear":
@@ -144,12 +143,12 @@ def read(model: Any, X: Any) -> TreeEnsemble:
     )
 
 
-def _export(booster: Any) -> Any:
-    """The binary form is several times quicker, but XGBoost may extend it as it pleases."""
+def _export(model: Any, booster: Any) -> Any:
+    saved = booster.save_raw("ubj")
     try:
-        return decode(booster.save_raw("ubj"))
-    except ValueError:
-        return json.loads(booster.save_raw("json"))
+        return decode(saved)
+    except ValueError as error:
+        raise refusal(model, f"its saved form is not one known here ({error})") from error
 
 
 def _link(model: Any, is_wrapper: bool, objective: str, width: int, release: list[int]) -> Link:
@@ -207,7 +206,7 @@ def _levels(model: Any, learner: Any, forest: Any, X: Any) -> dict[int, list[Lev
         if "offsets" not in stored:
             check_known(model, "type of levels", [stored["type"]], _INTEGER_LEVELS)
             values = np.asarray(stored["values"])
-            if stored["type"] in _UNSIGNED_LEVELS:  # The binary form has them as signed.
+            if stored["type"] in _UNSIGNED_LEVELS:  # XGBoost saves them as signed.
                 values = values.astype(f"u{values.itemsize}")
             levels[column] = values.tolist()
         elif len(stored["offsets"]):
@@ -330,5 +329,5 @@ def _sets(tree: Any) -> dict[int, list[int]]:
 
 
 def _float32(numbers: Any) -> np.ndarray:
-    """The float32 values that the model's short decimals stand for."""
+    """Rounded as XGBoost holds them."""
     return np.array(numbers, dtype=np.float32).astype(np.float64)
