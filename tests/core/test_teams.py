@@ -53,6 +53,15 @@ def test_a_moment_of_other_work_costs_only_a_moment():
     assert (simulate(2, [1, 2, 2] * 10) == 2).all()
 
 
+def test_work_that_comes_after_a_rest_gets_all_the_idle_cores():
+    limit = _runtime.TeamLimit()
+    for call in range(2):
+        limit.review(2, 0.5, 0, call / ROLL_CALLS)
+    assert limit.most == 1
+    limit.review(64, 0, 63, 60)
+    assert limit.most == 64
+
+
 def test_a_short_job_gets_the_team_that_is_free(force_team_sizes):
     force_team_sizes([3, 1, 2, 9])
     assert [Job(1e6, 4).run(lambda n_threads, _: n_threads) for _ in range(4)] == [3, 1, 2, 4]

@@ -27,7 +27,7 @@ cdef class TeamLimit:
     """
 
     cdef readonly int most
-    cdef double pause, retry_at
+    cdef double pause, retry_at, reviewed_at
     cdef int calls_on_trial
     cdef bint is_late
 
@@ -37,7 +37,10 @@ cdef class TeamLimit:
     cpdef void review(self, int wanted, double cores_lacked, int n_idle, double now) noexcept nogil:
         """Take in a roll call of ``min(wanted, most)`` threads."""
         cdef int size = min(wanted, self.most)
+        # A team at most doubles, unless it may be long until the next chance.
+        cdef int most_added = wanted - size if now > self.reviewed_at + RARELY else size
         cdef bint was_late = self.is_late
+        self.reviewed_at = now
         self.is_late = size > 1 and cores_lacked > TOLERATED
         if self.is_late:
             # Work that came and went between two calls is no reason to shrink.
@@ -51,7 +54,7 @@ cdef class TeamLimit:
                 self.pause = SHORTEST_PAUSE
         # A crowded machine may still have room on the cores that are kept for this process.
         elif size < wanted and now >= self.retry_at + (0 if n_idle > 0 else LONGEST_PAUSE):
-            self.most, self.calls_on_trial = size + min(max(n_idle, 1), size), TRIAL_CALLS
+            self.most, self.calls_on_trial = size + min(max(n_idle, 1), most_added), TRIAL_CALLS
 
 
 cdef TeamLimit team_limit = TeamLimit()
