@@ -156,6 +156,15 @@ def test_a_predictor_serves_only_the_trees_it_was_made_for(table):
         gc.collect(0)
 
 
+def test_a_tree_is_kept_in_one_predictor_at_most(table):
+    X, y = table
+    trees = trees_of(RandomForestRegressor(20, max_depth=7, random_state=0).fit(X[:999], y[:999]))
+    for earlier, later in ((trees, trees[1:]), (trees[2:], trees)):
+        assert walk(earlier, X, None)[1] == walk(earlier, X[:30], None)[1] == "masks"
+        assert walk(later, X, None)[1] == "masks"
+        assert walk(earlier, X[:30], None)[1] == "plain"
+
+
 def test_threads_may_prepare_one_predictor_at_once(table):
     X, y = table
     forest = RandomForestRegressor(10, n_jobs=1, random_state=0).fit(X[:2000], y[:2000])

@@ -77,7 +77,7 @@ cdef class CheckedTree:
     cdef object arrays
     cdef readonly int max_depth
     cdef int64_t serial  # unlike an address, never that of another tree
-    cdef object memo  # of the last ensemble that began with this tree: see walk/choice.pxi
+    cdef object memo  # of the last ensemble that had this tree: see walk/choice.pxi
 
 
 cdef inline void add_values(

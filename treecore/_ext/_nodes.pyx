@@ -4,6 +4,7 @@ Only a `CheckedTree` reaches the loops that follow indices, so its check is thei
 """
 
 import itertools
+import weakref
 
 import numpy as np
 

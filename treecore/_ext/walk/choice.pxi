@@ -24,7 +24,8 @@ cdef class Memo:
     it, which leaves models unchanged by prediction, and frees it with them.
     """
 
-    cdef bytes serials
+    cdef object __weakref__
+    cdef bytes serials  # None once another ensemble has taken one of its trees
     cdef bint is_small
     cdef Predictor predictor  # None until prepared
     cdef double row_work
@@ -83,6 +84,22 @@ cdef bint suits_masks(const Job* job) noexcept:
     return True
 
 
+cdef int claim(tuple trees, Memo memo) except -1:
+    """Give each tree a weak link to the memo, and free the predictor that it was in.
+
+    Otherwise every subset of a forest that had predicted would keep a copy of its trees.
+    """
+    cdef CheckedTree tree
+    cdef Memo rival
+    link = weakref.ref(memo)
+    for tree in trees:
+        rival = tree.memo() if isinstance(tree.memo, weakref.ref) else tree.memo
+        if rival is not None and rival is not memo:
+            rival.serials, rival.predictor = None, PLAIN
+        tree.memo = link
+    return 0
+
+
 cdef Memo memo_of(tuple trees, const Job* job):
     cdef CheckedTree first = trees[0]
     cdef int64_t[::1] numbers = np.empty(len(trees), dtype=np.int64)
@@ -90,10 +107,11 @@ cdef Memo memo_of(tuple trees, const Job* job):
     for t in range(len(trees)):
         numbers[t] = (<CheckedTree>trees[t]).serial
     cdef bytes serials = (<char*>&numbers[0])[:len(trees) * sizeof(int64_t)]
-    cdef Memo memo = first.memo
+    cdef Memo memo = first.memo if isinstance(first.memo, Memo) else None
     if memo is None or memo.serials != serials:
         memo = Memo()
         memo.serials = serials
         memo.estimate(job)
+        claim(trees, memo)
         first.memo = memo
     return memo
