@@ -42,9 +42,10 @@ cdef inline bint sorts_outputs(
     const Problem* problem, const Summary* node, Py_ssize_t n_bins
 ) noexcept nogil:
     """Whether a feature is better sorted than counted. Labels are counted one by one."""
+    cdef bint has_thin_bins = node.n < ROWS_PER_BIN * n_bins
     if problem.criterion == GINI:
-        return problem.n_outputs >= MANY_LABELS
-    return problem.n_outputs >= MANY_MEANS and node.n < ROWS_PER_BIN * n_bins
+        return problem.n_outputs >= MANY_LABELS * (1 if has_thin_bins else problem.n_classes)
+    return problem.n_outputs >= MANY_MEANS and has_thin_bins
 
 
 cdef void summarize_outputs(const Problem* problem, Summary* node) noexcept nogil:
