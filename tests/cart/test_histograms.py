@@ -1,5 +1,6 @@
 """Bounds only spare work: a tree is the same bytes without them. Tallies agree to rounding."""
 
+import tracemalloc
 from contextlib import contextmanager
 
 import numpy as np
@@ -88,6 +89,18 @@ def test_trees_are_the_same_without_histograms(
             model.set_params(max_leaf_nodes=None)  # which would make its histograms tallies
     data = X, y, WEIGHTS[weights](rng, score)
     assert fitted_bytes(model, fewest_rows, *data) == fitted_bytes(model, NEVER, *data)
+
+
+@pytest.mark.parametrize("model", [CARTClassifier(max_depth=2), LogisticBoostClassifier(1)])
+def test_histograms_of_a_short_wide_table_do_not_dwarf_it(model):
+    X = np.random.default_rng(0).random((250, 6000), dtype=np.float32)
+    tracemalloc.start()
+    try:
+        model.set_params(n_jobs=1).fit(X, X[:, 0] + X[:, 1] > 1)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 20 * X.size
 
 
 def entropy_gain(tree, node):

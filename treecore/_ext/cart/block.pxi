@@ -9,6 +9,7 @@ cdef bint suits_blocks(const Growth* growth) noexcept:
     return (
         growth.max_leaves >= INT32_MAX
         # Sorting a block must serve for more than one split.
+        and growth.max_depth > 1
         and growth.min_split_rows <= BLOCK_ROWS // 2
         and (problem.criterion == SQUARED or problem.criterion == GINI)
         and problem.n_outputs == 1

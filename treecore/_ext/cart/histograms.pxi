@@ -102,7 +102,13 @@ cdef int plan_histograms(Growth* growth, RankedTable ranked, Pool pool) except -
         )
     )
     plan.fewest_rows = max(plan.fewest_rows, growth.block_rows + 1)
-    if n < plan.fewest_rows:
+    plan.n_shelves = 1 if growth.max_leaves < INT32_MAX else growth.n_threads
+    # A shelf needs two. Those of a short, wide table would be many times its own size.
+    cdef Py_ssize_t room = max(<Py_ssize_t>HISTOGRAM_BYTES, 4 * n * d // plan.n_shelves)
+    if n < plan.fewest_rows or 2 * 8 * plan.n_cells > room:
+        return 0
+    # With one split there is nothing to subtract.
+    if growth.max_depth == 1 and not (plan.are_tallies or forced_rows):
         return 0
     if ranked.grouped_codes == NULL:
         ranked.grouped_codes = interleave(&problem.table, groups, plan.n_groups, ranked.pool)
@@ -112,7 +118,6 @@ cdef int plan_histograms(Growth* growth, RankedTable ranked, Pool pool) except -
         for f in range(groups[i].n_features):
             places[groups[i].features[f]] = i * GROUP + f
     plan.places = places
-    plan.n_shelves = 1 if growth.max_leaves < INT32_MAX else growth.n_threads
     make_shelves(plan, n, d, pool)
     plan.sorted_cells = <double**>pool.per_thread(
         growth.n_threads, 2 * NARROW_CODES * CODE_SIZE * sizeof(double), True
