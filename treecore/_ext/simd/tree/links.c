@@ -44,8 +44,9 @@ static void fill(const tc_scale *scales, ptrdiff_t n_scales, const tc_block *blo
 }
 
 #ifdef __AVX2__
-typedef int32_t bunch __attribute__((vector_size(4 * BUNCH), aligned(4), may_alias));
-#define BUNCH_AT(words) (*(bunch *)(words))
+typedef int32_t bunch __attribute__((vector_size(4 * BUNCH)));
+typedef bunch stored_bunch __attribute__((aligned(4), may_alias));
+#define BUNCH_AT(words) (*(stored_bunch *)(words))
 
 /* Plain loads take half as long as a gather. */
 TC_INLINE bunch words_at(const uint32_t *words, const int32_t *places)
