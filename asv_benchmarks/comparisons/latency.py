@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 from sklearn.tree import DecisionTreeClassifier
 
-from comparisons import THREADS, Budget, Row, best_times
+from comparisons import THREADS, Budget, Row, best_times, time_once
 from treecore import CARTClassifier, RandomForestRegressor, import_trees
 
 # The library that holds the frame, the types of its columns, and the target.
@@ -81,9 +81,10 @@ def quantiles() -> Iterator[Budget]:
     for leaf in (1, 20):
         forest = RandomForestRegressor(min_samples_leaf=leaf, random_state=0).fit(X[1:], y[1:])
         three = partial(forest.predict_quantiles, X[:1], [0.05, 0.5, 0.95])
+        first = time_once(three)  # builds an index
         ours, mean = best_times(three, partial(forest.predict, X[:1]), budget=0.2)
         work = f"3 quantiles of one row, 100 trees on casp, `min_samples_leaf={leaf}`"
-        yield Budget(work, "10 times its `predict`", ours, 10 * mean, "after the first call")
+        yield Budget(work, "10 times its `predict`", ours, 10 * mean, f"first call {first:.2g} s")
 
 
 COMPARISONS = [wide_rows, rows_with_text, first_answers, quantiles]
