@@ -67,6 +67,24 @@ def test_a_short_job_gets_the_team_that_is_free(force_team_sizes):
     assert [Job(1e6, 4).run(lambda n_threads, _: n_threads) for _ in range(4)] == [3, 1, 2, 4]
 
 
+def test_a_long_loop_gets_every_thread(force_team_sizes):
+    force_team_sizes([1])
+    assert [_runtime.count_team(4, work) for work in (1e6, 1e9)] == [1, 4]
+
+
+def test_a_shrunken_team_asks_again_between_subtrees(monkeypatch, force_team_sizes):
+    monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1e-3)
+    X, y = np.hsplit(np.random.default_rng(0).random((20_000, 5)), [4])
+    n_asked, thresholds = {}, set()
+    for size in (1, 2, 3):
+        force_team_sizes([size])
+        model = treecore.CARTRegressor(n_jobs=3, random_state=0).fit(X, y[:, 0])
+        n_asked[size] = force_team_sizes([])
+        thresholds.add(model.tree_.threshold.tobytes())
+    assert n_asked[1] > n_asked[2] > n_asked[3]
+    assert len(thresholds) == 1
+
+
 @pytest.mark.parametrize(
     ("model", "n_rows"),
     [

@@ -62,3 +62,5 @@ cdef inline void advance(Pulse* pulse, int64_t amount) noexcept nogil:
 # How many of `n_threads` have a core to run on. A parallel loop that is one of many short ones says
 # `num_threads=team_size(n_threads)`, and then does not stall on a busy machine. See team.pxi.
 cdef int team_size(int n_threads) noexcept nogil
+# The same, for a loop of about `work` nanoseconds, which may be a long one.
+cdef int team_size_for(double work, int n_threads) noexcept nogil

@@ -12,6 +12,8 @@ cdef extern from "team.h" nogil:
 
 # Seconds between roll calls. If meetings are rarer than RARELY, a late thread costs them little.
 cdef double OFTEN = 0.008, RARELY = 0.1
+# In nanoseconds of work. A late thread costs a longer loop little.
+cdef double LONG_LOOP = 3e7
 cdef double SHORTEST_PAUSE = 0.01, LONGEST_PAUSE = 2
 # The share of one core that a team may lack without shrinking.
 cdef double TOLERATED = 0.3
@@ -82,6 +84,11 @@ cdef int team_size(int n_threads) noexcept nogil:
     return min(n_threads, team_limit.most)
 
 
+cdef int team_size_for(double work, int n_threads) noexcept nogil:
+    """A team that passing load had shrunk could not grow again until a long loop ended."""
+    return n_threads if work > LONG_LOOP else team_size(n_threads)
+
+
 cdef double call_roll(int size) noexcept nogil:
     """The seconds that the team's threads have waited for a core since they last answered."""
     cdef double waited = 0
@@ -91,10 +98,10 @@ cdef double call_roll(int size) noexcept nogil:
     return waited
 
 
-def count_team(int n_threads):
-    """`team_size`, for Python."""
+def count_team(int n_threads, double work=0):
+    """`team_size_for`, for Python."""
     with nogil:
-        n_threads = team_size(n_threads)
+        n_threads = team_size_for(work, n_threads)
     return n_threads
 
 

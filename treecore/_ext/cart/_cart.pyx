@@ -28,6 +28,7 @@ from treecore._ext._nodes cimport (
 from treecore._ext._random cimport next_below, next_bits, next_uniform, substream
 from treecore._ext._runtime cimport (
     Arena, Monitor, Pool, advance, arena_clear, arena_take, simd_level, stopped, team_size,
+    team_size_for,
 )
 from treecore._ext._simd cimport (
     SHORT_SORT, bit_length, tc_gains_for, tc_row_values, tc_rows_for, trailing_zeros,

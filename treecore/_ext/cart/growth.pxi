@@ -130,8 +130,14 @@ cdef void grow_together(const Growth* growth, Heap* heap, Task* root) noexcept n
     while heap.n:
         heap_pop(heap, &task)
         subtrees[heap.n] = task
-    for i in prange(n_subtrees, schedule="dynamic", num_threads=team_size(growth.n_threads)):
-        grow_subtree(growth, subtrees + n_subtrees - 1 - i, threadid())
+    cdef Py_ssize_t n_taken
+    while n_subtrees:
+        # A shrunken team takes a few at a time, since its cores may soon be free again.
+        n_threads = team_size(growth.n_threads)
+        n_taken = n_subtrees if n_threads == growth.n_threads else min(2 * n_threads, n_subtrees)
+        for i in prange(n_taken, schedule="dynamic", num_threads=n_threads):
+            grow_subtree(growth, subtrees + n_subtrees - 1 - i, threadid())
+        n_subtrees -= n_taken
 
 
 cdef void grow_best_first(const Growth* growth, Heap* heap, const Task* root) noexcept nogil:

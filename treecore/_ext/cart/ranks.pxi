@@ -7,6 +7,9 @@ cdef enum:
     TRANSPOSED_ROWS = 512
     NARROW_CODES = 256
 
+# Nanoseconds for each cell.
+cdef double READ_WORK = 2, SORT_WORK = 12
+
 
 cdef inline double value_at(const Feature* feature, uint32_t place) noexcept nogil:
     if place >= feature.length:
@@ -63,7 +66,7 @@ def rank_dense(
     # X is read once, by tiles. Until a column is ranked, its keys wait in its two result arrays.
     for block in prange(
         (n + TRANSPOSED_ROWS - 1) // TRANSPOSED_ROWS,
-        nogil=True, schedule="static", num_threads=team_size(n_threads),
+        nogil=True, schedule="static", num_threads=team_size_for(READ_WORK * n * d, n_threads),
     ):
         first = block * TRANSPOSED_ROWS
         for f in range(0 if stopped(&monitor.pulse) else d):
@@ -75,7 +78,8 @@ def rank_dense(
                     codes[f * n + row] = key >> 32
                     lowest[f * n + row] = <uint32_t>key
 
-    for f in prange(d, nogil=True, schedule="dynamic", num_threads=team_size(n_threads)):
+    cdef int team = team_size_for(SORT_WORK * n * d, n_threads)
+    for f in prange(d, nogil=True, schedule="dynamic", num_threads=team):
         if stopped(&monitor.pulse):
             continue
         mine = scratch + threadid()
@@ -134,7 +138,8 @@ def rank_sparse(
     cdef Scratch* mine
     cdef uint64_t* words
 
-    for f in prange(d, nogil=True, schedule="guided", num_threads=team_size(n_threads)):
+    cdef int team = team_size_for(SORT_WORK * n_stored, n_threads)
+    for f in prange(d, nogil=True, schedule="guided", num_threads=team):
         if stopped(&monitor.pulse):
             continue
         mine = scratch + threadid()

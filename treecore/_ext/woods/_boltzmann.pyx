@@ -13,7 +13,9 @@ from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from treecore._ext._random cimport next_bits, next_uniform, substream
-from treecore._ext._runtime cimport Monitor, Pool, Pulse, advance, simd_level, stopped, team_size
+from treecore._ext._runtime cimport (
+    Monitor, Pool, Pulse, advance, simd_level, stopped, team_size, team_size_for,
+)
 
 from treecore._ext._runtime import aligned_zeros
 

@@ -263,11 +263,15 @@ cdef class States:
             table.totals[state] = -INFINITY
         table.log_total = self.kernels.log_sum_exp(table.totals, n_totals)
 
+    cdef int team(self, Py_ssize_t n_outer) noexcept nogil:
+        """The threads for a pass over the inner states of so many outer ones."""
+        return team_size_for(0.1 * n_outer * self.n_inner * self.width, self.n_threads)
+
     cdef void refresh(self, Pulse* pulse, bint reports) noexcept nogil:
         cdef Py_ssize_t first
         self.fill(&self.table, NULL, self.scratch)
         for first in prange(
-            0, self.n_outer, GROUP, num_threads=team_size(self.n_threads), schedule="guided"
+            0, self.n_outer, GROUP, num_threads=self.team(self.n_outer), schedule="guided"
         ):
             if not stopped(pulse):
                 self.sum_group(&self.table, first, &self.scratch[threadid()])
@@ -295,7 +299,7 @@ cdef class States:
             points[i], outer[i] = 1, <int32_t>heaviest
             i += 1
         memset(out, 0, n * row_bytes)
-        for i in prange(n, num_threads=team_size(self.n_threads), schedule="guided"):
+        for i in prange(n, num_threads=self.team(min(n, self.n_outer)), schedule="guided"):
             if (i == 0 or outer[i] != outer[i - 1]) and not stopped(pulse):
                 self.locate_inner(
                     points + i, outer + i, n - i, out + i * row_bytes, &self.scratch[threadid()]
