@@ -37,6 +37,17 @@ class Threads:
             MODELS[workload].set_params(n_jobs=n_jobs).fit(self.X, self.y)
 
 
+class IdleCores:
+    """Each small fit starts a team, which must not take its own start for a busy machine."""
+
+    def setup(self) -> None:
+        self.X, self.y = two_classes(5000)
+
+    def time_a_hundred_small_fits(self) -> None:
+        for _ in range(100):
+            treecore.CARTClassifier().fit(self.X, self.y)
+
+
 # Estimators whose threads meet often, and the rows that take each about a second.
 OFTEN_MEETING = {
     "soft trees": (treecore.SoftTreeEnsembleClassifier(n_epochs=4, random_state=0), 50_000),

@@ -14,7 +14,7 @@ def two_fits_at_once() -> Iterator[Budget]:
     """The cores are contested only if the process has fewer than twice `THREADS`."""
     for workload in OFTEN_MEETING:
         fits = (fitting(workload, n_jobs) for n_jobs in (None, 1))
-        default, single = best_times(*(partial(in_two_processes, fit) for fit in fits), budget=1)
+        default, single = best_times(*(partial(in_two_processes, fit) for fit in fits), budget=5)
         basis = f"{LIMIT} times that with `n_jobs=1`"
         notes = f"{default / single:.2f} times"
         yield Budget(

@@ -131,3 +131,28 @@ def test_threads_that_share_a_core_notice():
         else:
             raise AssertionError("The team never shrank.")
     """)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not tells_of_waiting(), reason="needs Linux's scheduler statistics")
+def test_new_threads_may_share_a_core_at_first():
+    """Each small fit starts a team, whose threads do that on an idle machine too."""
+    run_python("""
+        import hashlib, os, threading, time
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        from treecore._ext import _runtime
+
+        block, sizes = bytes(2_000_000), []
+
+        def small_job():
+            _runtime.run_in_team(4, lambda: hashlib.sha256(block))
+            for _ in range(2):
+                time.sleep(0.01)
+                sizes.append(_runtime.count_team(4))
+
+        for _ in range(10):
+            thread = threading.Thread(target=small_job)
+            thread.start()
+            thread.join()
+        assert sizes == [4] * 20, sizes
+    """)

@@ -8,6 +8,7 @@
 cdef extern from "team.h" nogil:
     double tc_seconds()
     double tc_seconds_kept_waiting(double longest)
+    bint tc_is_new_thread()
     int tc_count_idle_cores()
 
 # Seconds between roll calls. If meetings are rarer than RARELY, a late thread costs them little.
@@ -76,10 +77,12 @@ cdef int team_size(int n_threads) noexcept nogil:
         return min(n_threads, size)
     now = tc_seconds()
     if now > last_roll_call + OFTEN:
-        waited = call_roll(min(n_threads, team_limit.most))
-        now = tc_seconds()
-        lacked = waited / max(now - last_roll_call, OFTEN)
-        team_limit.review(n_threads, lacked, tc_count_idle_cores(), now)
+        # A new team has nothing to report, and meets slowly until it has spread over the cores.
+        if not tc_is_new_thread() or n_threads > team_limit.most:
+            waited = call_roll(min(n_threads, team_limit.most))
+            now = tc_seconds()
+            lacked = waited / max(now - last_roll_call, OFTEN)
+            team_limit.review(n_threads, lacked, tc_count_idle_cores(), now)
         last_roll_call = now
     return min(n_threads, team_limit.most)
 
