@@ -142,11 +142,11 @@ def test_new_threads_may_share_a_core_at_first():
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         from treecore._ext import _runtime
 
-        block, sizes = bytes(2_000_000), []
+        block, sizes = bytes(8_000_000), []
 
         def small_job():
-            _runtime.run_in_team(4, lambda: hashlib.sha256(block))
             for _ in range(2):
+                _runtime.run_in_team(4, lambda: hashlib.sha256(block))
                 time.sleep(0.01)
                 sizes.append(_runtime.count_team(4))
 
