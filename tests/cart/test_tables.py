@@ -16,7 +16,7 @@ from treecore import CARTClassifier, CARTRegressor, RandomForestClassifier, expo
 STEPS = np.arange(40)
 Y = STEPS // 20
 LETTERS = list("abcd") * 10
-DAYS = np.datetime64("2024-01-01") + STEPS
+DAYS = np.datetime64("2024-01-01") + STEPS.astype("m8[D]")
 
 
 def fit(X, y=Y, **options):

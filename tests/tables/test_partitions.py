@@ -13,7 +13,7 @@ from treecore import GridCARTClassifier, TreeNTKRegressor, distributed
 
 pytestmark = pytest.mark.slow
 
-DAYS = (np.datetime64("2024-01-01") + STEPS).astype(str)
+DAYS = (np.datetime64("2024-01-01") + STEPS.astype("m8[D]")).astype(str)
 TABLES = {
     "Int64 with an empty partition": frame([None] * 10 + list(STEPS[10:]), "Int64"),
     "booleans and None": frame([None] * 10 + list(map(bool, Y[10:] ^ STEPS[10:] % 2)), object),

@@ -44,9 +44,9 @@ def examples():
         {
             "number": plain["a"].mask(plain.index % 7 == 0),
             "text": np.array(["é", "b", "c", "d"])[(4 * plain["b"]).astype(int) % 4],
-            "date": (np.datetime64("2020-01-01") + (99 * plain["c"].to_numpy()).astype(int)).astype(
-                str
-            ),
+            "date": (
+                np.datetime64("2020-01-01") + (99 * plain["c"].to_numpy()).astype("m8[D]")
+            ).astype(str),
         }
     )
     layers = [small(treecore.ReconstructionTrees), small(treecore.RestrictedBoltzmannForest)]
