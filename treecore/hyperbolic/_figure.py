@@ -105,7 +105,7 @@ class DiskDrawing:
     def marker_radius(self, share: np.ndarray | float) -> np.ndarray:
         """Area follows weight, above a floor that keeps every node visible."""
         least = np.clip(0.1 * self._radius / np.sqrt(len(self.nodes)), 0.6, 1.8)
-        return least + (1.2 + 0.033 * self._radius) * np.sqrt(share)
+        return least + (1.2 + 0.033 * self._radius) * np.sqrt(np.asarray(share))
 
     def shapes(self, palette: Palette, *, labelled: bool, numbered: bool) -> Iterator[Shape]:
         labels = list(self._ring_labels())

@@ -22,7 +22,7 @@ def warn_if_squeezed(values: ValueCounts, schema: Schema, bounds: np.ndarray, n_
         return
     bulk, squeezed = values.bulk(schema.n_columns), []
     # A far cell beyond a given bound stretches nothing.
-    stretches = np.isfinite([bulk.below, bulk.above]).T & np.isnan(bounds)
+    stretches = np.isfinite(np.column_stack([bulk.below, bulk.above])) & np.isnan(bounds)
     for column in np.flatnonzero(stretches.any(axis=1)).tolist():
         own = values.value[slice(*values.column.searchsorted([column, column + 1]))]
         start, end = ends = np.where(np.isnan(bounds[column]), own[[0, -1]], bounds[column])

@@ -216,7 +216,7 @@ class Encoder(Stored):
             and len(source) >= schema.n_columns
             and 0 <= source.min() <= source.max() < schema.n_columns
             and ((code >= IS_MISSING) & (code < schema.n_levels[source])).all()
-            and np.isfinite([fill, offset]).all()
+            and np.isfinite(np.array([fill, offset])).all()
             and (divisor > 0).all()
         ):
             raise ValueError("The encoder must have finite, positive scales for known columns.")
@@ -289,7 +289,7 @@ def _indicators(
     kept = np.flatnonzero(shares)
     if len(kept) == 2:
         share = shares[kept[1]]
-        return [(column, kept[1], share, 0.5**0.5, 2 * share * (1 - share))]
+        return [(column, int(kept[1]), share, 0.5**0.5, 2 * share * (1 - share))]
     if len(kept) > most_levels:
         repeated = np.count_nonzero(measured.level_rows > 1)
         kept = np.sort(np.argsort(-shares, kind="stable")[: np.clip(repeated, 2, most_levels)])

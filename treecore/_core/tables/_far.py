@@ -81,7 +81,8 @@ class Bulk(NamedTuple):
             lower = np.fmax(self.low - reach, self.low / 2 + self.below / 2)
             upper = np.fmin(self.high + reach, self.high / 2 + self.above / 2)
         limits = np.fmax(lower, -np.inf), np.fmin(upper, np.inf)
-        stand_ins = np.where(np.isinf([self.below, self.above]), [self.low, self.high], np.nan)
+        beyond = np.array([self.below, self.above])
+        stand_ins = np.where(np.isinf(beyond), [self.low, self.high], np.nan)
         return np.array([limits, stand_ins])
 
 

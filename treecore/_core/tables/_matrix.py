@@ -124,7 +124,7 @@ def check_finite(matrix: Matrix, labels: Sequence[Label] | None, name: str) -> M
         column = matrix.indices[np.isfinite(matrix.data).argmin()]
         found = f"NaN or infinity in {describe_column(labels, column)}"
     else:
-        row, column = np.argwhere(~np.isfinite(matrix))[0]
+        row, column = np.argwhere(~np.isfinite(matrix))[0].tolist()
         kind = "NaN" if np.isnan(matrix[row, column]) else "infinity"
         found = f"{kind} in {describe_column(labels, column)} (row {row})"
     raise ValueError(

@@ -108,7 +108,7 @@ def draw_parameters(
             weights, features[..., None], random.standard_normal((*splits, 1)), axis=2
         )
     if paired:
-        weights, biases, leaves = (np.repeat(part, 2, axis=0) for part in (weights, biases, leaves))
+        weights, biases, leaves = weights.repeat(2, 0), biases.repeat(2, 0), leaves.repeat(2, 0)
         leaves[1::2] *= -1
         features = None if features is None else np.repeat(features, 2, axis=0)
     return Parameters(weights.astype(dtype), biases.astype(dtype), leaves.astype(dtype), features)

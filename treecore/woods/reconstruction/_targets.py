@@ -31,7 +31,7 @@ def learn_fences(cells: np.ndarray, schema: Schema, choice: str) -> tuple[np.nda
     is_unit = not ((bulk.low < 0) | (bulk.high > 1)).any()
     is_clear = ((bulk.below < _UNIT_LIMITS[0]) & (bulk.above > _UNIT_LIMITS[1])).all()
     if choice == "auto" and is_unit and is_clear:
-        stand_ins[np.isfinite([bulk.below, bulk.above])] = np.nan
+        stand_ins[np.isfinite(np.array([bulk.below, bulk.above]))] = np.nan
         return np.array([limits, stand_ins]), True
     return bulk.fences(reach), False
 
