@@ -205,9 +205,9 @@ def _floats(values: ArrayLike) -> np.ndarray:
 
 
 def _q(t: ArrayLike) -> np.ndarray:
-    if np.asarray(t).dtype.kind not in "iuf" or not np.isfinite(_floats(t)).all():
+    if np.asarray(t).dtype.kind not in "iuf" or not np.isfinite(values := _floats(t)).all():
         raise bad_option("t", t, "a finite number, or an array of them")
-    return 1 - _floats(t)
+    return 1 - values
 
 
 def _scaled(q: np.ndarray, z: np.ndarray) -> np.ndarray:
