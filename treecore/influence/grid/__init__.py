@@ -18,4 +18,5 @@ drop out. A and W are then the same for all lines, and three sums over the lines
     gain = (W^2 TT - 2 A W TS + A^2 SS) / (A (W - A) W).
 
 _rows reads the table, _cells reduces it to the occupied cells, and _growth grows a tree on them.
+_gains reports on the root, and _chance warns when noise can explain its influences.
 """

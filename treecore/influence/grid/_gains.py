@@ -22,7 +22,8 @@ from treecore._ext.influence import _grids
 from treecore.influence._bounds import MOST_BINS, read_bounds
 from treecore.influence._tallies import ClassTally, NumberTally, Targets
 from treecore.influence.grid._cells import Cells, Grid
-from treecore.influence.grid._growth import find_lines, link_cells, warn_if_unlinked
+from treecore.influence.grid._chance import ADVICE, Lines, Scatter, warn_if_chance
+from treecore.influence.grid._growth import find_lines, is_unlinked, link_cells, warn_if_unlinked
 from treecore.influence.grid._rows import LocalRows
 
 # Whole numbers with more distinct values are more likely counts or prices than classes.
@@ -118,6 +119,13 @@ def feature_influences(
     -------
     ndarray of shape (features,)
 
+    Warns
+    -----
+    UserWarning
+        On 100 rows or more, if few rows share a line, or if chance can explain an influence that
+        is large or outranks a feature related to y. Both are usual on ordinary tables. Fit a
+        forest then, and call ``treecore.explain.influences(forest, X)``.
+
     Examples
     --------
     >>> import numpy as np
@@ -129,8 +137,7 @@ def feature_influences(
     root = Root.of(
         X, y, n_bins, weighting, bounds, categorical_features, criterion, sample_weight, n_jobs
     )
-    root.warn_if_unlinked()
-    return root.influences()
+    return root.checked_influences()
 
 
 def plot_split_gains(
@@ -139,6 +146,7 @@ def plot_split_gains(
     """Draw each feature's best gain for CART and for GridCART as bars, and its influence as a mark.
 
     A long influence bar beside a short CART bar is a feature that acts through an interaction.
+    It warns as `feature_influences` does.
 
     Parameters
     ----------
@@ -158,7 +166,7 @@ def plot_split_gains(
     max_features = check_int("max_features", max_features, 1)
     pyplot = import_extra("matplotlib.pyplot", "plot") if ax is None else None
     root = Root.of(X, y, **options)
-    root.warn_if_unlinked()
+    influences = root.checked_influences()
     cart, influence = (root.gains(method).max(axis=1) for method in ("cart", "influence"))
     shown = np.argsort(-np.maximum(cart, influence), kind="stable")[:max_features]
     if pyplot is not None:
@@ -168,7 +176,7 @@ def plot_split_gains(
     handles = [
         ax.barh(places - _BAR / 2, cart[shown], _BAR, color="#e69f00", label="CART gain"),
         ax.barh(places + _BAR / 2, influence[shown], _BAR, color="#0072b2", label="influence gain"),
-        *ax.plot(root.influences()[shown], places + _BAR / 2, "|k", ms=9, label="influence"),
+        *ax.plot(influences[shown], places + _BAR / 2, "|k", ms=9, label="influence"),
     ]
     names = [f"x{j}" if root.schema.names is None else root.schema.names[j] for j in shown]
     names = [
@@ -185,6 +193,7 @@ def plot_split_gains(
 
 @dataclass(frozen=True)
 class Root:
+    rows: LocalRows
     grid: Grid
     cells: Cells
     schema: Schema
@@ -222,11 +231,27 @@ class Root:
         limits = read_bounds(bounds, schema)
         grid, cells = rows.on_grid(n_bins, limits)
         rows.warn_if_squeezed(grid, cells, n_bins, limits)
-        return cls(grid, cells, schema, n_bins, weighting, n_jobs)
+        return cls(rows, grid, cells, schema, n_bins, weighting, n_jobs)
 
-    def warn_if_unlinked(self) -> None:
+    def warn_if_unlinked(self, advice: str = "") -> None:
         if len(self.cells.weights) > 1:
-            warn_if_unlinked(self._lines[1], self.cells, len(self.grid.n_bins), self.n_bins)
+            warn_if_unlinked(self._lines[1], self.cells, len(self.grid.n_bins), self.n_bins, advice)
+
+    def checked_influences(self) -> np.ndarray:
+        """The influences, with at most one warning that they cannot be trusted."""
+        self.warn_if_unlinked(ADVICE)
+        influences = self.influences()
+        if influences.any() and not is_unlinked(self._lines[1], self.cells):
+            # Joint weighting leaves out the lines whose cells agree.
+            members, _ = self._lines if self.weighting == "product" else self._find_lines("product")
+            scatter, lines = (
+                Scatter.of(self.rows, self.grid, self.cells),
+                Lines.of(members, self.grid),
+            )
+            warn_if_chance(
+                influences, scatter, lines, self.grid, self.cells, self.schema, self.weighting
+            )
+        return influences
 
     def gains(self, method: str) -> np.ndarray:
         grid, tally = self.grid, self.cells.tally
@@ -336,8 +361,11 @@ class Root:
 
     @cached_property
     def _lines(self) -> tuple[np.ndarray, float]:
+        return self._find_lines(self.weighting)
+
+    def _find_lines(self, weighting: str) -> tuple[np.ndarray, float]:
         job = Job(self._work, self.n_jobs, step=50 * len(self.cells.bins))
-        return job.run(partial(find_lines, self.grid, self.cells, self.weighting))
+        return job.run(partial(find_lines, self.grid, self.cells, weighting))
 
 
 def _holds_classes(y: np.ndarray) -> bool:

@@ -19,7 +19,7 @@ _BYTES_PER_NODE = 256
 # On uniform data of 4000 rows and 2 bins, this share of linked rows falls between 16 and 17
 # features, where the gains begin to be chance. On toy tables the share says nothing.
 _LEAST_LINKED_SHARE = 0.05
-_FEWEST_ROWS_TO_WARN = 100
+FEWEST_ROWS_TO_WARN = 100
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,20 @@ def find_lines(
     return members, float(n_linked.sum() / n_varying / tally.n_rows.sum())
 
 
-def warn_if_unlinked(share: float, cells: Cells, n_features: int, n_bins: int) -> None:
-    if share < _LEAST_LINKED_SHARE and cells.tally.n_rows.sum() >= _FEWEST_ROWS_TO_WARN:
+def is_unlinked(share: float, cells: Cells) -> bool:
+    return bool(share < _LEAST_LINKED_SHARE and cells.tally.n_rows.sum() >= FEWEST_ROWS_TO_WARN)
+
+
+def warn_if_unlinked(
+    share: float, cells: Cells, n_features: int, n_bins: int, advice: str = ""
+) -> None:
+    if is_unlinked(share, cells):
         kind = "Classifier" if isinstance(cells.tally, ClassTally) else "Regressor"
         warn(
             f"Few rows share a line: with {n_features} features and {n_bins} bins, {share:.1%} of "
             "them differ from another row in a given feature alone, so the grid can hardly show "
             f"interactions. Use context CART (ContextCART{kind}), or fewer features or bins."
+            + (advice and f" {advice}")
         )
 
 
