@@ -209,6 +209,7 @@ every_grid = pytest.mark.parametrize(
 
 
 @every_grid
+@pytest.mark.filterwarnings("ignore:Chance can explain")
 @pytest.mark.parametrize(
     ("table", "options", "message"),
     [
@@ -227,6 +228,7 @@ def test_a_squeezed_grid_is_told(run, table, options, message):
 
 
 @every_grid
+@pytest.mark.filterwarnings("ignore:Chance can explain")
 def test_a_grid_that_is_not_squeezed_is_not_told(run):
     """Any warning fails a test."""
     tails = np.column_stack([np.exp(2 * X[:, 1]), np.exp(X[:, 1]) * (X[:, 0] > 77), X[:, 0] > 79])

@@ -8,7 +8,7 @@ import pytest
 SOURCE = Path(__file__).parents[2] / "treecore"
 
 
-@pytest.mark.parametrize("family", ["cart", "hyperbolic", "influence", "ntk", "woods"])
+@pytest.mark.parametrize("family", ["cart", "explain", "hyperbolic", "influence", "ntk", "woods"])
 def test_only_a_family_imports_its_extensions(family):
     importers = {
         path.relative_to(SOURCE).parts[0]

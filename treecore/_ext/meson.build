@@ -29,6 +29,7 @@ extensions = {
   'influence': ['_grids', '_context'],
   'woods': ['_boltzmann', '_reconstruction'],
   'ntk': ['_tangent_kernel', '_soft_trees'],
+  'explain': ['_explain'],
   '.': ['_nodes', '_runtime', '_distinct'],
   'hyperbolic': ['_hyperbolic'],
 }

@@ -7,8 +7,8 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
   parents, weights, values, paths, importances, and ``checked`` for compiled loops.
   The public attributes stay in memory once read, so read them on a `fresh_view`.
 - Walking. `find_leaves` and `sum_values` send a matrix through a list of trees.
-- An ensemble. `make_ensemble` and `with_trees` make one. `parts_of` gives its `EnsembleParts`:
-  schema, link, base, offsets and divisor, and how it reads rows.
+- An ensemble. `make_ensemble`, `with_trees` and `read_trees` make one. `parts_of` gives its
+  `EnsembleParts`: schema, link, base, offsets and divisor, and how it reads rows.
 - Estimators extend `TreeClassifier` or `TreeRegressor`, and `SingleTree`; `read_limits` reads
   their options of size.
 - Rules. `branch` is the `Cut` or `Subset` that leads to a child, and `describe` puts it in words.
@@ -44,6 +44,6 @@ from treecore.tree._tree import (
     sum_values,
     with_values,
 )
-from treecore.tree.importers import import_trees
+from treecore.tree.importers import import_trees, read_trees
 
 __all__ = ["Tree", "TreeEnsemble", "export_text", "import_trees"]

@@ -146,14 +146,23 @@ class MissingCells:
         if not self.columns and not (self.absent and sparse.issparse(X)):
             yield X
             return
-        marked = np.zeros(X.shape[1], dtype=bool)
-        marked[list(self.columns)] = True
         step = max(1, _BLOCK_CELLS // X.shape[1])
         for start in range(0, X.shape[0], step):
-            block = self._dense_copy(X[start : start + step])
-            if self.columns:
-                block[marked & (self.low <= block) & (block <= self.high)] = np.nan
-            yield block
+            yield self.mark(self._dense_copy(X[start : start + step]))
+
+    def mark(self, cells: np.ndarray) -> np.ndarray:
+        """Write NaN into the missing cells of a float64 matrix, and return it."""
+        if self.columns:
+            marked = np.zeros(cells.shape[1], dtype=bool)
+            marked[list(self.columns)] = True
+            cells[marked & (self.low <= cells) & (cells <= self.high)] = np.nan
+        return cells
+
+    def among(self, columns: ArrayLike) -> Self:
+        """The same, for a matrix of just these columns."""
+        if not self.columns:
+            return self
+        return replace(self, columns=tuple(np.flatnonzero(np.isin(columns, self.columns)).tolist()))
 
     def _dense_copy(self, rows: Matrix) -> np.ndarray:
         if not sparse.issparse(rows):

@@ -2,7 +2,7 @@
 
 from treecore._core.tables._bases import SchemaEstimator, TableEstimator
 from treecore._core.tables._bins import MOST_BINS, Bins, halfway
-from treecore._core.tables._cells import is_missing
+from treecore._core.tables._cells import is_missing, read_column
 from treecore._core.tables._columns import (
     check_columns,
     column_labels,
@@ -34,7 +34,7 @@ from treecore._core.tables._far import (
     screen,
 )
 from treecore._core.tables._learning import join_types
-from treecore._core.tables._levels import Level, levels_of
+from treecore._core.tables._levels import UNSEEN, Level, levels_of
 from treecore._core.tables._matrix import (
     as_matrices,
     as_matrix,
@@ -47,6 +47,7 @@ from treecore._core.tables._matrix import (
 )
 from treecore._core.tables._reading import (
     distinct_cells,
+    each_column,
     extend_table,
     find_column,
     find_text,
@@ -59,4 +60,13 @@ from treecore._core.tables._schema import Schema
 from treecore._core.tables._sources import MAX_COLUMNS, Matrix, as_table, select_rows
 from treecore._core.tables._text import warn_if_misread
 from treecore._core.tables._types import ColumnType
-from treecore._core.tables._values import EMPTY, EXACT_INTEGERS, microseconds
+from treecore._core.tables._values import (
+    DATE,
+    DURATION,
+    EMPTY,
+    EXACT_INTEGERS,
+    FLAG,
+    NUMBER,
+    TIME,
+    microseconds,
+)

@@ -127,6 +127,19 @@ def read_columns(X: Any, places: list[str]) -> Iterator[Cells]:
     return map(_read_series, nw.from_native(X, eager_only=True).iter_columns(), places)
 
 
+def read_column(values: Any, place: str) -> Cells:
+    """Of a non-empty sequence of cells, or an array or series of any library."""
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "US":
+        column = (
+            np.where(values.mask, np.array(None), values) if np.ma.is_masked(values) else values
+        )
+    else:
+        column = np.fromiter(getattr(values, "to_pylist", lambda: values)(), object)
+    if column.ndim != 1 or not len(column):
+        raise ValueError(f"{place} must be a flat list of values, got the shape {column.shape}.")
+    return read_array(np.asarray(column), place)
+
+
 def read_array(column: np.ndarray, place: str) -> Cells:
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {place} of X is {column.dtype}.")

@@ -28,6 +28,7 @@ from treecore._core.tables._values import (
     NUMBER,
     TIME,
     as_float,
+    cells_of,
 )
 
 KINDS = (NUMBER, FLAG, DATE, DURATION, TIME, EMPTY)
@@ -96,6 +97,18 @@ class ColumnType:
                 raise self._changed(place, _WORDS[cells.kind])
             self._compare_units({cells.kind}, place)
         return floats
+
+    def restore(self, numbers: np.ndarray) -> np.ndarray:
+        """Cells that `read` turns into these numbers. A code that names no level becomes None."""
+        if self.levels is None:
+            return cells_of(numbers, self.kind, self.zone)
+        cells = np.full(len(self.levels) + 1, None)
+        if self.kind in (NUMBER, EMPTY) or self.index.is_text:
+            cells[:-1] = self.levels
+        else:
+            cells[:-1] = list(cells_of(np.array(self.levels, np.float64), self.kind, self.zone))
+        is_level = (numbers >= 0) & (numbers < len(self.levels))
+        return cells[np.where(is_level, numbers, -1).astype(np.intp)]
 
     def _read_distinct(self, column: Distinct, place: str) -> np.ndarray:
         if (parsed := column.parsed) and parsed.kind == self.kind:

@@ -8,6 +8,7 @@ import unicodedata
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -30,6 +31,8 @@ _MISSING = EMPTY, math.nan
 _FLAGS = {"true": 1, "false": 0}
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _MICROSECOND = dt.timedelta(microseconds=1)
+_LAST_TICK = 2.0**63
+_FIRST_DAY, _LAST_DAY = np.datetime64("0001-01-02"), np.datetime64("9999-12-30")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 _MONTH = re.compile(r"(\d{4})-(\d\d)")
 _CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
@@ -56,6 +59,30 @@ def meaning(cell: Any) -> Meaning:
     # A pandas Timestamp can lie beyond the years of datetime.
     ticks = meaning(date.asm8)[1] if hasattr(date, "asm8") else microseconds(date)
     return INSTANT if getattr(date, "tzinfo", None) else DATE, ticks
+
+
+def cells_of(numbers: np.ndarray, kind: str, zone: str | None) -> np.ndarray:
+    """The cells that mean these numbers. A missing one is NaN, NaT or None, as its dtype has it."""
+    if kind in (NUMBER, EMPTY):
+        return numbers.astype(np.float64)
+    is_known = abs(numbers) < _LAST_TICK / (1 if kind == DATE else 1e6)
+    if kind == FLAG:
+        return np.where(is_known, (numbers != 0).astype(object), np.array(None))
+    ticks = np.rint(np.where(is_known, numbers, 0) * (1 if kind == DATE else 1e6)).astype(np.int64)
+    ticks[~is_known] = np.iinfo(np.int64).min
+    times = ticks.view("timedelta64[us]" if kind == DURATION else "datetime64[us]")
+    if kind != TIME and not zone:
+        return times
+    clock: dt.tzinfo = dt.UTC
+    with contextlib.suppress(KeyError, ValueError):  # A fixed offset has no name to look up.
+        clock = ZoneInfo(zone or "UTC")
+    cells = np.array(list(times), dtype=object)
+    cells[~is_known] = None
+    # The first and last years of datetime may have no counterpart in another zone.
+    for at in np.flatnonzero((times >= _FIRST_DAY) & (times <= _LAST_DAY)).tolist():
+        instant = times[at].item().replace(tzinfo=dt.UTC)
+        cells[at] = instant.time() if kind == TIME else instant.astimezone(clock)
+    return cells
 
 
 def as_number(cell: Any) -> int | float:

@@ -165,6 +165,39 @@ TC_INLINE unsigned nonzero_bits(vec x)
 #endif
 }
 
+/* One bit for each lane where a < b, or with `or_equal` a <= b. NaN gives 0. */
+TC_INLINE unsigned bits_below(vec a, vec b, int or_equal)
+{
+#if VECTOR_BITS == 512
+    return or_equal ? COMPARED(a, b, _CMP_LE_OQ) : COMPARED(a, b, _CMP_LT_OQ);
+#else
+    return lane_bits((vec_bits)(or_equal ? a <= b : a < b));
+#endif
+}
+
+/* One bit for each lane that has none of these bits. */
+TC_INLINE unsigned bits_without(vec_bits x, real_bits bits)
+{
+#if VECTOR_BITS == 512
+    return TYPED(_mm512_testn_epi64_mask, _mm512_testn_epi32_mask)((__m512i)x,
+                                                                   (__m512i)(bits + (vec_bits){0}));
+#else
+    return lane_bits((vec_bits)((x & bits) == 0));
+#endif
+}
+
+/* x in the lanes of the lowest set bits, and 0 in the others. */
+TC_INLINE vec in_lanes(real_bits bits, vec x)
+{
+#if VECTOR_BITS == 512
+    return X86(maskz_mov)(bits, x);
+#else
+    vec_bits own = {0};
+    EACH(lane, LANES) own[lane] = (real_bits)1 << lane;
+    return (vec)((vec_bits)((bits & own) == own) & (vec_bits)x);
+#endif
+}
+
 /* The last four terms are added in float64. */
 TC_INLINE double sum_of_lanes(vec x)
 {

@@ -68,11 +68,12 @@ def import_trees(model: Any, X: Any = None, y: Any = None) -> TreeEnsemble:
     """
     if X is None and y is not None:
         raise ValueError("y was given without X. Pass the rows that it belongs to.")
-    ensemble = _read(model, X)
+    ensemble = read_trees(model, X)
     return ensemble if X is None else _count_rows(ensemble, X, y)
 
 
-def _read(model: Any, X: Any) -> TreeEnsemble:
+def read_trees(model: Any, X: Any) -> TreeEnsemble:
+    """With the source's own weights. X only supplies the categories that the source forgot."""
     if isinstance(model, TreeEnsemble):
         return model
     # Our own trees are shared, and not copied.

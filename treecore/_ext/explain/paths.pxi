@@ -1,0 +1,296 @@
+# An ensemble's paths, the terms that are summed over them, and tiles of rows.
+
+cdef extern from "simd/explain/tiles.h" nogil:
+    enum:
+        WORD_ROWS "TC_WORD_ROWS"
+        PADDING "TC_ROW_PADDING"
+        MOST_TABLE_BITS "TC_MOST_TABLE_BITS"
+
+    ctypedef struct Step "tc_step":
+        int32_t parent
+        int32_t n_slots
+        int32_t column
+        int32_t slot
+        int32_t earlier
+
+    ctypedef struct Tree "tc_paths":
+        const Node* nodes
+        const int32_t* sets
+        const Step* steps
+        const double* values
+        const int32_t* starts
+        const int32_t* outputs
+        int32_t n_nodes
+        int32_t width
+        int32_t depth
+        int32_t n_slots
+        int32_t first_output
+
+    ctypedef struct Columns "tc_columns":
+        double* start
+        Py_ssize_t stride
+        Py_ssize_t n_rows
+
+    ctypedef struct tc_terms:
+        const int32_t* of_pairs
+        Py_ssize_t n_columns
+        Py_ssize_t width
+
+    ctypedef struct Table "tc_table":
+        int32_t* edges
+        Py_ssize_t* targets
+        uint32_t* counts
+        double* answers
+        Py_ssize_t n_bits
+        Py_ssize_t n_columns
+
+    ctypedef struct Product "tc_product":
+        double both
+        double first
+        double second
+        int32_t[2] edges
+        Py_ssize_t target
+
+    ctypedef struct Jump "tc_jump":
+        uint64_t rows
+        double size
+        int32_t point
+        int32_t output
+
+    ctypedef struct Line "tc_line":
+        pass
+
+    ctypedef struct tc_tiles:
+        uint64_t right_rows(const Tree*, int32_t node, const Columns*, uint64_t) noexcept nogil
+        void find_passes(const Tree*, const Columns*, uint64_t*) noexcept nogil
+        void count_keys(const Table*, Py_ssize_t, const uint64_t*, Py_ssize_t) noexcept nogil
+        void add_answers(const Table*, Py_ssize_t, const uint64_t*, const Columns*) noexcept nogil
+        uint32_t* count_failures(
+            const int32_t*, Py_ssize_t, const uint64_t*, uint32_t*
+        ) noexcept nogil
+        void add_products(
+            const Product*, Py_ssize_t, const uint64_t*, const Columns*
+        ) noexcept nogil
+        void count_leaves(
+            const Tree*, const uint8_t*, const Columns*, uint64_t*, int64_t*
+        ) noexcept nogil
+        void sum_variances(
+            const Jump*, Py_ssize_t, const double*, Line*, Py_ssize_t, double*
+        ) noexcept nogil
+
+    const tc_tiles* tc_tiles_for(int level)
+    uint64_t first_bits "tc_first_bits"(Py_ssize_t n)
+    void follow "tc_follow"(const Step* steps, int32_t* edges, int32_t start, int32_t to)
+    Py_ssize_t first_entry "tc_first_entry"(const Tree* tree, Py_ssize_t leaf)
+    Py_ssize_t output_of "tc_output_of"(const Tree* tree, Py_ssize_t leaf, Py_ssize_t entry)
+
+
+ROW_PADDING = PADDING
+TILE_ROWS = WORD_ROWS
+
+
+cdef class Paths:
+    """Trees, of which tree t adds to the ``width`` outputs from ``offsets[t]`` on.
+
+    ``features`` are those that they test, rising; there is always one.
+    """
+
+    cdef Tree* trees
+    cdef Py_ssize_t* firsts  # each tree's first node among all, and the end
+    cdef Py_ssize_t n_trees, n_columns, most_nodes
+    cdef readonly Py_ssize_t width, most_slots, most_depth
+    cdef readonly object features
+    cdef Pool pool
+    cdef tuple checked
+
+    def __cinit__(self, list trees not None, const int32_t[::1] offsets not None, int32_t width):
+        self.pool, self.checked, self.n_trees, self.width = Pool(), tuple(trees), len(trees), width
+        if not 0 < self.n_trees == offsets.shape[0]:
+            raise ValueError("There must be a tree, and an offset for each.")
+        self.trees = <Tree*>self.pool.take(self.n_trees, sizeof(Tree))
+        self.firsts = <Py_ssize_t*>self.pool.take(self.n_trees + 1, sizeof(Py_ssize_t), True)
+        cdef Py_ssize_t t, n_features = 0
+        cdef const Flat* flat
+        for t in range(self.n_trees):
+            if not isinstance(self.checked[t], CheckedTree):
+                raise TypeError("Only checked trees can be explained.")
+            flat = &(<CheckedTree>self.checked[t]).flat
+            if not 0 <= offsets[t] <= width - flat.width:
+                raise ValueError(f"The values of tree {t} do not fit the model's outputs.")
+            self.trees[t] = Tree(
+                flat.nodes, flat.sets, NULL, flat.values, flat.starts, flat.columns, flat.n_nodes,
+                flat.width, flat.max_depth, 0, offsets[t],
+            )
+            self.firsts[t + 1] = self.firsts[t] + flat.n_nodes
+            self.most_nodes = max(self.most_nodes, flat.n_nodes)
+            self.most_depth = max(self.most_depth, flat.max_depth)
+            n_features = max(n_features, flat.n_features)
+        cdef int32_t[::1] columns = self.number_columns(n_features)
+        cdef Step* steps = <Step*>self.pool.take(self.firsts[self.n_trees], sizeof(Step))
+        cdef int32_t* edges = <int32_t*>self.pool.take(self.n_columns, sizeof(int32_t), True)
+        for t in range(self.n_trees):
+            trace(self.trees + t, steps + self.firsts[t], &columns[0], edges)
+            self.most_slots = max(self.most_slots, self.trees[t].n_slots)
+
+    cdef number_columns(self, Py_ssize_t n_features):
+        is_tested = np.zeros(n_features, dtype=np.uint8)
+        cdef uint8_t[::1] marks = is_tested
+        cdef const Node* node
+        cdef Py_ssize_t t, i
+        for t in range(self.n_trees):
+            for i in range(self.trees[t].n_nodes):
+                node = self.trees[t].nodes + i
+                marks[node.test & FEATURE_BITS] |= node.right >= 0
+        marks[0] |= not is_tested.any()
+        self.features = np.flatnonzero(is_tested)
+        self.n_columns = len(self.features)
+        return is_tested.cumsum(dtype=np.int32) - 1
+
+    def leaf_slots(self):
+        """How many features are on the path of each leaf, tree after tree."""
+        result = np.empty((self.firsts[self.n_trees] + self.n_trees) // 2 + 1, dtype=np.int32)
+        cdef int32_t[::1] slots = result
+        cdef Py_ssize_t t, node, n_leaves = 0
+        for t in range(self.n_trees):
+            for node in range(self.trees[t].n_nodes):
+                slots[n_leaves] = self.trees[t].steps[node].n_slots
+                n_leaves += self.trees[t].nodes[node].right < 0
+        return result[:n_leaves]
+
+    cdef Columns cells_of(self, double[:, ::1] cells, Py_ssize_t n_rows) except *:
+        return columns_of(cells, self.n_columns, n_rows)
+
+
+cdef void trace(Tree* tree, Step* steps, const int32_t* columns, int32_t* edges) noexcept nogil:
+    """`edges` has each column's last edge on the way, and is all zeros before and after."""
+    cdef int32_t node, at, child
+    cdef Step* step
+    tree.steps = steps
+    steps[0].parent = steps[0].n_slots = 0
+    for node in range(tree.n_nodes + 1):
+        at = node - 1
+        while at > 0 and (node == tree.n_nodes or at != steps[node].parent):
+            at = steps[at].parent
+            edges[steps[at].column] = steps[at].earlier
+        if node == tree.n_nodes:
+            break
+        step = steps + node
+        if node:
+            edges[steps[step.parent].column] = node
+        tree.n_slots = max(tree.n_slots, step.n_slots)
+        if tree.nodes[node].right < 0:
+            continue
+        step.column = columns[tree.nodes[node].test & FEATURE_BITS]
+        step.earlier = edges[step.column]
+        step.slot = steps[steps[step.earlier].parent].slot if step.earlier else step.n_slots
+        for child in range(2):
+            at = tree.nodes[node].right if child else node + 1
+            steps[at].parent, steps[at].n_slots = node, step.n_slots + (step.earlier == 0)
+
+
+cdef inline int32_t column_of(const Tree* tree, int32_t edge) noexcept nogil:
+    return tree.steps[tree.steps[edge].parent].column
+
+
+cdef inline double value_of(const Tree* tree, Py_ssize_t leaf, Py_ssize_t output) noexcept nogil:
+    cdef Py_ssize_t entry
+    cdef double value = 0
+    if tree.starts == NULL:
+        return tree.values[leaf * tree.width + output]
+    for entry in range(tree.starts[leaf], tree.starts[leaf + 1]):
+        if tree.outputs[entry] == output:
+            value += tree.values[entry]
+    return value
+
+
+cdef class Terms:
+    """Each column, and then each pair of the ``paired`` columns that share a path.
+
+    ``pairs`` has their two columns, of shape (pairs, 2).
+    """
+
+    cdef Paths paths
+    cdef tc_terms terms
+    cdef object of_pairs
+    cdef bint has_all_pairs
+    cdef readonly object pairs
+    cdef readonly Py_ssize_t n_sums
+
+    def __cinit__(self, Paths paths not None, paired=None):
+        self.paths, self.terms = paths, tc_terms(NULL, paths.n_columns, paths.width)
+        self.pairs, self.has_all_pairs = np.empty((0, 2), dtype=np.intp), True
+        if paired is not None:
+            self.number_pairs(np.asarray(paired, dtype=bool).reshape(paths.n_columns))
+        self.n_sums = (paths.n_columns + len(self.pairs)) * paths.width
+
+    cdef number_pairs(self, paired):
+        cdef Paths paths = self.paths
+        shared = np.zeros((paths.n_columns, paths.n_columns), dtype=bool)
+        cdef uint8_t[:, ::1] marks = shared.view(np.uint8)
+        cdef int32_t[::1] columns = np.empty(paths.most_slots + 1, dtype=np.int32)
+        cdef Py_ssize_t t, node, slot
+        cdef const Step* step
+        for t in range(paths.n_trees):
+            for node in range(paths.trees[t].n_nodes):
+                step = paths.trees[t].steps + node
+                if paths.trees[t].nodes[node].right >= 0 and not step.earlier:
+                    columns[step.slot] = step.column
+                    for slot in range(step.slot):
+                        marks[min(columns[slot], step.column), max(columns[slot], step.column)] = 1
+        pairs = np.argwhere(shared)
+        self.pairs, self.has_all_pairs = pairs[paired[pairs].all(axis=1)], paired.all()
+        first, second = self.pairs.T
+        self.of_pairs = np.full(shared.shape, -1, dtype=np.int32)
+        self.of_pairs[first, second] = np.arange(len(first)) + paths.n_columns
+        self.of_pairs[second, first] = self.of_pairs[first, second]
+        cdef const int32_t[:, ::1] numbers = self.of_pairs
+        self.terms.of_pairs = &numbers[0, 0]
+
+    cdef Columns sums_of(self, double[:, ::1] sums, Py_ssize_t n_rows) except *:
+        return columns_of(sums, self.n_sums, n_rows)
+
+
+cdef Columns columns_of(double[:, ::1] array, Py_ssize_t n_columns, Py_ssize_t n_rows) except *:
+    if array is None or array.shape[0] != n_columns or not 0 < padded(n_rows) <= array.shape[1]:
+        raise ValueError(f"There must be {n_columns} columns of {n_rows} rows, with padding.")
+    return Columns(&array[0, 0], array.shape[1], n_rows)
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t n_rows) noexcept nogil:
+    return (n_rows + PADDING - 1) & -PADDING
+
+
+cdef inline Py_ssize_t count_parts(Py_ssize_t n_rows, Py_ssize_t size) noexcept nogil:
+    return (n_rows + size - 1) // size
+
+
+cdef inline Columns part_of(const Columns* whole, Py_ssize_t part, Py_ssize_t size) noexcept nogil:
+    return Columns(whole.start + part * size, whole.stride, min(size, whole.n_rows - part * size))
+
+
+cdef Py_ssize_t part_size(Py_ssize_t n_rows, Py_ssize_t most, int n_threads) noexcept:
+    """Equal parts of at most `most` rows, in a number that the threads divide."""
+    return padded(count_parts(n_rows, count_parts(n_rows, most * n_threads) * n_threads))
+
+
+cdef class Arenas:
+    """One for each thread, for memory whose size is found without the GIL."""
+
+    cdef Arena* each
+    cdef int n_threads
+    cdef Pool pool
+
+    def __cinit__(self, int n_threads):
+        self.pool = Pool()
+        self.each = <Arena*>self.pool.take(n_threads, sizeof(Arena), True)
+        self.n_threads = n_threads
+
+    def __dealloc__(self):
+        cdef int thread
+        for thread in range(self.n_threads):
+            arena_clear(self.each + thread)
+
+
+cdef inline void* take_zeros(Arena* arena, size_t count, size_t size) noexcept nogil:
+    cdef void* memory = arena_take(arena, count * size + 1)
+    return memset(memory, 0, count * size) if memory != NULL else NULL

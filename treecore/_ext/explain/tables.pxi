@@ -1,0 +1,133 @@
+# Attributions against background rows, for trees with few features on a path. The background's
+# patterns are counted once, and each leaf's answer is tabulated for every pattern of a row.
+#
+# Two sibling leaves share a table. Its key is a row's pattern at their parent, and above that a bit
+# for failing the left edge.
+
+MOST_TABLE_SLOTS = MOST_TABLE_BITS - 1
+
+
+cdef class Tables(Background):
+    cdef Table** tables
+    cdef Py_ssize_t* n_tables
+
+    def __cinit__(self, *_arguments):
+        self.check_game()
+        cdef Py_ssize_t i
+        for i in range(self.n_trees):
+            if self.trees[i].n_slots >= MOST_TABLE_BITS:
+                raise ValueError("A tree has too many features on a path for tables.")
+        self.tables = <Table**>self.pool.take(self.n_trees, sizeof(Table*))
+        self.n_tables = <Py_ssize_t*>self.pool.take(self.n_trees, sizeof(Py_ssize_t))
+
+    cdef bint learn_tree(
+        self, Py_ssize_t i, const Columns* rows, Arena* kept, Arena* scratch, Pulse* pulse
+    ) noexcept nogil:
+        cdef const Tree* tree = self.trees[i]
+        cdef const tc_tiles* simd = tc_tiles_for(simd_level())
+        cdef Py_ssize_t part, n_patterns = padded(1 << tree.n_slots)
+        cdef Game game = self.game
+        cdef Patterns background = Patterns(
+            <uint64_t*>take_zeros(scratch, n_patterns, sizeof(uint64_t)),
+            <double*>take_zeros(scratch, n_patterns, sizeof(double)), 0, n_patterns, 1,
+        )
+        cdef uint64_t* passes = <uint64_t*>take_zeros(scratch, tree.n_nodes, sizeof(uint64_t))
+        game.hits = <int32_t*>take_zeros(scratch, n_patterns, sizeof(int32_t))
+        game.sizes = <int32_t*>take_zeros(scratch, n_patterns, sizeof(int32_t))
+        game.weights = <double*>take_zeros(scratch, n_patterns, sizeof(double))
+        if scratch.failed or not self.lay_out(i, kept, scratch):
+            return False
+        cdef Columns tile
+        for part in range(count_parts(rows.n_rows, WORD_ROWS)):
+            if stopped(pulse):
+                break
+            tile = part_of(rows, part, WORD_ROWS)
+            simd.find_passes(tree, &tile, passes)
+            simd.count_keys(self.tables[i], self.n_tables[i], passes, tile.n_rows)
+        for part in range(2 * self.n_tables[i]):
+            if not stopped(pulse):
+                tabulate(tree, self.tables[i] + part // 2, part % 2, &background, &game)
+        return True
+
+    cdef bint lay_out(self, Py_ssize_t i, Arena* kept, Arena* scratch) noexcept nogil:
+        cdef const Tree* tree = self.trees[i]
+        cdef Table* table = <Table*>take_zeros(kept, tree.n_nodes // 2, sizeof(Table))
+        cdef int32_t[MOST_TABLE_BITS] edges, columns
+        cdef Py_ssize_t node, right, n_terms, column
+        cdef const Step* step
+        self.tables[i], self.n_tables[i] = table, 0
+        for node in range(tree.n_nodes if table != NULL else 0):
+            if node:
+                follow(tree.steps, edges, node - 1, node)
+            step, right = tree.steps + node, tree.nodes[node].right
+            if right < 0:
+                continue
+            columns[step.slot] = step.column
+            if tree.nodes[node + 1].right >= 0 and tree.nodes[right].right >= 0:
+                continue
+            n_terms = count_terms(tree.steps[right].n_slots, self.game.with_pairs)
+            table.n_bits, table.n_columns = step.n_slots + 1, n_terms * tree.width
+            table.edges = <int32_t*>take_zeros(kept, table.n_bits, sizeof(int32_t))
+            table.targets = <Py_ssize_t*>take_zeros(kept, table.n_columns, sizeof(Py_ssize_t))
+            table.counts = <uint32_t*>take_zeros(scratch, 1 << table.n_bits, sizeof(uint32_t))
+            table.answers = <double*>take_zeros(
+                kept, (table.n_columns << table.n_bits) + PADDING, sizeof(double)
+            )
+            if kept.failed or scratch.failed:
+                return False
+            memcpy(table.edges, edges, step.n_slots * sizeof(int32_t))
+            table.edges[step.n_slots] = node + 1
+            list_targets(&self.terms.terms, columns, tree.steps[right].n_slots, table.targets)
+            for column in range(table.n_columns - 1, -1, -1):
+                table.targets[column] = (
+                    table.targets[column % n_terms] + tree.first_output + column // n_terms
+                )
+            table += 1
+            self.n_tables[i] += 1
+        return table != NULL
+
+    cdef void add_tile(
+        self, Py_ssize_t i, const uint64_t* passes, const Columns* sums
+    ) noexcept nogil:
+        tc_tiles_for(simd_level()).add_answers(self.tables[i], self.n_tables[i], passes, sums)
+
+
+cdef inline uint64_t pattern_of(uint64_t key, const Step* step, bint is_right) noexcept nogil:
+    return key & first_bits(step.n_slots) | ((key >> step.n_slots) ^ is_right) << step.slot
+
+
+cdef void tabulate(
+    const Tree* tree, Table* table, bint is_right, Patterns* background, const Game* game
+) noexcept nogil:
+    """Add the answers of the node's child on that side, if it is a leaf."""
+    cdef Py_ssize_t node = table.edges[table.n_bits - 1] - 1
+    cdef Py_ssize_t leaf = tree.nodes[node].right if is_right else node + 1
+    if tree.nodes[leaf].right >= 0:
+        return
+    cdef const Step* step = tree.steps + node
+    cdef Py_ssize_t key, entry, term, n_slots = tree.steps[leaf].n_slots
+    memset(background.counts, 0, sizeof(double) << n_slots)
+    for key in range(1 << table.n_bits):
+        background.counts[pattern_of(key, step, is_right)] += table.counts[key]
+    background.n = 0
+    for key in range(1 << n_slots):
+        background.words[background.n] = key
+        background.counts[background.n] = background.counts[key]
+        background.n += background.counts[key] != 0
+
+    cdef double[MOST_TABLE_BITS * MOST_TABLE_BITS] terms
+    cdef double* answers
+    cdef uint64_t pattern = 0
+    cdef Patterns own = Patterns(&pattern, NULL, 1, 1, 1)
+    cdef Py_ssize_t n_terms = table.n_columns // tree.width
+    for key in range(1 << table.n_bits):
+        # A row that failed this feature before cannot pass the left edge.
+        if key >> step.slot & 1 and not key >> step.n_slots:
+            continue
+        pattern = pattern_of(key, step, is_right)
+        if tc_patterns_for(simd_level()).answer(&own, 0, background, n_slots, game, terms):
+            for entry in range(first_entry(tree, leaf), first_entry(tree, leaf + 1)):
+                answers = table.answers + key * table.n_columns
+                answers += output_of(tree, leaf, entry) * n_terms
+                for term in range(n_terms):
+                    answers[term] += tree.values[entry] * terms[term]

@@ -1,0 +1,197 @@
+#include "tiles.h"
+
+#include "sides.h"
+
+/* Up to here, rows are quicker one by one than in the vectors of a whole tile. */
+enum { ROWS = TC_WORD_ROWS, FEW_ROWS = 3 };
+
+#define count_bits __builtin_popcountll
+
+TC_INLINE uint64_t right_among(const tc_paths *tree, int32_t node, const tc_columns *tile,
+                               uint64_t wanted)
+{
+    if (wanted & (wanted - 1)) return right_rows(tree, node, tile) & wanted;
+    const double *x = tile->start + tree->steps[node].column * tile->stride;
+    return wanted * tc_goes_right(tree->nodes + node, tree->sets, x[__builtin_ctzll(wanted)], 1);
+}
+
+static uint64_t right_wanted(const tc_paths *tree, int32_t node, const tc_columns *tile,
+                             uint64_t wanted)
+{
+    return right_among(tree, node, tile, wanted);
+}
+
+static void find_passes(const tc_paths *tree, const tc_columns *tile, uint64_t *passes)
+{
+    passes[0] = tc_first_bits(tile->n_rows);
+    for (int32_t node = 0; node < tree->n_nodes; node++) {
+        if (tree->nodes[node].right < 0) continue;
+        const uint64_t right = right_rows(tree, node, tile);
+        const uint64_t before = passes[tree->steps[node].earlier];
+        passes[node + 1] = before & ~right;
+        passes[tree->nodes[node].right] = before & right;
+    }
+}
+
+TC_INLINE void find_keys(const tc_table *table, const uint64_t *passes, uint16_t *keys)
+{
+    typedef uint16_t key_vec __attribute__((vector_size(VECTOR_BITS / 8)));
+    enum { KEYS = VECTOR_BITS / 16, PARTS = ROWS / KEYS };
+    key_vec found[PARTS] = {{0}};
+#if VECTOR_BITS < 512
+    key_vec own = {0};
+    EACH(lane, KEYS) own[lane] = 1 << lane;
+#endif
+    for (ptrdiff_t bit = table->n_bits - 1; bit >= 0; bit--) {
+        const uint64_t fails = ~passes[table->edges[bit]];
+        EACH(part, PARTS) {
+#if VECTOR_BITS == 512
+            const key_vec is_set = (key_vec)_mm512_movm_epi16(fails >> part * KEYS);
+#else
+            const key_vec is_set = (key_vec)(((uint16_t)(fails >> part * KEYS) & own) == own);
+#endif
+            found[part] += found[part] - is_set;
+        }
+    }
+    memcpy(keys, found, sizeof found);
+}
+
+static void count_keys(const tc_table *tables, ptrdiff_t n_tables, const uint64_t *passes,
+                       ptrdiff_t n_rows)
+{
+    uint16_t keys[ROWS];
+    for (const tc_table *table = tables; table < tables + n_tables; table++) {
+        uint32_t *counts = table->counts;
+        find_keys(table, passes, keys);
+        for (ptrdiff_t row = 0; row < n_rows; row++) counts[keys[row]]++;
+    }
+}
+
+/* A row's answers lie side by side, so a transposition does the work of LANES gathers. */
+static void add_answers(const tc_table *tables, ptrdiff_t n_tables, const uint64_t *passes,
+                        const tc_columns *sums)
+{
+    uint16_t keys[ROWS];
+    const ptrdiff_t n_rows = sums->n_rows;
+    for (const tc_table *table = tables; table < tables + n_tables; table++) {
+        const ptrdiff_t n_columns = table->n_columns;
+        find_keys(table, passes, keys);
+        for (ptrdiff_t first = 0; first < n_columns; first += LANES) {
+            const ptrdiff_t n = smaller(n_columns - first, LANES);
+            const double *answers = table->answers + first;
+            double *to[LANES];
+            EACH(i, LANES) to[i] = sums->start + table->targets[first + i * (i < n)] * sums->stride;
+            for (ptrdiff_t row = 0; row < n_rows; row += LANES) {
+                double by_row[LANES * LANES], by_column[LANES * LANES];
+                EACH(i, LANES) store_nth(by_row, i, load(answers + keys[row + i] * n_columns));
+                transpose_square(by_row, LANES, by_column, LANES);
+                EACH(i, LANES) if (i < n) add_to(to[i] + row, load_nth(by_column, i));
+            }
+        }
+    }
+}
+
+static uint32_t *count_failures(const int32_t *edges, ptrdiff_t n_slots, const uint64_t *passes,
+                                uint32_t *counts)
+{
+    uint32_t *end = counts + 1 + n_slots * (n_slots + 1) / 2;
+    /* The rows that fail at most this many. */
+    uint64_t none = passes[0], one = none, two = none;
+    for (ptrdiff_t slot = 0; slot < n_slots; slot++) {
+        const uint64_t passing = passes[edges[slot]];
+        two = one | (two & passing), one = none | (one & passing), none &= passing;
+    }
+    if (!two) return end;
+    *counts++ += count_bits(none);
+    for (ptrdiff_t slot = 0; slot < n_slots; slot++)
+        *counts++ += count_bits(one & ~passes[edges[slot]]);
+    for (ptrdiff_t slot = 1; slot < n_slots; counts += slot++) {
+        const uint64_t failing = two & ~passes[edges[slot]];
+        for (ptrdiff_t other = 0; other < slot && failing; other++)
+            counts[other] += count_bits(failing & ~passes[edges[other]]);
+    }
+    return end;
+}
+
+TC_INLINE void add_product(const tc_product *product, uint64_t a, uint64_t b, double *to,
+                           ptrdiff_t n_rows)
+{
+    const vec both = splat(product->both), first = splat(product->first);
+    const vec second = splat(product->second);
+    for (ptrdiff_t row = 0; row < n_rows; row += LANES, a >>= LANES, b >>= LANES)
+        add_to(to + row, in_lanes(a, first + in_lanes(b, both)) + in_lanes(b, second));
+}
+
+static void add_products(const tc_product *products, ptrdiff_t n, const uint64_t *passes,
+                         const tc_columns *sums)
+{
+    const tc_columns into = *sums;
+    for (const tc_product *product = products; product < products + n; product++) {
+        const uint64_t a = passes[product->edges[0]], b = passes[product->edges[1]];
+        double *to = into.start + product->target * into.stride;
+        if (into.n_rows == ROWS)
+            add_product(product, a, b, to, ROWS);
+        else
+            add_product(product, a, b, to, into.n_rows);
+    }
+}
+
+static void count_leaves(const tc_paths *tree, const uint8_t *is_free, const tc_columns *tile,
+                         uint64_t *stack, int64_t *counts)
+{
+    uint64_t rows = tc_first_bits(tile->n_rows), *top = stack;
+    for (int32_t node = 0;;) {
+        const int32_t right = tree->nodes[node].right;
+        if (right < 0) {
+            counts[node] += count_bits(rows);
+            if (top == stack) return;
+            top -= 2;
+            node = (int32_t)top[0], rows = top[1];
+            continue;
+        }
+        const int takes_both = is_free[tree->steps[node].column];
+        const uint64_t right_part = takes_both ? rows : right_among(tree, node, tile, rows);
+        const uint64_t left_part = takes_both ? rows : rows ^ right_part;
+        top[0] = right, top[1] = right_part;
+        top += 2 * ((left_part != 0) & (right_part != 0));
+        node = left_part ? node + 1 : right, rows = left_part ? left_part : right_part;
+    }
+}
+
+/* West's weighted update. It subtracts no large sums, so an offset in the values costs nothing. */
+TC_INLINE void extend(tc_line *line, double share)
+{
+    const double part = (share - line->share) / share, scale = part * line->share;
+    EACH(i, ROWS / LANES) {
+        const vec gap = load_nth(line->value, i) - load_nth(line->mean, i);
+        add_to(line->mean + i * LANES, gap * part);
+        add_to(line->squares + i * LANES, gap * gap * scale);
+    }
+    line->share = share;
+}
+
+static void sum_variances(const tc_jump *jumps, ptrdiff_t n_jumps, const double *shares,
+                          tc_line *lines, ptrdiff_t width, double *sums)
+{
+    for (const tc_jump *jump = jumps; jump < jumps + n_jumps; jump++) {
+        tc_line *line = lines + jump->output;
+        if (shares[jump->point] > line->share) extend(line, shares[jump->point]);
+        uint64_t rows = jump->rows;
+        const double size = jump->size;
+        if (count_bits(rows) > FEW_ROWS)
+            EACH(i, ROWS / LANES) add_to(line->value + i * LANES, in_lanes(rows >> i * LANES, splat(size)));
+        else
+            for (; rows; rows &= rows - 1) line->value[__builtin_ctzll(rows)] += size;
+    }
+    for (tc_line *line = lines; line < lines + width; line++) {
+        if (!line->share) continue;
+        extend(line, 1);
+        vec sum = {0};
+        EACH(i, ROWS / LANES) sum += load_nth(line->squares, i);
+        sums[line - lines] += sum_of_lanes(sum);
+        memset(line, 0, sizeof *line);
+    }
+}
+
+TC_DEFINE(tc_tiles) = {right_wanted,   find_passes,  count_keys,   add_answers,
+                       count_failures, add_products, count_leaves, sum_variances};

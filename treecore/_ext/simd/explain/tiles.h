@@ -1,0 +1,64 @@
+/* A tile of at most TC_WORD_ROWS rows against one tree. `passes` has a word for each edge. */
+#ifndef TC_TILES_H
+#define TC_TILES_H
+
+#include "paths.h"
+
+enum { TC_MOST_TABLE_BITS = 15 };
+
+/* What a node's leaves give to a row. Bit i of the row's key says that it fails edges[i]. */
+typedef struct {
+    int32_t *edges;
+    ptrdiff_t *targets; /* the column of the sums for each column of the answers */
+    uint32_t *counts;   /* of the background, by key */
+    double *answers;    /* by key, and padded at the end by TC_ROW_PADDING */
+    ptrdiff_t n_bits, n_columns;
+} tc_table;
+
+/* Adds both a b + first a + second b to a column, where a and b say that a row passes an edge. */
+typedef struct {
+    double both, first, second;
+    int32_t edges[2];
+    ptrdiff_t target;
+} tc_product;
+
+/* These rows' value for an output jumps at a point along a line. */
+typedef struct {
+    uint64_t rows;
+    double size;
+    int32_t point, output;
+} tc_jump;
+
+/* One output along the lines of a tile's rows: its value, and the moments up to `share`. */
+typedef struct {
+    double value[TC_WORD_ROWS], mean[TC_WORD_ROWS], squares[TC_WORD_ROWS];
+    double share;
+} tc_line;
+
+typedef struct {
+    /* The same as tc_goes_right for the rows in `wanted`. */
+    uint64_t (*right_rows)(const tc_paths *tree, int32_t node, const tc_columns *tile,
+                           uint64_t wanted);
+    void (*find_passes)(const tc_paths *tree, const tc_columns *tile, uint64_t *passes);
+    void (*count_keys)(const tc_table *tables, ptrdiff_t n_tables, const uint64_t *passes,
+                       ptrdiff_t n_rows);
+    void (*add_answers)(const tc_table *tables, ptrdiff_t n_tables, const uint64_t *passes,
+                        const tc_columns *sums);
+    /* Count the rows that fail none of a leaf's slots, and then for each term of patterns.h those
+     * that fail just that slot or pair. Returns the end of these counts. */
+    uint32_t *(*count_failures)(const int32_t *edges, ptrdiff_t n_slots, const uint64_t *passes,
+                                uint32_t *counts);
+    void (*add_products)(const tc_product *products, ptrdiff_t n, const uint64_t *passes,
+                         const tc_columns *sums);
+    /* Add the rows to each leaf that they reach if they take both sides at the free columns. */
+    void (*count_leaves)(const tc_paths *tree, const uint8_t *is_free, const tc_columns *tile,
+                         uint64_t *stack, int64_t *counts);
+    /* Add each output's sum over the rows of its variance along one feature. The jumps are in order of
+     * their points, and shares[point] of the feature's values lie before a point. */
+    void (*sum_variances)(const tc_jump *jumps, ptrdiff_t n_jumps, const double *shares,
+                          tc_line *lines, ptrdiff_t width, double *sums);
+} tc_tiles;
+
+TC_DECLARE(tc_tiles)
+
+#endif

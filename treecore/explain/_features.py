@@ -1,0 +1,76 @@
+"""A model's features and outputs, in the user's names, levels and units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from treecore._core.tables import UNSEEN, ColumnType, Schema, as_table, each_column
+from treecore._draw import plain
+from treecore.tree import EnsembleParts
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Results keep a feature's cells as the trees' numbers. ``type.restore`` gives the user's."""
+
+    name: str
+    type: ColumnType
+
+    @property
+    def is_nominal(self) -> bool:
+        """Whether its values have no order."""
+        return self.type.levels is not None and not self.type.is_ordered
+
+
+def features_of(schema: Schema, labels: Any) -> tuple[Feature, ...]:
+    """Named as in fit, or else by the ``labels`` of the frame in hand, or else x0, x1 and so on."""
+    labels = schema.labels or labels or [f"x{column}" for column in range(schema.n_columns)]
+    return tuple(map(Feature, map(str, labels), schema.types))
+
+
+def name_unseen(features: Mapping[int, Feature], cells: np.ndarray, X: Any) -> tuple[Feature, ...]:
+    """Give X's unseen levels codes of their own, and return features that know them.
+
+    ``cells`` has a column for each of these features of X, and is changed.
+    """
+    named, numbers = dict(features), dict(zip(features, cells.T, strict=True))
+    unseen = {c for c, one in features.items() if one.is_nominal and UNSEEN in numbers[c]}
+    for column, given, _ in each_column(as_table(X), None) if unseen else ():
+        if column in unseen:
+            named[column] = with_levels(features[column], numbers[column], given.distinct())
+    return tuple(named.values())
+
+
+def with_levels(feature: Feature, numbers: np.ndarray, given: Any) -> Feature:
+    """`name_unseen` for one column, whose `Distinct` cells are ``given``."""
+    rows, known = np.flatnonzero(numbers == UNSEEN), feature.type
+    new, places = np.unique(given.codes[rows], return_inverse=True)
+    numbers[rows] = len(known.index.levels) + places
+    old = known.restore(np.arange(len(known.index.levels)))
+    return replace(feature, type=ColumnType(levels=(*old, *(given.cells[at] for at in new))))
+
+
+def output_names(parts: EnsembleParts) -> list[str]:
+    """For each raw score its class, or else its number. One score of a regressor needs no name."""
+    classes, width = parts.link.classes, len(parts.base)
+    if not classes:
+        return ["prediction"] if width == 1 else [f"output {k}" for k in range(width)]
+    if width == len(classes) and not parts.link.holds_fractions:
+        labels = [[plain(target[1])] for target in classes]
+    else:
+        padding = ["no class"] * (width // len(classes))
+        labels = [[*map(plain, target), *padding][: len(padding)] for target in classes]
+    if len(classes) == 1:
+        return labels[0]
+    return [f"target {k}: {label}" for k, target in enumerate(labels) for label in target]
+
+
+def scale_name(parts: EnsembleParts) -> str:
+    """What the raw scores are."""
+    link = parts.link
+    if link.holds_fractions:
+        return "probability"
+    names = {"identity": "prediction", "logistic": "log-odds", "exp": "log of the prediction"}
+    return names.get(link.name, "raw score") if link.scale == 1 else "raw score"

@@ -1,0 +1,117 @@
+"""A model and its rows, in the form that the compiled explanations take."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from treecore._core.jobs import Bar
+from treecore._core.memory import blocks
+from treecore._core.tables import Matrix, column_labels, densify, find_column
+from treecore._ext._runtime import Monitor, aligned_zeros
+from treecore._ext.explain import _explain
+from treecore.explain._features import features_of, output_names, scale_name
+from treecore.explain._results import Outputs
+from treecore.tree import arrays_of, parts_of, read_trees
+
+# The cells, or the sums, of the rows that are worked on at once.
+CHUNK_CELLS = 2**23
+_TRANSPOSED_CELLS = 2**16
+
+SHARED_DOCS = {
+    "model": """
+    model : fitted model
+        A tree model of treecore, or anything else that `treecore.import_trees` takes.
+    """,
+}
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some ``rows`` of a table. ``cells`` has the tested features, by column and padded."""
+
+    rows: slice
+    cells: np.ndarray
+
+    def __len__(self) -> int:
+        return self.rows.stop - self.rows.start
+
+
+class Model:
+    """An ensemble, and the table ``X`` as it reads it."""
+
+    def __init__(self, model: Any, X: Any) -> None:
+        self.parts = parts = parts_of(read_trees(model, X))
+        self.X = parts.read(X)
+        labels = column_labels(X)
+        schema = parts.schema_for(X, labels)
+        self.labels = schema.labels or labels
+        self.features = features_of(schema, labels)
+        self.outputs = Outputs(output_names(parts), scale_name(parts), bool(parts.link.classes))
+        self.trees = list(map(arrays_of, parts.trees))
+        checked = [tree.checked for tree in self.trees]
+        self.paths = _explain.Paths(checked, parts.offsets, len(parts.base))
+        self.n_rows, self.width = self.X.shape[0], len(parts.base)
+        self.n_leaves = np.array([len(tree.nodes) // 2 + 1 for tree in self.trees])
+        self.n_nodes = int(2 * self.n_leaves.sum() - len(self.trees))
+
+    def read_background(self, background: Any) -> Matrix:
+        try:
+            return self.parts.read(background)
+        except (TypeError, ValueError) as error:
+            error.args = (f"background must be a table of rows like X. Read as X: {error}",)
+            raise
+
+    def find_features(self, features: Any, option: str = "features") -> list[int]:
+        """The indices of one feature or of several, given by name or by index."""
+        given = [features] if isinstance(features, str) or not np.iterable(features) else features
+        found = [find_column(option, one, self.labels, len(self.features)) for one in given]
+        if len(set(found)) < len(found):
+            raise ValueError(f"{option} must name each feature once, got {features!r}.")
+        return found
+
+    @cached_property
+    def leaf_slots(self) -> np.ndarray:
+        """For each leaf, the number of features on its path."""
+        return self.paths.leaf_slots()
+
+    def by_tree(self, of_leaves: np.ndarray, combine: np.ufunc = np.add) -> np.ndarray:
+        return combine.reduceat(of_leaves, self.n_leaves.cumsum() - self.n_leaves)
+
+    def progress(self, verbose: Any, label: str, n_rounds: int = 1) -> Bar | None:
+        """A step is a row in a tree."""
+        bar = Bar(verbose, self.n_rows * len(self.trees) * n_rounds, label, "walk")
+        return bar if verbose else None
+
+    def chunks(self, X: Matrix, size: int, monitor: Monitor) -> Iterator[Chunk]:
+        for rows in blocks(X.shape[0], size):
+            cells = zero_columns(len(self.paths.features), rows.stop - rows.start)
+            self.copy_columns(X[rows], self.paths.features, cells, monitor)
+            yield Chunk(rows, cells)
+            monitor.check()
+
+    def chunk_size(self, n_sums: int = 0, n_cells: int = CHUNK_CELLS) -> int:
+        size = n_cells // max(n_sums, len(self.paths.features))
+        tiles = 4 * _explain.TILE_ROWS
+        return size - size % tiles or max(size, 2 * _explain.ROW_PADDING)
+
+    def copy_columns(self, X: Matrix, features: Any, into: np.ndarray, monitor: Monitor) -> None:
+        """Write these features of X to the rows of ``into``, with NaN in every missing cell."""
+        missing, done = self.parts.missing.among(features), 0
+        step = max(_TRANSPOSED_CELLS // len(features), _explain.TILE_ROWS)
+        if sparse.issparse(X):
+            X, features = X[:, features], slice(None)
+        for rows in blocks(X.shape[0], step):
+            monitor.check()
+            for block in missing.blocks(X[rows, features]):
+                into[:, done : done + block.shape[0]] = densify(block).T
+                done += block.shape[0]
+
+
+def zero_columns(n_columns: int, n_rows: int) -> np.ndarray:
+    """An odd number of cache lines apart, so that a tile's columns do not evict each other."""
+    line = _explain.ROW_PADDING
+    return aligned_zeros((n_columns, (-(-n_rows // line) | 1) * line), np.float64)
