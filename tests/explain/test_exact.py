@@ -13,8 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from random_trees import random_tree, with_random_values
 
 from treecore import CARTRegressor, RandomForestRegressor, Tree, explain
-from treecore._ext.explain import _explain
-from treecore.explain import _model, _shapley, _sums
+from treecore.explain import _costs, _model, _shapley, _sums
 from treecore.tree import with_values
 
 seeds, widths = st.integers(0, 2**32), st.sampled_from([1, 1, 3])
@@ -24,12 +23,17 @@ on_each_level = settings(
 )
 
 
-@pytest.fixture(params=["Tables", "Lists"])
+@pytest.fixture(params=["tables", "no tables", "both"])
 def method(request, monkeypatch):
-    """Whichever the costs would choose, use this one."""
-    chosen = getattr(_explain, request.param)
-    monkeypatch.setattr(_explain, "Tables", chosen)
-    monkeypatch.setattr(_explain, "Lists", chosen)
+    """Whatever the costs would choose, give tables to all trees that can have them, none, or half."""
+    of_tables = _costs.Costs.of_tables
+
+    def forced(costs, n_others):
+        possible = np.isfinite(of_tables(costs, n_others))
+        pattern = {"tables": [True], "no tables": [False], "both": [True, False]}[request.param]
+        return np.where(possible & np.resize(pattern, len(possible)), -1, np.inf)
+
+    monkeypatch.setattr(_costs.Costs, "of_tables", forced)
 
 
 def check_attributions(model, X, **options):
@@ -42,7 +46,7 @@ def check_attributions(model, X, **options):
 
 @on_each_level
 @given(seeds, st.integers(1, 5), st.sampled_from([1, 9, 70]), widths, indices)
-def test_attributions_by_weights(simd, seed, n_features, n_rows, width, index):
+def test_attributions_by_weights(simd, method, seed, n_features, n_rows, width, index):
     check_attributions(*random_model(seed, n_features, 20, n_rows, width), index=index)
 
 
@@ -104,6 +108,18 @@ def check_interactions(model, X, **options):
 @given(seeds, st.integers(2, 5), st.sampled_from([1, 9, 70]), widths)
 def test_interactions(simd, seed, n_features, n_rows, width):
     check_interactions(*random_model(seed, n_features, 30, n_rows, width))
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_interactions_on_planes_too_large_for_a_grid(width):
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((150, 3)) < 0.05, np.nan, rng.normal(size=(150, 3)))
+    X[:, 2] = (20 * X[:, 2]).round()
+    # Stumps part every value, and add no products that would pay for a grid.
+    trees = [random_tree(rng, 1, 3, [x], [0], 0) for x in X[~np.isnan(X)].repeat(6)]
+    trees += [random_tree(rng, 30, 3, X[~np.isnan(X)], [0, 1, 7], 0.1) for _ in range(2)]
+    trees = [with_random_values(rng, tree, width, False) for tree in trees]
+    check_interactions(ensemble(trees, divisor=50), X)
 
 
 def test_interactions_of_some_features():

@@ -103,7 +103,7 @@ def _average(
         model.paths, [rising[c][0] if c in rising else none for c in tested], monitor
     )
     counts = np.zeros(model.n_nodes, dtype=np.int64)
-    for chunk in model.chunks(model.X, model.chunk_size(), monitor):
+    for chunk in model.chunks(model.X, model.chunk_size(), monitor, grouped=True):
         lines.count_leaves(chunk.cells, len(chunk), counts, n_threads, monitor)
     sums = lines.sum_jumps(counts, monitor).cumsum(axis=0).cumsum(axis=1)
     # The sums have the tested features first, in their order. Along any other they do not change.

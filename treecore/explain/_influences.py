@@ -8,6 +8,7 @@ from treecore._core.docs import documented
 from treecore._core.jobs import Job
 from treecore._ext._runtime import Monitor
 from treecore._ext.explain import _explain
+from treecore.explain._lines import lines_through
 from treecore.explain._model import SHARED_DOCS, Model
 
 
@@ -46,11 +47,9 @@ def influences(
     size = read.chunk_size(len(read.paths.features) * read.width // _explain.TILE_ROWS)
 
     def measure(n_threads: int, monitor: Monitor) -> np.ndarray:
-        points, counts = _distinct_values(read, size, monitor)
-        shares = [(own.cumsum() - own) / read.n_rows for own in counts]
-        along = _explain.Influences(_explain.Lines(read.paths, points, monitor), shares)
+        along = _explain.Influences(*lines_through(read, monitor))
         sums = np.zeros((len(read.features), read.width))
-        for chunk in read.chunks(read.X, size, monitor):
+        for chunk in read.chunks(read.X, size, monitor, grouped=True):
             by_tile = along.sum_variances(chunk.cells, len(chunk), n_threads, monitor)
             sums[read.paths.features] += by_tile.sum(axis=0)
         return sums / (read.n_rows * read.parts.divisor**2)
@@ -59,24 +58,3 @@ def influences(
     visits = np.minimum(read.n_leaves, depths**2).sum() * read.width
     work = read.n_rows * (2 * visits + 50 * len(read.paths.features)) + 50 * read.n_nodes
     return Job(work, n_jobs).run(measure, read.progress(verbose, "influences"))
-
-
-def _distinct_values(
-    model: Model, size: int, monitor: Monitor
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """For each tested feature its values, rising and with NaN last, and the rows of each."""
-    found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in model.paths.features]
-    for chunk in model.chunks(model.X, size, monitor):
-        for parts, column in zip(found, chunk.cells, strict=True):
-            monitor.check()
-            parts.append(np.unique(column[: len(chunk)], return_counts=True))
-    points, counts = [], []
-    for parts in found:
-        monitor.check()
-        values, weights = map(np.concatenate, zip(*parts, strict=True))
-        if len(parts) > 1:
-            values, places = np.unique(values, return_inverse=True)
-            weights = np.bincount(places, weights)
-        points.append(values)
-        counts.append(weights)
-    return points, counts

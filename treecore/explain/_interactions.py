@@ -15,13 +15,14 @@ from treecore._core.memory import blocks, check_memory
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
 from treecore._ext.explain import _explain
+from treecore.explain._lines import lines_through
 from treecore.explain._model import SHARED_DOCS, Model
 from treecore.explain._results import Interactions
-from treecore.explain._sums import Learners, in_batches, make_terms, sum_terms
+from treecore.explain._sums import Adders, in_batches, make_terms, sum_terms
 
 _REMEDY = "Pass the features of interest as features=[...]."
 _BYTES_A_PAIR = 128
-_BYTES_A_PRODUCT = 40
+_BYTES_A_PRODUCT = 72
 _CACHED_CELLS = 2**16
 # A spread below this share of the sums that it came from is their rounding.
 _ROUNDING = 1e-14
@@ -85,25 +86,24 @@ def _measure(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The strength and H^2 of the pairs that share a path."""
     slots = model.leaf_slots.astype(np.float64)
-    n_products = model.by_tree(2 * slots)
-    scratch = model.by_tree(2 * slots**2) + 2 * _BYTES_A_PRODUCT * n_products
-    n_products *= [tree.width for tree in model.trees]
-    n_bytes = _BYTES_A_PRODUCT * n_products
-    needed = (scratch + n_bytes).max() * count_threads(n_jobs)
+    of_edges, of_leaves = model.by_tree(2 * slots), model.by_tree(slots * (slots + 1) / 2)
+    widths = np.array([tree.width for tree in model.trees])
+    n_bytes = _BYTES_A_PRODUCT * np.minimum(of_edges * widths, of_leaves * model.leaf_widths)
+    needed = (4 * of_leaves + _BYTES_A_PRODUCT * of_edges + n_bytes).max() * count_threads(n_jobs)
     check_memory(needed, "Pairing the features of so large a tree", "Pass n_jobs=1.")
     runs = in_batches(np.arange(len(n_bytes)), n_bytes)
-    batches = [partial(_explain.Products, terms, trees) for trees in runs]
-    learners = Learners(model, model.X, batches, fits=len(batches) == 1)
 
     def spread(n_threads: int, monitor: Monitor) -> _Moments:
-        moments = _Moments(terms.pairs, model.width)
-        for _, sums in sum_terms(model, terms, learners, n_threads, monitor):
+        moments, lines = _Moments(terms.pairs, model.width), lines_through(model, monitor)[0]
+        batches = [partial(_explain.Products, terms, trees, lines) for trees in runs]
+        adders = Adders(model, model.X, batches, fits=len(runs) == 1)
+        for _, sums in sum_terms(model, terms, adders, n_threads, monitor):
             sums /= model.n_rows * model.parts.divisor
             moments.add(sums)
         return moments
 
-    work = (n_products.sum() / 8 + 4 * terms.n_sums) * (model.n_rows + 256)
-    moments = Job(work, n_jobs).run(spread, model.progress(verbose, "pairs", learners.n_rounds))
+    work = (model.n_nodes / 2 + 10 * terms.n_sums) * model.n_rows + n_bytes.sum()
+    moments = Job(work, n_jobs).run(spread, model.progress(verbose, "pairs"))
     own, whole = np.sqrt(moments.squares / model.n_rows)
     own[own <= _ROUNDING * abs(moments.means).max(axis=0)] = 0
     has_both = (own > 0) & (whole > 0)

@@ -20,6 +20,8 @@ from treecore.tree import arrays_of, parts_of, read_trees
 # The cells, or the sums, of the rows that are worked on at once.
 CHUNK_CELLS = 2**23
 _TRANSPOSED_CELLS = 2**16
+# In smaller trees any tile of rows visits most nodes.
+_GROUPED_NODES = 256
 
 SHARED_DOCS = {
     "model": """
@@ -78,6 +80,12 @@ class Model:
         """For each leaf, the number of features on its path."""
         return self.paths.leaf_slots()
 
+    @cached_property
+    def leaf_widths(self) -> np.ndarray:
+        """For each tree, about how many of a leaf's values are not 0."""
+        n_values = np.array([np.count_nonzero(tree.values) for tree in self.trees])
+        return n_values / self.n_leaves / [1 + (tree.value_starts is None) for tree in self.trees]
+
     def by_tree(self, of_leaves: np.ndarray, combine: np.ufunc = np.add) -> np.ndarray:
         return combine.reduceat(of_leaves, self.n_leaves.cumsum() - self.n_leaves)
 
@@ -86,10 +94,16 @@ class Model:
         bar = Bar(verbose, self.n_rows * len(self.trees) * n_rounds, label, "walk")
         return bar if verbose else None
 
-    def chunks(self, X: Matrix, size: int, monitor: Monitor) -> Iterator[Chunk]:
+    def chunks(
+        self, X: Matrix, size: int, monitor: Monitor, *, grouped: bool = False
+    ) -> Iterator[Chunk]:
+        """If ``grouped``, a chunk's rows may come in any order."""
         for rows in blocks(X.shape[0], size):
-            cells = zero_columns(len(self.paths.features), rows.stop - rows.start)
-            self.copy_columns(X[rows], self.paths.features, cells, monitor)
+            own, cells = X[rows], zero_columns(len(self.paths.features), rows.stop - rows.start)
+            if grouped and self.n_nodes > _GROUPED_NODES * len(self.trees):
+                # Rows that are alike stay together, so that a tile of them visits fewer nodes.
+                own = own[np.lexsort(self.parts.leaves(own, self.parts.trees[:2], 1).T)]
+            self.copy_columns(own, self.paths.features, cells, monitor)
             yield Chunk(rows, cells)
             monitor.check()
 

@@ -8,7 +8,7 @@ weights, and patterns.h for a background.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any
 
@@ -23,18 +23,11 @@ from treecore._core.tables import Matrix
 from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
 from treecore._ext.explain import _explain
+from treecore.explain._costs import Costs
 from treecore.explain._features import name_unseen
 from treecore.explain._model import CHUNK_CELLS, SHARED_DOCS, Model
 from treecore.explain._results import Attributions
-from treecore.explain._sums import (
-    BATCH_BYTES,
-    Adders,
-    Batch,
-    Learners,
-    in_batches,
-    make_terms,
-    sum_terms,
-)
+from treecore.explain._sums import Adders, Learner, in_batches, make_terms, sum_terms
 
 _DOCS = SHARED_DOCS | {
     "game": """
@@ -164,12 +157,15 @@ class _Game:
         paired = np.ones(len(model.paths.features), dtype=bool) if with_pairs else None
         self.terms = make_terms(model, paired, _PAIRS_REMEDY if with_pairs else _FEWER_ROWS)
         self._background = None if background is None else model.read_background(background)
-        self._adders: Adders
+        self._costs = Costs(model, with_pairs)
         if self._background is None:
-            self.n_rounds, self._divisor, work = 1, model.parts.divisor, self._use_weights()
+            self._means = model.paths.weigh(_node_weights(model))
+            self._adders, work = self._by_weights()
         else:
-            self._divisor = model.parts.divisor * self._background.shape[0]
-            work = self._use_background(self._background)
+            self._adders, work = self._against(self._background)
+        self.n_rounds = self._adders.n_rounds
+        n_others = 1 if self._background is None else self._background.shape[0]
+        self._divisor = model.parts.divisor * n_others
         copying = 4 * model.n_rows * len(model.features) ** (1 + with_pairs) * model.width
         self.job = Job(work + copying, n_jobs, most_threads=model.n_rows / _explain.ROW_PADDING)
 
@@ -186,54 +182,41 @@ class _Game:
     def base_values(self) -> np.ndarray:
         parts, rows = self._model.parts, self._background
         if rows is None:
-            return parts.base + self._weighted.means / parts.divisor
+            return parts.base + self._means / parts.divisor
         chunks = blocks(rows.shape[0], CHUNK_CELLS // len(parts.base) + 1)
         # By output, so that NumPy sums in pairs.
         sums = [parts.raw(rows[chunk], self._n_jobs).T.copy().sum(axis=1) for chunk in chunks]
         return np.sum(sums, axis=0) / rows.shape[0]
 
-    def _use_weights(self) -> float:
-        """Returns the work."""
-        model = self._model
-        most_slots = model.by_tree(model.leaf_slots, np.maximum)
-        rules = [_quadrature(n_slots, self._index) for n_slots in most_slots.tolist()]
-        self._weighted = _explain.Weighted(self.terms, _node_weights(model), rules)
-        self._adders = lambda *_: iter([self._weighted])
-        n_bytes = self._weighted.scratch_bytes * count_threads(self._n_jobs)
+    def _by_weights(self) -> tuple[Adders, float]:
+        costs = self._costs
+        rules = [_quadrature(n_slots, self._index) for n_slots in costs.most_slots.tolist()]
+        by_quadrature = costs.of_quadrature(np.array([rule.shape[1] for rule in rules]))
+        tables, rest, work = self._tabulate(costs.of_tables(None), by_quadrature)
+        weighted = _explain.Weighted(self.terms, rest, [rules[tree] for tree in rest])
+        n_bytes = weighted.scratch_bytes * count_threads(self._n_jobs)
         check_memory(n_bytes, "The paths of so deep a tree", "Pass n_jobs=1, or background rows.")
-        n_points = np.array([rule.shape[1] for rule in rules])
-        steps = model.n_leaves * n_points * (1 + self._with_pairs * most_slots / 4)
-        return float(steps @ [1 + tree.width for tree in model.trees]) * (model.n_rows + 32) / 4
+        return Adders(self._model, None, tables, fits=len(tables) <= 1, ready=[weighted]), work
 
-    def _use_background(self, background: Matrix) -> float:
-        """Each tree takes tables or lists, whichever looks quicker. Returns the work."""
-        model, n_rows, n_others = self._model, self._model.n_rows, background.shape[0]
-        slots = model.leaf_slots.astype(np.float64)
-        widths = np.repeat([tree.width for tree in model.trees], model.n_leaves)
-        n_terms = slots * (slots + 1) / 2 if self._with_pairs else slots
-        n_patterns = np.exp2(slots.clip(max=40))
-        n_answers = n_patterns * n_terms * widths
-        answering = (8 + n_patterns.clip(max=n_others) / 8) * (1 + self._with_pairs * slots)
-        by_tables = model.by_tree(
-            n_patterns * answering + n_answers + n_rows * n_terms * widths / 16 + n_others / 4
-        )
-        by_lists = model.by_tree(
-            n_patterns.clip(max=n_rows / 4) * answering + n_rows * (2 + n_terms / 8) + 2 * n_others
-        )
-        n_bytes = 16 * model.by_tree(n_answers)
-        has_tables = (by_tables <= by_lists) & (n_bytes <= BATCH_BYTES)
-        has_tables &= model.by_tree(slots, np.maximum) <= _explain.MOST_TABLE_SLOTS
-        integrals = _integrals(model.paths.most_slots, self._index)
-        batches: list[Batch] = [
-            partial(_explain.Tables, self.terms, trees, integrals)
-            for trees in in_batches(np.flatnonzero(has_tables), n_bytes)
-        ]
+    def _against(self, background: Matrix) -> tuple[Adders, float]:
+        costs, n_others = self._costs, background.shape[0]
+        batches, rest, work = self._tabulate(costs.of_tables(n_others), costs.of_lists(n_others))
         fits = len(batches) <= 1
-        if listed := np.flatnonzero(~has_tables).tolist():
-            batches.append(partial(_explain.Lists, self.terms, listed, integrals))
-        self._adders = learners = Learners(model, background, batches, fits)
-        self.n_rounds = learners.n_rounds
-        return float(np.where(has_tables, by_tables, by_lists).sum())
+        if rest:
+            integrals = _integrals(self._model.paths.most_slots, self._index)
+            batches.append(partial(_explain.Lists, self.terms, rest, integrals))
+        return Adders(self._model, background, batches, fits=fits), work
+
+    def _tabulate(
+        self, by_tables: np.ndarray, otherwise: np.ndarray
+    ) -> tuple[list[Callable[[], Learner]], list[int], float]:
+        """Batches of the trees for which tables are quicker, the other trees, and all the work."""
+        has_tables = by_tables < otherwise
+        runs = in_batches(np.flatnonzero(has_tables), self._costs.table_bytes)
+        integrals = _integrals(_explain.MOST_TABLE_SLOTS, self._index) if runs else None
+        batches: list[Any] = [partial(_explain.Tables, self.terms, run, integrals) for run in runs]
+        work = float(np.minimum(by_tables, otherwise).sum())
+        return batches, np.flatnonzero(~has_tables).tolist(), work
 
 
 def _node_weights(model: Model) -> np.ndarray:

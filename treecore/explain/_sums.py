@@ -8,15 +8,57 @@ from treecore._core.memory import check_memory
 from treecore._core.tables import Matrix
 from treecore._ext._runtime import Monitor
 from treecore._ext.explain import _explain
-from treecore.explain._model import CHUNK_CELLS, Chunk, Model, zero_columns
+from treecore.explain._model import CHUNK_CELLS, Model, zero_columns
 
 # What a batch of trees may learn from the background.
 BATCH_BYTES = 2**28
 
-Adder = _explain.Weighted | _explain.Background
-# Given the threads and the monitor, all that adds to one chunk.
-Adders = Callable[[int, Monitor], Iterator[Adder]]
-Batch = Callable[[], _explain.Background]
+Learner = _explain.Tables | _explain.Lists | _explain.Products
+Adder = Learner | _explain.Weighted
+
+
+class Adders:
+    """All that adds to a chunk: what is ``ready``, and ``batches`` that must learn first.
+
+    They learn from the background, a chunk at a time, and their sums add up over those chunks. With
+    no background they are tables of the trees' weights. What they learned is kept for the next rows
+    if it ``fits`` in memory, and else found again.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        background: Matrix | None,
+        batches: Sequence[Callable[[], Learner]],
+        *,
+        fits: bool,
+        ready: Sequence[Adder] = (),
+    ) -> None:
+        self._model, self._background, self._batches, self._ready = model, background, batches, ready
+        self._size = model.chunk_size(n_cells=4 * CHUNK_CELLS)
+        self.n_rounds = 1 if background is None else -(-background.shape[0] // self._size)
+        self.are_kept = fits and self.n_rounds == 1
+        self._kept: list[Learner] = []
+
+    def __call__(self, n_threads: int, monitor: Monitor) -> Iterator[Adder]:
+        yield from self._ready
+        if self.are_kept:
+            self._kept = self._kept or list(self._learn(n_threads, monitor))
+        yield from self._kept or self._learn(n_threads, monitor)
+
+    def _learn(self, n_threads: int, monitor: Monitor) -> Iterator[Learner]:
+        if self._background is None:
+            for batch in self._batches:
+                tables = batch()
+                assert isinstance(tables, _explain.Tables)
+                tables.learn_weights(n_threads, monitor)
+                yield tables
+            return
+        for chunk in self._model.chunks(self._background, self._size, monitor, grouped=True):
+            for batch in self._batches:
+                learner = batch()
+                learner.learn(chunk.cells, len(chunk), n_threads, monitor)
+                yield learner
 
 
 def make_terms(model: Model, paired: np.ndarray | None, remedy: str) -> _explain.Terms:
@@ -32,9 +74,13 @@ def make_terms(model: Model, paired: np.ndarray | None, remedy: str) -> _explain
 def sum_terms(
     model: Model, terms: _explain.Terms, adders: Adders, n_threads: int, monitor: Monitor
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Each chunk of X's rows, and its sums of shape (terms, outputs, rows)."""
-    for chunk in model.chunks(model.X, model.chunk_size(terms.n_sums), monitor):
-        sums = zero_columns(terms.n_sums, len(chunk))
+    """Each chunk of X's rows, and its sums of shape (terms, outputs, rows), until the next."""
+    # Adders that must learn afresh for each chunk are worth larger ones.
+    size = model.chunk_size(terms.n_sums, CHUNK_CELLS * (1 if adders.are_kept else 8))
+    sums = zero_columns(terms.n_sums, min(size, model.n_rows))
+    for chunk in model.chunks(model.X, size, monitor):
+        if chunk.rows.start:
+            sums.fill(0)
         for adder in adders(n_threads, monitor):
             adder.add(chunk.cells, sums, len(chunk), n_threads, monitor)
             monitor.check()
@@ -47,32 +93,3 @@ def in_batches(trees: np.ndarray, n_bytes: np.ndarray) -> list[list[int]]:
     return [trees[runs == run].tolist() for run in np.unique(runs)]
 
 
-class Learners:
-    """`Adders` that learn from background rows. Their sums add up over chunks of those rows.
-
-    What they learn is kept for the next chunk of X if it ``fits`` in memory, and else found again.
-    """
-
-    def __init__(
-        self, model: Model, background: Matrix, batches: Sequence[Batch], fits: bool
-    ) -> None:
-        self._model, self._background, self._batches = model, background, batches
-        self._size = model.chunk_size(n_cells=4 * CHUNK_CELLS)
-        self.n_rounds = -(-background.shape[0] // self._size)
-        self._keeps = fits and self.n_rounds == 1
-        self._kept: list[Adder] = []
-
-    def __call__(self, n_threads: int, monitor: Monitor) -> Iterator[Adder]:
-        if self._kept:
-            yield from self._kept
-            return
-        for chunk in self._model.chunks(self._background, self._size, monitor):
-            for batch in self._batches:
-                yield self._learn(batch(), chunk, n_threads, monitor)
-
-    def _learn(
-        self, learner: _explain.Background, chunk: Chunk, n_threads: int, monitor: Monitor
-    ) -> Adder:
-        learner.learn(chunk.cells, len(chunk), n_threads, monitor)
-        self._kept += [learner] * self._keeps
-        return learner

@@ -16,13 +16,14 @@ from treecore._ext._nodes cimport (
 from treecore._ext._runtime cimport (
     Arena, Monitor, Pool, Pulse, advance, arena_clear, arena_take, simd_level, stopped,
 )
-from treecore._ext._simd cimport bit_length
+from treecore._ext._simd cimport PREFETCH_AHEAD, bit_length, prefetch
 
 include "paths.pxi"
 include "weights.pxi"
 include "background.pxi"
 include "tables.pxi"
 include "lists.pxi"
-include "products.pxi"
 include "lines.pxi"
+include "rectangles.pxi"
+include "products.pxi"
 include "influences.pxi"

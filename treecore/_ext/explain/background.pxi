@@ -26,16 +26,8 @@ cdef extern from "simd/explain/patterns.h" nogil:
     Py_ssize_t count_terms "tc_count_terms"(Py_ssize_t n_slots, bint with_pairs)
 
 
-cdef enum:
-    # The rows that meet one tree while what it learned is in cache.
-    BLOCK_ROWS = 1024
-
-
 cdef class Background:
-    """The ensemble's trees at these ``places``. Call `learn` once, and then `add`.
-
-    ``integrals[b + 2, a + 2]`` is I(a, b) of patterns.h. Interactions need none.
-    """
+    """The ensemble's trees at these ``places``. Call `learn` once, and then `add`."""
 
     cdef Terms terms
     cdef const Tree** trees
@@ -46,28 +38,27 @@ cdef class Background:
     cdef Arenas kept
     cdef bint has_learned
 
-    def __cinit__(self, Terms terms not None, places, const double[:, ::1] integrals=None):
-        self.terms, self.n_trees, self.pool, self.integrals = terms, len(places), Pool(), integrals
-        self.trees = <const Tree**>self.pool.take(self.n_trees, sizeof(Tree*))
-        cdef Py_ssize_t i, place
-        for i in range(self.n_trees):
-            place = places[i]
-            if not 0 <= place < terms.paths.n_trees:
-                raise ValueError(f"There is no tree {place}.")
-            self.trees[i] = terms.paths.trees + place
-        if integrals is not None:
-            if min(integrals.shape[0], integrals.shape[1]) < terms.paths.most_slots + 3:
-                raise ValueError("The integrals must reach as far as the paths do.")
-            self.game.integrals, self.game.stride = &integrals[2, 2], integrals.shape[1]
-        self.game.with_pairs = terms.terms.of_pairs != NULL
+    def __cinit__(self, Terms terms not None, places, *_more):
+        self.terms, self.n_trees, self.pool = terms, len(places), Pool()
+        self.trees = terms.paths.pick(places, self.pool)
 
-    cdef int check_game(self) except -1:
-        if self.game.integrals == NULL or not self.terms.has_all_pairs:
-            raise ValueError("Attributions need the integrals, and all pairs or none.")
+    cdef int set_game(self, const double[:, ::1] integrals) except -1:
+        """``integrals[b + 2, a + 2]`` is I(a, b) of patterns.h."""
+        cdef Py_ssize_t i
+        for i in range(self.n_trees):
+            if min(integrals.shape[0], integrals.shape[1]) < self.trees[i].n_slots + 3:
+                raise ValueError("The integrals must reach as far as the paths do.")
+        if not (self.n_trees and self.terms.has_all_pairs):
+            raise ValueError("Attributions need a tree, and all pairs or none.")
+        self.game.integrals, self.game.stride = &integrals[2, 2], integrals.shape[1]
+        self.integrals, self.game.with_pairs = integrals, self.terms.terms.of_pairs != NULL
         return 0
 
     def learn(self, cells, Py_ssize_t n_rows, int n_threads, Monitor monitor not None):
         cdef Columns rows = self.terms.paths.cells_of(cells, n_rows)
+        self.learn_trees(&rows, n_threads, monitor)
+
+    cdef int learn_trees(self, const Columns* rows, int n_threads, Monitor monitor) except -1:
         cdef Arenas scratch = Arenas(n_threads)
         cdef Pulse* pulse = &monitor.pulse
         cdef Py_ssize_t i
@@ -76,59 +67,25 @@ cdef class Background:
         for i in prange(self.n_trees, nogil=True, schedule="dynamic", num_threads=n_threads):
             if not stopped(pulse):
                 n_failed += not self.learn_tree(
-                    i, &rows, self.kept.each + threadid(), scratch.each + threadid(), pulse
+                    i, rows, self.kept.each + threadid(), scratch.each + threadid(), pulse
                 )
                 arena_clear(scratch.each + threadid())
         monitor.check()
         if n_failed:
             raise MemoryError("There is no memory left for what the background rows show.")
         self.has_learned = True
+        return 0
 
-    def add(self, cells, sums, Py_ssize_t n_rows, int n_threads, Monitor monitor not None):
+    cdef int check_learned(self) except -1:
         if not self.has_learned:
             raise ValueError("The background must be learned first.")
-        cdef Columns rows = self.terms.paths.cells_of(cells, n_rows)
-        cdef Columns into = self.terms.sums_of(sums, n_rows)
-        cdef Py_ssize_t i, size = part_size(n_rows, BLOCK_ROWS, n_threads)
-        cdef Pool pool = Pool()
-        cdef uint64_t** passes = <uint64_t**>pool.per_thread(
-            n_threads, self.terms.paths.most_nodes * sizeof(uint64_t)
-        )
-        cdef Pulse* pulse = &monitor.pulse
-        if size > WORD_ROWS:
-            size = count_parts(size, WORD_ROWS) * WORD_ROWS
-        for i in prange(
-            count_parts(n_rows, size), nogil=True, schedule="dynamic", num_threads=n_threads
-        ):
-            self.add_block(
-                part_of(&rows, i, size), part_of(&into, i, size), passes[threadid()], pulse
-            )
-
-    cdef void add_block(
-        self, Columns rows, Columns sums, uint64_t* passes, Pulse* pulse
-    ) noexcept nogil:
-        cdef Py_ssize_t i, part
-        cdef Columns tile
-        for i in range(self.n_trees):
-            for part in range(count_parts(rows.n_rows, WORD_ROWS)):
-                if stopped(pulse):
-                    return
-                tile = part_of(&rows, part, WORD_ROWS)
-                tc_tiles_for(simd_level()).find_passes(self.trees[i], &tile, passes)
-                tile = part_of(&sums, part, WORD_ROWS)
-                self.add_tile(i, passes, &tile)
-            advance(pulse, rows.n_rows)
+        return 0
 
     cdef bint learn_tree(
         self, Py_ssize_t _i, const Columns* _rows, Arena* _kept, Arena* _scratch, Pulse* _pulse
     ) noexcept nogil:
         """Returns whether there was memory."""
         return True
-
-    cdef void add_tile(
-        self, Py_ssize_t _i, const uint64_t* _passes, const Columns* _sums
-    ) noexcept nogil:
-        pass
 
 
 cdef void list_targets(

@@ -82,6 +82,31 @@ cdef class Lines:
         self.bounds[self.n_bounds - 1] = end
         return 0
 
+    def merge_points(self):
+        """Keep only the first of neighbouring points that no edge parts. Returns their places."""
+        cdef int64_t[::1] places = np.empty(self.n_bounds + 1, dtype=np.int64)
+        cdef int32_t[::1] columns = np.empty(self.n_bounds + 1, dtype=np.int32)
+        cdef Py_ssize_t t, edge, i
+        cdef const Span* span
+        for t in range(self.paths.n_trees):
+            for edge in range(1, self.paths.trees[t].n_nodes):
+                span = self.spans + self.paths.firsts[t] + edge
+                for i in range(span.start, span.end):
+                    columns[i] = column_of(self.paths.trees + t, edge)
+                    places[i] = self.first_points[columns[i]] + self.bounds[i]
+        is_kept = np.zeros(self.points.shape[0], dtype=bool)
+        is_kept[np.asarray(places)[:self.n_bounds]] = is_kept[np.asarray(self.first_points)] = True
+        kept = np.flatnonzero(is_kept)
+        cdef const int64_t[::1] numbers = is_kept.cumsum(dtype=np.int64) - 1
+        self.points = np.asarray(self.points)[kept]
+        self.first_points = np.asarray(numbers)[np.asarray(self.first_points)]
+        for i in range(self.n_bounds):
+            self.bounds[i] = numbers[places[i]] - self.first_points[columns[i]]
+        return kept[:len(kept) - 1]
+
+    cdef inline const Span* spans_of(self, const Tree* tree) noexcept nogil:
+        return self.spans + self.paths.firsts[tree - self.paths.trees]
+
     def count_leaves(
         self, cells, Py_ssize_t n_rows, int64_t[::1] counts not None, int n_threads,
         Monitor monitor not None,

@@ -42,16 +42,15 @@ cdef class Lists(Background):
     cdef Columns background
     cdef object background_cells
 
-    def __cinit__(self, *_arguments):
-        self.check_game()
+    def __cinit__(self, _terms, _places, const double[:, ::1] integrals not None):
+        self.set_game(integrals)
 
     def learn(self, cells, Py_ssize_t n_rows, int n_threads, Monitor monitor not None):
         self.background = self.terms.paths.cells_of(cells, n_rows)
-        self.background_cells = cells
+        self.background_cells, self.has_learned = cells, True
 
     def add(self, cells, sums, Py_ssize_t n_rows, int n_threads, Monitor monitor not None):
-        if self.background_cells is None:
-            raise ValueError("The background must be learned first.")
+        self.check_learned()
         cdef Columns rows = self.terms.paths.cells_of(cells, n_rows)
         cdef Columns into = self.terms.sums_of(sums, n_rows)
         cdef Py_ssize_t n_words = self.terms.paths.most_slots // 64 + 1

@@ -17,6 +17,7 @@ cdef extern from "simd/explain/tiles.h" nogil:
         const Node* nodes
         const int32_t* sets
         const Step* steps
+        const double* shares
         const double* values
         const int32_t* starts
         const int32_t* outputs
@@ -44,12 +45,18 @@ cdef extern from "simd/explain/tiles.h" nogil:
         Py_ssize_t n_bits
         Py_ssize_t n_columns
 
-    ctypedef struct Product "tc_product":
-        double both
-        double first
-        double second
-        int32_t[2] edges
-        Py_ssize_t target
+    ctypedef struct Visit "tc_visit":
+        pass
+
+    ctypedef struct Trail "tc_trail":
+        Visit* stack
+        uint64_t* passes
+        int32_t* edges
+
+    ctypedef struct Crossing "tc_crossing":
+        uint64_t rows
+        int32_t leaf
+        int32_t edge
 
     ctypedef struct Jump "tc_jump":
         uint64_t rows
@@ -61,16 +68,13 @@ cdef extern from "simd/explain/tiles.h" nogil:
         pass
 
     ctypedef struct tc_tiles:
-        uint64_t right_rows(const Tree*, int32_t node, const Columns*, uint64_t) noexcept nogil
+        Crossing* find_crossings(
+            const Tree*, const Columns*, uint64_t, const Trail*, Crossing*
+        ) noexcept nogil
         void find_passes(const Tree*, const Columns*, uint64_t*) noexcept nogil
         void count_keys(const Table*, Py_ssize_t, const uint64_t*, Py_ssize_t) noexcept nogil
         void add_answers(const Table*, Py_ssize_t, const uint64_t*, const Columns*) noexcept nogil
-        uint32_t* count_failures(
-            const int32_t*, Py_ssize_t, const uint64_t*, uint32_t*
-        ) noexcept nogil
-        void add_products(
-            const Product*, Py_ssize_t, const uint64_t*, const Columns*
-        ) noexcept nogil
+        void count_near_misses(const Tree*, const Columns*, const Trail*, uint32_t**) noexcept nogil
         void count_leaves(
             const Tree*, const uint8_t*, const Columns*, uint64_t*, int64_t*
         ) noexcept nogil
@@ -102,6 +106,7 @@ cdef class Paths:
     cdef readonly object features
     cdef Pool pool
     cdef tuple checked
+    cdef object shares
 
     def __cinit__(self, list trees not None, const int32_t[::1] offsets not None, int32_t width):
         self.pool, self.checked, self.n_trees, self.width = Pool(), tuple(trees), len(trees), width
@@ -118,8 +123,8 @@ cdef class Paths:
             if not 0 <= offsets[t] <= width - flat.width:
                 raise ValueError(f"The values of tree {t} do not fit the model's outputs.")
             self.trees[t] = Tree(
-                flat.nodes, flat.sets, NULL, flat.values, flat.starts, flat.columns, flat.n_nodes,
-                flat.width, flat.max_depth, 0, offsets[t],
+                flat.nodes, flat.sets, NULL, NULL, flat.values, flat.starts, flat.columns,
+                flat.n_nodes, flat.width, flat.max_depth, 0, offsets[t],
             )
             self.firsts[t + 1] = self.firsts[t] + flat.n_nodes
             self.most_nodes = max(self.most_nodes, flat.n_nodes)
@@ -157,6 +162,32 @@ cdef class Paths:
                 n_leaves += self.trees[t].nodes[node].right < 0
         return result[:n_leaves]
 
+    def weigh(self, double[::1] weights not None):
+        """Take over the weights of all nodes, tree after tree. Returns the sum of the trees' means."""
+        if weights.shape[0] != self.firsts[self.n_trees] or self.shares is not None:
+            raise ValueError("There must be one weight for each node.")
+        result, self.shares = np.zeros(self.width), weights
+        cdef double[::1] means = result, reach = np.empty(self.most_nodes)
+        cdef Py_ssize_t t
+        for t in range(self.n_trees):
+            weigh(self.trees + t, &weights[self.firsts[t]], &reach[0], &means[0])
+        return result
+
+    cdef const Tree** pick(self, places, Pool pool) except NULL:
+        cdef const Tree** trees = <const Tree**>pool.take(len(places), sizeof(Tree*))
+        cdef Py_ssize_t i, place
+        for i in range(len(places)):
+            place = places[i]
+            if not 0 <= place < self.n_trees:
+                raise ValueError(f"There is no tree {place}.")
+            trees[i] = self.trees + place
+        return trees
+
+    cdef int check_weighed(self) except -1:
+        if self.shares is None:
+            raise ValueError("The trees must be weighed first.")
+        return 0
+
     cdef Columns cells_of(self, double[:, ::1] cells, Py_ssize_t n_rows) except *:
         return columns_of(cells, self.n_columns, n_rows)
 
@@ -186,6 +217,26 @@ cdef void trace(Tree* tree, Step* steps, const int32_t* columns, int32_t* edges)
         for child in range(2):
             at = tree.nodes[node].right if child else node + 1
             steps[at].parent, steps[at].n_slots = node, step.n_slots + (step.earlier == 0)
+
+
+cdef void weigh(Tree* tree, double* weights, double* reach, double* means) noexcept nogil:
+    """Turn weights into shares of two siblings, equal if both are 0, and add the mean value."""
+    cdef Py_ssize_t node, right, entry
+    cdef double total
+    reach[0], tree.shares = 1, weights
+    for node in range(tree.n_nodes):
+        right = tree.nodes[node].right
+        if right < 0:
+            for entry in range(first_entry(tree, node), first_entry(tree, node + 1)):
+                means[tree.first_output + output_of(tree, node, entry)] += (
+                    reach[node] * tree.values[entry]
+                )
+            continue
+        total = weights[node + 1] + weights[right]
+        weights[node + 1] = weights[node + 1] / total if total else 0.5
+        weights[right] = weights[right] / total if total else 0.5
+        reach[node + 1] = reach[node] * weights[node + 1]
+        reach[right] = reach[node] * weights[right]
 
 
 cdef inline int32_t column_of(const Tree* tree, int32_t edge) noexcept nogil:
@@ -290,7 +341,22 @@ cdef class Arenas:
         for thread in range(self.n_threads):
             arena_clear(self.each + thread)
 
+    cdef int check(self) except -1:
+        cdef int thread
+        for thread in range(self.n_threads):
+            if self.each[thread].failed:
+                raise MemoryError("There is no memory left for scratch space.")
+        return 0
+
 
 cdef inline void* take_zeros(Arena* arena, size_t count, size_t size) noexcept nogil:
     cdef void* memory = arena_take(arena, count * size + 1)
     return memset(memory, 0, count * size) if memory != NULL else NULL
+
+
+cdef Trail take_trail(Arena* arena, Py_ssize_t n_nodes, Py_ssize_t depth) noexcept nogil:
+    return Trail(
+        <Visit*>take_zeros(arena, depth + 2, sizeof(Visit)),
+        <uint64_t*>take_zeros(arena, n_nodes, sizeof(uint64_t)),
+        <int32_t*>take_zeros(arena, depth, sizeof(int32_t)),
+    )

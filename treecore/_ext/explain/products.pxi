@@ -6,146 +6,165 @@
 # leaf's last edge on feature i, so the leaves that share two last edges share one product.
 
 cdef class Products(Background):
-    cdef Product** products
+    """The ``lines`` must have a point for every value of the rows."""
+
+    cdef Lines lines
+    cdef Product** products  # by tree
     cdef Py_ssize_t* n_products
 
-    def __cinit__(self, *_arguments):
-        if self.terms.terms.of_pairs == NULL:
-            raise ValueError("Interactions need terms for pairs.")
+    def __cinit__(self, _terms, _places, Lines lines not None):
+        if self.terms.terms.of_pairs == NULL or lines.paths is not self.terms.paths:
+            raise ValueError("Interactions need terms for pairs, and lines of the same trees.")
+        if not np.diff(lines.first_points).all():
+            raise ValueError("Every column must have points.")
+        self.lines = lines
         self.products = <Product**>self.pool.take(self.n_trees, sizeof(Product*))
         self.n_products = <Py_ssize_t*>self.pool.take(self.n_trees, sizeof(Py_ssize_t))
 
     cdef bint learn_tree(
         self, Py_ssize_t i, const Columns* rows, Arena* kept, Arena* scratch, Pulse* pulse
     ) noexcept nogil:
-        cdef Leaves leaves
-        if not list_leaves(&leaves, self.trees[i], scratch):
+        cdef const Tree* tree = self.trees[i]
+        cdef Tally tally
+        if not start_tally(&tally, tree, scratch):
             return False
-        count_near_misses(&leaves, rows, pulse)
-        cdef Py_ssize_t output, n = 0
+        tally.spans, tally.bounds = self.lines.spans_of(tree), &self.lines.bounds[0]
+        cdef Py_ssize_t part, output, n = 0
+        cdef Columns tile
+        for part in range(count_parts(rows.n_rows, WORD_ROWS)):
+            if stopped(pulse):
+                return True
+            tile = part_of(rows, part, WORD_ROWS)
+            tc_tiles_for(simd_level()).count_near_misses(tree, &tile, &tally.trail, tally.counts)
         # Counting first spares a buffer that would have to grow.
-        for output in range(leaves.tree.width):
-            n += merge_products(&leaves, &self.terms.terms, output, NULL, pulse)
-        self.products[i], self.n_products[i] = <Product*>arena_take(kept, (n + 1) * sizeof(Product)), 0
-        for output in range(leaves.tree.width if self.products[i] != NULL else 0):
+        for output in range(tree.width):
+            n += merge_products(&tally, &self.terms.terms, output, NULL, pulse)
+        self.products[i] = <Product*>arena_take(kept, (n + 1) * sizeof(Product))
+        self.n_products[i] = 0
+        for output in range(tree.width if self.products[i] != NULL else 0):
             self.n_products[i] += merge_products(
-                &leaves, &self.terms.terms, output, self.products[i] + self.n_products[i], pulse
+                &tally, &self.terms.terms, output, self.products[i] + self.n_products[i], pulse
             )
+        advance(pulse, rows.n_rows)
         return self.products[i] != NULL
 
-    cdef void add_tile(
-        self, Py_ssize_t i, const uint64_t* passes, const Columns* sums
-    ) noexcept nogil:
-        tc_tiles_for(simd_level()).add_products(self.products[i], self.n_products[i], passes, sums)
+    def add(self, cells, sums, Py_ssize_t n_rows, int n_threads, Monitor monitor not None):
+        self.check_learned()
+        cdef Paths paths = self.terms.paths
+        cdef Columns rows = paths.cells_of(cells, n_rows), into = self.terms.sums_of(sums, n_rows)
+        cdef Pool pool = Pool()
+        cdef Py_ssize_t i, n_sums = self.terms.n_sums
+        cdef Py_ssize_t* ends = <Py_ssize_t*>pool.take(n_sums + 2, sizeof(Py_ssize_t), True)
+        cdef const Product** by_target = self.sort_products(ends + 1, pool)
+        cdef Axis* axes = rank_rows(self.lines, &rows, pool, n_threads)
+        singles = np.arange(paths.n_columns).repeat(2).reshape(-1, 2)
+        cdef const Py_ssize_t[:, ::1] columns = np.vstack([singles, self.terms.pairs])
+        cdef Arenas scratch = Arenas(n_threads)
+        cdef Pulse* pulse = &monitor.pulse
+        for i in prange(n_sums, nogil=True, schedule="dynamic", num_threads=n_threads):
+            if ends[i] < ends[i + 1] and not stopped(pulse):
+                add_products(
+                    by_target + ends[i], ends[i + 1] - ends[i], axes + columns[i // paths.width, 0],
+                    axes + columns[i // paths.width, 1], into.start + i * into.stride,
+                    scratch.each + threadid(), pulse,
+                )
+        scratch.check()
+
+    cdef const Product** sort_products(self, Py_ssize_t* ends, Pool pool) except NULL:
+        cdef Py_ssize_t t, i, n_sums = self.terms.n_sums
+        for t in range(self.n_trees):
+            for i in range(self.n_products[t]):
+                ends[self.products[t][i].target + 1] += 1
+        for i in range(n_sums):
+            ends[i + 1] += ends[i]
+        cdef const Product** in_order = <const Product**>pool.take(ends[n_sums], sizeof(Product*))
+        for t in range(self.n_trees):
+            for i in range(self.n_products[t]):
+                in_order[ends[self.products[t][i].target]] = self.products[t] + i
+                ends[self.products[t][i].target] += 1
+        return in_order
 
 
-ctypedef struct Leaves:
+ctypedef struct Tally:
     const Tree* tree
-    int32_t* nodes
-    int32_t* edges  # each leaf's, end to end
-    uint32_t* counts  # of `count_failures`, likewise
-    uint64_t* passes
+    const Span* spans
+    const int32_t* bounds
+    Trail trail
+    uint32_t** counts  # by leaf: those of `count_near_misses`
     # For each edge and slot, the product of that edge with the slot's last edge so far.
-    Py_ssize_t* first_products
-    Product* merged
-    Py_ssize_t* touched
+    Product** merged
+    Product** touched
 
 
-cdef bint list_leaves(Leaves* leaves, const Tree* tree, Arena* scratch) noexcept nogil:
-    cdef Py_ssize_t node, n_slots, n_edges = 0, n_counts = 0, n_merged = 0, n_leaves = 0
-    leaves.tree = tree
-    leaves.first_products = <Py_ssize_t*>take_zeros(scratch, tree.n_nodes, sizeof(Py_ssize_t))
+cdef bint start_tally(Tally* tally, const Tree* tree, Arena* scratch) noexcept nogil:
+    cdef Py_ssize_t node, n_slots, n_merged = 0
+    tally.tree, tally.trail = tree, take_trail(scratch, tree.n_nodes, tree.depth)
+    tally.counts = <uint32_t**>take_zeros(scratch, tree.n_nodes, sizeof(uint32_t*))
+    tally.merged = <Product**>take_zeros(scratch, tree.n_nodes, sizeof(Product*))
     for node in range(0 if scratch.failed else tree.n_nodes):
-        n_slots, leaves.first_products[node] = tree.steps[node].n_slots, n_merged
-        n_merged += n_slots
+        n_slots = tree.steps[node].n_slots
         if tree.nodes[node].right < 0:
-            n_edges += n_slots
-            n_counts += 1 + count_terms(n_slots, True)
-    cdef int32_t* edges = <int32_t*>take_zeros(scratch, tree.n_slots, sizeof(int32_t))
-    leaves.nodes = <int32_t*>take_zeros(scratch, tree.n_nodes, sizeof(int32_t))
-    leaves.edges = <int32_t*>take_zeros(scratch, n_edges, sizeof(int32_t))
-    leaves.counts = <uint32_t*>take_zeros(scratch, n_counts, sizeof(uint32_t))
-    leaves.passes = <uint64_t*>take_zeros(scratch, tree.n_nodes, sizeof(uint64_t))
-    leaves.merged = <Product*>take_zeros(scratch, n_merged, sizeof(Product))
-    leaves.touched = <Py_ssize_t*>take_zeros(scratch, n_merged + 1, sizeof(Py_ssize_t))
-    n_edges = 0
-    for node in range(1, 0 if scratch.failed else tree.n_nodes):
-        follow(tree.steps, edges, node - 1, node)
-        if tree.nodes[node].right < 0:
-            memcpy(leaves.edges + n_edges, edges, tree.steps[node].n_slots * sizeof(int32_t))
-            n_edges += tree.steps[node].n_slots
-            leaves.nodes[n_leaves] = node
-            n_leaves += 1
+            tally.counts[node] = <uint32_t*>take_zeros(scratch, 1 + count_terms(n_slots, True), 4)
+    for node in range(0 if scratch.failed else tree.n_nodes):
+        n_merged += tree.steps[node].n_slots
+        tally.merged[node] = <Product*>take_zeros(scratch, tree.steps[node].n_slots, sizeof(Product))
+    tally.touched = <Product**>take_zeros(scratch, n_merged + 1, sizeof(Product*))
     return not scratch.failed
 
 
-cdef void count_near_misses(Leaves* leaves, const Columns* rows, Pulse* pulse) noexcept nogil:
-    cdef const tc_tiles* simd = tc_tiles_for(simd_level())
-    cdef const Tree* tree = leaves.tree
-    cdef const int32_t* edges
-    cdef uint32_t* counts
-    cdef Py_ssize_t part, leaf, n_slots
-    cdef Columns tile
-    for part in range(count_parts(rows.n_rows, WORD_ROWS)):
-        if stopped(pulse):
-            return
-        tile, edges, counts = part_of(rows, part, WORD_ROWS), leaves.edges, leaves.counts
-        simd.find_passes(tree, &tile, leaves.passes)
-        for leaf in range(tree.n_nodes // 2 + 1):
-            n_slots = tree.steps[leaves.nodes[leaf]].n_slots
-            counts = simd.count_failures(edges, n_slots, leaves.passes, counts)
-            edges += n_slots
-
-
 cdef Py_ssize_t merge_products(
-    Leaves* leaves, const tc_terms* terms, Py_ssize_t output, Product* products, Pulse* pulse
+    Tally* tally, const tc_terms* terms, Py_ssize_t output, Product* products, Pulse* pulse
 ) noexcept nogil:
     """Write one output's products unless that is NULL, and return their number. A stop cuts it."""
-    cdef const Tree* tree = leaves.tree
-    cdef const int32_t* edges = leaves.edges
-    cdef const uint32_t* counts = leaves.counts
-    cdef Py_ssize_t leaf, n_slots, i, n = 0
+    cdef const Tree* tree = tally.tree
+    cdef Py_ssize_t node, i, n = 0
     cdef double value
-    for leaf in range(tree.n_nodes // 2 + 1):
-        n_slots = tree.steps[leaves.nodes[leaf]].n_slots
-        value = value_of(tree, leaves.nodes[leaf], output)
+    for node in range(1, tree.n_nodes):
+        follow(tree.steps, tally.trail.edges, node - 1, node)
+        value = value_of(tree, node, output) if tree.nodes[node].right < 0 else 0
         if value and not stopped(pulse):
-            n = merge_leaf(leaves, terms, edges, counts, n_slots, value, n)
-        edges += n_slots
-        counts += 1 + count_terms(n_slots, True)
+            n = merge_leaf(tally, terms, node, value, n)
     for i in range(n):
         if products != NULL:
-            products[i] = leaves.merged[leaves.touched[i]]
+            products[i] = tally.touched[i][0]
             products[i].target = products[i].target * terms.width + tree.first_output + output
-        memset(leaves.merged + leaves.touched[i], 0, sizeof(Product))
+        memset(tally.touched[i], 0, sizeof(Product))
     return n
 
 
 cdef Py_ssize_t merge_leaf(
-    Leaves* leaves, const tc_terms* terms, const int32_t* edges, const uint32_t* counts,
-    Py_ssize_t n_slots, double value, Py_ssize_t n_touched,
+    Tally* tally, const tc_terms* terms, Py_ssize_t leaf, double value, Py_ssize_t n_touched
 ) noexcept nogil:
-    cdef const uint32_t* pair_counts = counts + 1 + n_slots
-    cdef Py_ssize_t i, k, low, high, term, place
-    cdef double free_low, free_high, free_both
+    cdef const int32_t* edges = tally.trail.edges
+    cdef const uint32_t* singles = tally.counts[leaf] + 1
+    cdef Py_ssize_t n_slots = tally.tree.steps[leaf].n_slots, i, k, term, column, other
+    cdef const uint32_t* pairs = singles + n_slots
+    cdef double none = tally.counts[leaf][0], both
     cdef Product* product
     for i in range(n_slots):
-        for k in range(i + 1):
-            low, high = i if edges[i] > edges[k] else k, k if edges[i] > edges[k] else i
-            free_low, free_high = counts[0] + counts[1 + low], counts[0] + counts[1 + high]
-            term, free_both = column_of(leaves.tree, edges[i]), free_low
-            if k < i:
-                term = terms.of_pairs[term * terms.n_columns + column_of(leaves.tree, edges[k])]
-                free_both += <double>counts[1 + high] + pair_counts[k]
-            if term < 0 or not free_both:
+        column = column_of(tally.tree, edges[i])
+        for k in range(i):
+            both = none + singles[i] + singles[k] + pairs[k]
+            other = column_of(tally.tree, edges[k])
+            term = terms.of_pairs[column * terms.n_columns + other]
+            if not both or term < 0:
                 continue
-            place = leaves.first_products[edges[low]] + high
-            product, leaves.touched[n_touched] = leaves.merged + place, place
-            n_touched += not product.edges[0]
-            product.edges[0], product.edges[1], product.target = edges[low], edges[high], term
-            product.both += value * free_both
-            if k < i:
-                product.first -= value * free_low
-                product.second -= value * free_high
-        pair_counts += i
+            product = tally.merged[edges[i]] + k if edges[i] > edges[k] else tally.merged[edges[k]] + i
+            tally.touched[n_touched] = product
+            n_touched += product.sides[0].bounds == NULL
+            product.target = term
+            product.both += value * both
+            add_side(tally, product.sides + (column > other), edges[i], -value * (none + singles[i]))
+            add_side(tally, product.sides + (column < other), edges[k], -value * (none + singles[k]))
+        pairs += i
+        product = tally.touched[n_touched] = tally.merged[edges[i]] + i
+        n_touched += product.sides[0].bounds == NULL
+        product.target = column
+        add_side(tally, product.sides, edges[i], value * (none + singles[i]))
     return n_touched
+
+
+cdef inline void add_side(const Tally* tally, Side* side, int32_t edge, double size) noexcept nogil:
+    side.bounds = tally.bounds + tally.spans[edge].start
+    side.n_bounds = tally.spans[edge].end - tally.spans[edge].start
+    side.size += size

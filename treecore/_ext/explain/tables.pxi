@@ -3,22 +3,33 @@
 #
 # Two sibling leaves share a table. Its key is a row's pattern at their parent, and above that a bit
 # for failing the left edge.
+#
+# The trees' own weights are a background too, in which each slot fails apart from the others.
 
 MOST_TABLE_SLOTS = MOST_TABLE_BITS - 1
+
+cdef enum:
+    # The rows that meet one tree while what it learned is in cache.
+    BLOCK_ROWS = 1024
 
 
 cdef class Tables(Background):
     cdef Table** tables
     cdef Py_ssize_t* n_tables
 
-    def __cinit__(self, *_arguments):
-        self.check_game()
+    def __cinit__(self, _terms, _places, const double[:, ::1] integrals not None):
+        self.set_game(integrals)
         cdef Py_ssize_t i
         for i in range(self.n_trees):
             if self.trees[i].n_slots >= MOST_TABLE_BITS:
                 raise ValueError("A tree has too many features on a path for tables.")
         self.tables = <Table**>self.pool.take(self.n_trees, sizeof(Table*))
         self.n_tables = <Py_ssize_t*>self.pool.take(self.n_trees, sizeof(Py_ssize_t))
+
+    def learn_weights(self, int n_threads, Monitor monitor not None):
+        """In place of `learn`."""
+        self.terms.paths.check_weighed()
+        self.learn_trees(NULL, n_threads, monitor)
 
     cdef bint learn_tree(
         self, Py_ssize_t i, const Columns* rows, Arena* kept, Arena* scratch, Pulse* pulse
@@ -38,15 +49,23 @@ cdef class Tables(Background):
         if scratch.failed or not self.lay_out(i, kept, scratch):
             return False
         cdef Columns tile
-        for part in range(count_parts(rows.n_rows, WORD_ROWS)):
+        for part in range(count_parts(rows.n_rows, WORD_ROWS) if rows != NULL else 0):
             if stopped(pulse):
                 break
             tile = part_of(rows, part, WORD_ROWS)
             simd.find_passes(tree, &tile, passes)
             simd.count_keys(self.tables[i], self.n_tables[i], passes, tile.n_rows)
+        cdef Table* table
+        cdef bint is_right
         for part in range(2 * self.n_tables[i]):
-            if not stopped(pulse):
-                tabulate(tree, self.tables[i] + part // 2, part % 2, &background, &game)
+            table, is_right = self.tables[i] + part // 2, part % 2
+            if stopped(pulse) or tree.nodes[child_of(tree, table, is_right)].right >= 0:
+                continue
+            if rows == NULL:
+                weigh_patterns(tree, table, is_right, background.counts)
+            else:
+                count_patterns(tree, table, is_right, background.counts)
+            tabulate(tree, table, is_right, &background, &game)
         return True
 
     cdef bint lay_out(self, Py_ssize_t i, Arena* kept, Arena* scratch) noexcept nogil:
@@ -86,29 +105,84 @@ cdef class Tables(Background):
             self.n_tables[i] += 1
         return table != NULL
 
-    cdef void add_tile(
-        self, Py_ssize_t i, const uint64_t* passes, const Columns* sums
+    def add(self, cells, sums, Py_ssize_t n_rows, int n_threads, Monitor monitor not None):
+        self.check_learned()
+        cdef Columns rows = self.terms.paths.cells_of(cells, n_rows)
+        cdef Columns into = self.terms.sums_of(sums, n_rows)
+        cdef Py_ssize_t i, size = part_size(n_rows, BLOCK_ROWS, n_threads)
+        cdef Pool pool = Pool()
+        cdef uint64_t** passes = <uint64_t**>pool.per_thread(
+            n_threads, self.terms.paths.most_nodes * sizeof(uint64_t)
+        )
+        cdef Pulse* pulse = &monitor.pulse
+        if size > WORD_ROWS:
+            size = count_parts(size, WORD_ROWS) * WORD_ROWS
+        for i in prange(
+            count_parts(n_rows, size), nogil=True, schedule="dynamic", num_threads=n_threads
+        ):
+            self.add_block(
+                part_of(&rows, i, size), part_of(&into, i, size), passes[threadid()], pulse
+            )
+
+    cdef void add_block(
+        self, Columns rows, Columns sums, uint64_t* passes, Pulse* pulse
     ) noexcept nogil:
-        tc_tiles_for(simd_level()).add_answers(self.tables[i], self.n_tables[i], passes, sums)
+        cdef const tc_tiles* simd = tc_tiles_for(simd_level())
+        cdef Py_ssize_t i, part
+        cdef Columns tile
+        for i in range(self.n_trees):
+            for part in range(count_parts(rows.n_rows, WORD_ROWS)):
+                if stopped(pulse):
+                    return
+                tile = part_of(&rows, part, WORD_ROWS)
+                simd.find_passes(self.trees[i], &tile, passes)
+                tile = part_of(&sums, part, WORD_ROWS)
+                simd.add_answers(self.tables[i], self.n_tables[i], passes, &tile)
+            advance(pulse, rows.n_rows)
 
 
 cdef inline uint64_t pattern_of(uint64_t key, const Step* step, bint is_right) noexcept nogil:
     return key & first_bits(step.n_slots) | ((key >> step.n_slots) ^ is_right) << step.slot
 
 
+cdef inline int32_t child_of(const Tree* tree, const Table* table, bint is_right) noexcept nogil:
+    cdef int32_t left = table.edges[table.n_bits - 1]
+    return tree.nodes[left - 1].right if is_right else left
+
+
+cdef void count_patterns(
+    const Tree* tree, const Table* table, bint is_right, double* counts
+) noexcept nogil:
+    cdef Py_ssize_t key, left = child_of(tree, table, False)
+    memset(counts, 0, sizeof(double) << tree.steps[left].n_slots)
+    for key in range(1 << table.n_bits):
+        counts[pattern_of(key, tree.steps + left - 1, is_right)] += table.counts[key]
+
+
+cdef void weigh_patterns(
+    const Tree* tree, const Table* table, bint is_right, double* counts
+) noexcept nogil:
+    cdef Py_ssize_t slot, pattern, edge, leaf = child_of(tree, table, is_right)
+    cdef double passing
+    counts[0] = 1
+    for slot in range(tree.steps[leaf].n_slots):
+        passing = 1
+        edge = leaf if slot == tree.steps[tree.steps[leaf].parent].slot else table.edges[slot]
+        while edge:
+            passing *= tree.shares[edge]
+            edge = tree.steps[tree.steps[edge].parent].earlier
+        for pattern in range(1 << slot):
+            counts[pattern | 1 << slot] = counts[pattern] * (1 - passing)
+            counts[pattern] *= passing
+
+
 cdef void tabulate(
     const Tree* tree, Table* table, bint is_right, Patterns* background, const Game* game
 ) noexcept nogil:
-    """Add the answers of the node's child on that side, if it is a leaf."""
-    cdef Py_ssize_t node = table.edges[table.n_bits - 1] - 1
-    cdef Py_ssize_t leaf = tree.nodes[node].right if is_right else node + 1
-    if tree.nodes[leaf].right >= 0:
-        return
-    cdef const Step* step = tree.steps + node
+    """Add the answers of the leaf on that side. The background comes as a count of every pattern."""
+    cdef Py_ssize_t leaf = child_of(tree, table, is_right)
+    cdef const Step* step = tree.steps + tree.steps[leaf].parent
     cdef Py_ssize_t key, entry, term, n_slots = tree.steps[leaf].n_slots
-    memset(background.counts, 0, sizeof(double) << n_slots)
-    for key in range(1 << table.n_bits):
-        background.counts[pattern_of(key, step, is_right)] += table.counts[key]
     background.n = 0
     for key in range(1 << n_slots):
         background.words[background.n] = key

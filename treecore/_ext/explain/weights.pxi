@@ -6,7 +6,6 @@ cdef extern from "simd/explain/quadrature.h" nogil:
         OUTPUTS_A_PASS "TC_OUTPUTS_A_PASS"
 
     ctypedef struct Pass "tc_pass":
-        const double* shares
         const double* points
         const double* weights
         int n_points
@@ -28,39 +27,34 @@ cdef enum:
 
 
 cdef class Weighted:
-    """``weights`` are those of all nodes, tree after tree, and are overwritten.
-
-    ``rules[t]`` holds the points and the weights of tree t's quadrature, of shape (2, points).
-    """
+    """The trees at these ``places``, each with the points and the weights of its quadrature."""
 
     cdef Terms terms
+    cdef const Tree** trees
+    cdef Py_ssize_t n_trees
     cdef Pass* passes  # by tree, with all its points
     cdef int n_outputs
     cdef Pool pool
-    cdef tuple kept
+    cdef tuple rules
     cdef readonly Py_ssize_t scratch_bytes  # of a thread
-    cdef readonly object means  # the sum of the trees' mean values
 
-    def __cinit__(self, Terms terms not None, double[::1] weights not None, list rules not None):
+    def __cinit__(self, Terms terms not None, places, list rules not None):
         cdef Paths paths = terms.paths
-        if weights.shape[0] != paths.firsts[paths.n_trees] or len(rules) != paths.n_trees:
-            raise ValueError("There must be a weight for each node, and a rule for each tree.")
-        self.terms, self.pool, self.kept = terms, Pool(), (weights, tuple(rules))
-        self.passes = <Pass*>self.pool.take(paths.n_trees, sizeof(Pass), True)
-        self.means = np.zeros(paths.width)
-        cdef double[::1] means = self.means, reach = np.empty(paths.most_nodes)
+        paths.check_weighed()
+        if len(rules) != len(places):
+            raise ValueError("There must be a rule for each tree.")
+        self.terms, self.n_trees, self.pool, self.rules = terms, len(rules), Pool(), tuple(rules)
+        self.trees = paths.pick(places, self.pool)
+        self.passes = <Pass*>self.pool.take(self.n_trees, sizeof(Pass), True)
         cdef const double[:, ::1] rule = None
         cdef Py_ssize_t t
-        for t in range(paths.n_trees):
+        for t in range(self.n_trees):
             if t == 0 or rules[t] is not rules[t - 1]:
                 rule = rules[t]
                 if rule is None or rule.shape[0] != 2 or not rule.shape[1]:
                     raise ValueError("A rule must have points and weights.")
-            self.passes[t] = Pass(
-                &weights[paths.firsts[t]], &rule[0, 0], &rule[1, 0], rule.shape[1], 0, 0
-            )
-            self.n_outputs = min(max(self.n_outputs, paths.trees[t].width), OUTPUTS_A_PASS)
-            weigh(paths.trees + t, &weights[paths.firsts[t]], &reach[0], &means[0])
+            self.passes[t] = Pass(&rule[0, 0], &rule[1, 0], rule.shape[1], 0, 0)
+            self.n_outputs = min(max(self.n_outputs, self.trees[t].width), OUTPUTS_A_PASS)
         cdef const tc_quadrature* simd = tc_quadrature_for(simd_level())
         while self.n_outputs > 1 and (
             simd.scratch_bytes(paths.most_depth, self.n_outputs) > STACK_BYTES
@@ -89,8 +83,8 @@ cdef class Weighted:
         cdef const Tree* tree
         cdef Pass part
         cdef Py_ssize_t t, i, n_points, n_parts, first
-        for t in range(self.terms.paths.n_trees):
-            tree, part = self.terms.paths.trees + t, self.passes[t]
+        for t in range(self.n_trees):
+            tree, part = self.trees[t], self.passes[t]
             n_points, n_parts = part.n_points, count_parts(part.n_points, POINTS_A_PASS)
             for i in range(n_parts * count_parts(tree.width, self.n_outputs)):
                 if stopped(pulse):
@@ -102,23 +96,4 @@ cdef class Weighted:
                 part.first_output = i // n_parts * self.n_outputs
                 part.n_outputs = min(self.n_outputs, tree.width - part.first_output)
                 simd.add(tree, &part, &self.terms.terms, &tile, &sums, scratch)
-        advance(pulse, tile.n_rows * self.terms.paths.n_trees)
-
-
-cdef void weigh(const Tree* tree, double* weights, double* reach, double* means) noexcept nogil:
-    """Turn weights into shares of two siblings, equal if both are 0, and add the mean value."""
-    cdef Py_ssize_t node, right, entry
-    cdef double total
-    reach[0] = 1
-    for node in range(tree.n_nodes):
-        right = tree.nodes[node].right
-        if right < 0:
-            for entry in range(first_entry(tree, node), first_entry(tree, node + 1)):
-                means[tree.first_output + output_of(tree, node, entry)] += (
-                    reach[node] * tree.values[entry]
-                )
-            continue
-        total = weights[node + 1] + weights[right]
-        weights[node + 1] = weights[node + 1] / total if total else 0.5
-        weights[right] = weights[right] / total if total else 0.5
-        reach[node + 1], reach[right] = reach[node] * weights[node + 1], reach[node] * weights[right]
+        advance(pulse, tile.n_rows * self.n_trees)

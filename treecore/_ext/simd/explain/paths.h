@@ -23,6 +23,7 @@ typedef struct {
     const tc_node *nodes;
     const int32_t *sets;
     const tc_step *steps;
+    const double *shares; /* each edge's, of the weight of its parent; NULL until they are given */
     /* As in `Flat` of _nodes.pxd. */
     const double *values;
     const int32_t *starts, *outputs;

@@ -66,7 +66,7 @@ TC_INLINE void descend(const Walk *walk, Frame *frame, const Edge *from, const i
         edge->node = side ? right : node + 1;
         edge->column = walk->tree->steps[node].column;
         edge->passes = earlier->passes & (side ? goes_right : ~goes_right);
-        share[side] = walk->pass->shares[edge->node];
+        share[side] = walk->tree->shares[edge->node];
         const double b = edge->b = earlier->b * share[side];
         double inverse_f[POINTS], g[POINTS];
         VECTORISED

@@ -17,7 +17,6 @@ enum { TC_POINTS_A_PASS = 4, TC_OUTPUTS_A_PASS = 64 };
 
 /* Some of the points of the quadrature, and some of a tree's outputs. */
 typedef struct {
-    const double *shares; /* by edge */
     const double *points, *weights;
     int n_points, first_output, n_outputs;
 } tc_pass;

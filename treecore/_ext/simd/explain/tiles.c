@@ -15,12 +15,6 @@ TC_INLINE uint64_t right_among(const tc_paths *tree, int32_t node, const tc_colu
     return wanted * tc_goes_right(tree->nodes + node, tree->sets, x[__builtin_ctzll(wanted)], 1);
 }
 
-static uint64_t right_wanted(const tc_paths *tree, int32_t node, const tc_columns *tile,
-                             uint64_t wanted)
-{
-    return right_among(tree, node, tile, wanted);
-}
-
 static void find_passes(const tc_paths *tree, const tc_columns *tile, uint64_t *passes)
 {
     passes[0] = tc_first_bits(tile->n_rows);
@@ -91,49 +85,81 @@ static void add_answers(const tc_table *tables, ptrdiff_t n_tables, const uint64
     }
 }
 
-static uint32_t *count_failures(const int32_t *edges, ptrdiff_t n_slots, const uint64_t *passes,
-                                uint32_t *counts)
+/* Take the stack's last visit, and go on to the next leaf that some row reaches with at most `most`
+ * failures. `last` is the node before. The passes of any other row mean nothing. */
+TC_INLINE tc_visit next_leaf(const tc_paths *tree, const tc_columns *tile, const tc_trail *trail,
+                             tc_visit **top, int32_t last, const int most)
 {
-    uint32_t *end = counts + 1 + n_slots * (n_slots + 1) / 2;
-    /* The rows that fail at most this many. */
-    uint64_t none = passes[0], one = none, two = none;
-    for (ptrdiff_t slot = 0; slot < n_slots; slot++) {
-        const uint64_t passing = passes[edges[slot]];
-        two = one | (two & passing), one = none | (one & passing), none &= passing;
+    tc_visit at = *--*top;
+    if (at.node) tc_follow(tree->steps, trail->edges, last, at.node);
+    for (int32_t right; (right = tree->nodes[at.node].right) >= 0;) {
+        const tc_step *step = tree->steps + at.node;
+        const uint64_t before = trail->passes[step->earlier];
+        const uint64_t to_right = before & right_among(tree, at.node, tile, at.near[most]);
+        const uint64_t to_left = before ^ to_right;
+        trail->passes[at.node + 1] = to_left, trail->passes[right] = to_right;
+        tc_visit on_left = {.node = at.node + 1}, on_right = {.node = right};
+        EACH(i, most + 1) {
+            on_left.near[i] = (at.near[i] & ~to_right) | (i ? at.near[i - 1] : 0);
+            on_right.near[i] = (at.near[i] & ~to_left) | (i ? at.near[i - 1] : 0);
+        }
+        const int has_left = on_left.near[most] != 0;
+        **top = on_right;
+        *top += has_left & (on_right.near[most] != 0);
+        EACH(i, most + 1) at.near[i] = has_left ? on_left.near[i] : on_right.near[i];
+        trail->edges[step->slot] = at.node = has_left ? on_left.node : right;
     }
-    if (!two) return end;
-    *counts++ += count_bits(none);
-    for (ptrdiff_t slot = 0; slot < n_slots; slot++)
-        *counts++ += count_bits(one & ~passes[edges[slot]]);
-    for (ptrdiff_t slot = 1; slot < n_slots; counts += slot++) {
-        const uint64_t failing = two & ~passes[edges[slot]];
-        for (ptrdiff_t other = 0; other < slot && failing; other++)
-            counts[other] += count_bits(failing & ~passes[edges[other]]);
-    }
-    return end;
+    return at;
 }
 
-TC_INLINE void add_product(const tc_product *product, uint64_t a, uint64_t b, double *to,
-                           ptrdiff_t n_rows)
+TC_INLINE tc_visit *start_walk(const tc_trail *trail, uint64_t rows)
 {
-    const vec both = splat(product->both), first = splat(product->first);
-    const vec second = splat(product->second);
-    for (ptrdiff_t row = 0; row < n_rows; row += LANES, a >>= LANES, b >>= LANES)
-        add_to(to + row, in_lanes(a, first + in_lanes(b, both)) + in_lanes(b, second));
+    trail->passes[0] = rows;
+    trail->stack[0] = (tc_visit){{rows, rows, rows}, 0};
+    return trail->stack + 1;
 }
 
-static void add_products(const tc_product *products, ptrdiff_t n, const uint64_t *passes,
-                         const tc_columns *sums)
+static void count_near_misses(const tc_paths *tree, const tc_columns *tile, const tc_trail *trail,
+                              uint32_t *const *counts)
 {
-    const tc_columns into = *sums;
-    for (const tc_product *product = products; product < products + n; product++) {
-        const uint64_t a = passes[product->edges[0]], b = passes[product->edges[1]];
-        double *to = into.start + product->target * into.stride;
-        if (into.n_rows == ROWS)
-            add_product(product, a, b, to, ROWS);
-        else
-            add_product(product, a, b, to, into.n_rows);
+    tc_visit *top = start_walk(trail, tc_first_bits(tile->n_rows)), at = {.node = 0};
+    while (top > trail->stack) {
+        at = next_leaf(tree, tile, trail, &top, at.node, 2);
+        const ptrdiff_t n_slots = tree->steps[at.node].n_slots;
+        uint32_t *singles = counts[at.node] + 1, *pairs = singles + n_slots;
+        singles[-1] += count_bits(at.near[0]);
+        /* Each row fails two slots at most, so few slots are failed at all. */
+        uint64_t failing[2 * ROWS + 1];
+        ptrdiff_t slots[2 * ROWS + 1], n = 0;
+        for (ptrdiff_t slot = 0; slot < n_slots; slot++) {
+            const uint64_t fails = ~trail->passes[trail->edges[slot]];
+            singles[slot] += count_bits(fails & at.near[1]);
+            slots[n] = slot, failing[n] = fails & at.near[2] & ~at.near[1];
+            n += failing[n] != 0;
+        }
+        for (ptrdiff_t i = 1; i < n; i++) {
+            uint32_t *with = pairs + slots[i] * (slots[i] - 1) / 2;
+            for (ptrdiff_t k = 0; k < i; k++) {
+                with[slots[k]] += count_bits(failing[i] & failing[k]);
+                KEEP_SCALAR
+            }
+        }
     }
+}
+
+static tc_crossing *find_crossings(const tc_paths *tree, const tc_columns *tile, uint64_t rows,
+                                   const tc_trail *trail, tc_crossing *found)
+{
+    tc_visit *top = start_walk(trail, rows), at = {.node = 0};
+    while (top > trail->stack) {
+        at = next_leaf(tree, tile, trail, &top, at.node, 1);
+        for (ptrdiff_t slot = 0; slot < tree->steps[at.node].n_slots; slot++) {
+            const int32_t edge = trail->edges[slot];
+            *found = (tc_crossing){at.near[0] | (at.near[1] & ~trail->passes[edge]), at.node, edge};
+            found += found->rows != 0;
+        }
+    }
+    return found;
 }
 
 static void count_leaves(const tc_paths *tree, const uint8_t *is_free, const tc_columns *tile,
@@ -177,11 +203,11 @@ static void sum_variances(const tc_jump *jumps, ptrdiff_t n_jumps, const double 
         tc_line *line = lines + jump->output;
         if (shares[jump->point] > line->share) extend(line, shares[jump->point]);
         uint64_t rows = jump->rows;
-        const double size = jump->size;
+        const vec sizes = splat(jump->size);
         if (count_bits(rows) > FEW_ROWS)
-            EACH(i, ROWS / LANES) add_to(line->value + i * LANES, in_lanes(rows >> i * LANES, splat(size)));
+            EACH(i, ROWS / LANES) add_to(line->value + i * LANES, in_lanes(rows >> i * LANES, sizes));
         else
-            for (; rows; rows &= rows - 1) line->value[__builtin_ctzll(rows)] += size;
+            for (; rows; rows &= rows - 1) line->value[__builtin_ctzll(rows)] += sizes[0];
     }
     for (tc_line *line = lines; line < lines + width; line++) {
         if (!line->share) continue;
@@ -193,5 +219,5 @@ static void sum_variances(const tc_jump *jumps, ptrdiff_t n_jumps, const double 
     }
 }
 
-TC_DEFINE(tc_tiles) = {right_wanted,   find_passes,  count_keys,   add_answers,
-                       count_failures, add_products, count_leaves, sum_variances};
+TC_DEFINE(tc_tiles) = {find_crossings,    find_passes,  count_keys,   add_answers,
+                       count_near_misses, count_leaves, sum_variances};

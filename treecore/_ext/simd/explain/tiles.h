@@ -15,12 +15,24 @@ typedef struct {
     ptrdiff_t n_bits, n_columns;
 } tc_table;
 
-/* Adds both a b + first a + second b to a column, where a and b say that a row passes an edge. */
+/* A node that some rows are yet to visit. near[i] are those that fail at most i features. */
 typedef struct {
-    double both, first, second;
-    int32_t edges[2];
-    ptrdiff_t target;
-} tc_product;
+    uint64_t near[3];
+    int32_t node;
+} tc_visit;
+
+/* One thread's memory for a walk: a stack of depth + 2, a word for each node, an edge for each slot. */
+typedef struct {
+    tc_visit *stack;
+    uint64_t *passes;
+    int32_t *edges;
+} tc_trail;
+
+/* These rows reach a leaf wherever on their line they pass an edge. */
+typedef struct {
+    uint64_t rows;
+    int32_t leaf, edge;
+} tc_crossing;
 
 /* These rows' value for an output jumps at a point along a line. */
 typedef struct {
@@ -36,20 +48,19 @@ typedef struct {
 } tc_line;
 
 typedef struct {
-    /* The same as tc_goes_right for the rows in `wanted`. */
-    uint64_t (*right_rows)(const tc_paths *tree, int32_t node, const tc_columns *tile,
-                           uint64_t wanted);
+    /* For each leaf and slot, list the rows that fail no other slot, if there are any. Returns the
+     * end of the list, after which one more entry may be written. */
+    tc_crossing *(*find_crossings)(const tc_paths *tree, const tc_columns *tile, uint64_t rows,
+                                   const tc_trail *trail, tc_crossing *found);
     void (*find_passes)(const tc_paths *tree, const tc_columns *tile, uint64_t *passes);
     void (*count_keys)(const tc_table *tables, ptrdiff_t n_tables, const uint64_t *passes,
                        ptrdiff_t n_rows);
     void (*add_answers)(const tc_table *tables, ptrdiff_t n_tables, const uint64_t *passes,
                         const tc_columns *sums);
-    /* Count the rows that fail none of a leaf's slots, and then for each term of patterns.h those
-     * that fail just that slot or pair. Returns the end of these counts. */
-    uint32_t *(*count_failures)(const int32_t *edges, ptrdiff_t n_slots, const uint64_t *passes,
-                                uint32_t *counts);
-    void (*add_products)(const tc_product *products, ptrdiff_t n, const uint64_t *passes,
-                         const tc_columns *sums);
+    /* From counts[leaf] on, add the rows that fail none of its slots, and then for each term of
+     * patterns.h those that fail just that slot or pair. */
+    void (*count_near_misses)(const tc_paths *tree, const tc_columns *tile, const tc_trail *trail,
+                              uint32_t *const *counts);
     /* Add the rows to each leaf that they reach if they take both sides at the free columns. */
     void (*count_leaves)(const tc_paths *tree, const uint8_t *is_free, const tc_columns *tile,
                          uint64_t *stack, int64_t *counts);
