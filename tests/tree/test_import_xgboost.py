@@ -23,9 +23,9 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from treecore import load, save
+from treecore._ext._ubjson import decode
 from treecore.hyperbolic import monotonic_tree
 from treecore.tree import _ensemble, import_trees
-from treecore.tree.importers._ubjson import decode
 
 xgb = library("xgboost")
 

@@ -21,7 +21,7 @@ class Costs:
         places = trees * len(m) + model.leaf_slots.clip(max=len(m) - 1)
         self._leaves = np.bincount(places, minlength=len(model.trees) * len(m)).reshape(-1, len(m))
         self._terms = m * (m + 1) / 2 if with_pairs else m
-        self.table_bytes = 12 * self._widths * self._sum(2**m * self._terms)
+        self.table_bytes = 12 * (self._widths * self._sum(2**m * self._terms) + self._sum(4 * 2**m))
 
     def of_quadrature(self, n_points: np.ndarray) -> np.ndarray:
         model = self._model

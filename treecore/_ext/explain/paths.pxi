@@ -5,6 +5,7 @@ cdef extern from "simd/explain/tiles.h" nogil:
         WORD_ROWS "TC_WORD_ROWS"
         PADDING "TC_ROW_PADDING"
         MOST_TABLE_BITS "TC_MOST_TABLE_BITS"
+        TILES_A_TABLE "TC_TILES_A_TABLE"
 
     ctypedef struct Step "tc_step":
         int32_t parent
@@ -44,6 +45,7 @@ cdef extern from "simd/explain/tiles.h" nogil:
         double* answers
         Py_ssize_t n_bits
         Py_ssize_t n_columns
+        Py_ssize_t stride
 
     ctypedef struct Visit "tc_visit":
         pass
@@ -73,7 +75,9 @@ cdef extern from "simd/explain/tiles.h" nogil:
         ) noexcept nogil
         void find_passes(const Tree*, const Columns*, uint64_t*) noexcept nogil
         void count_keys(const Table*, Py_ssize_t, const uint64_t*, Py_ssize_t) noexcept nogil
-        void add_answers(const Table*, Py_ssize_t, const uint64_t*, const Columns*) noexcept nogil
+        void add_answers(
+            const Table*, Py_ssize_t, const uint64_t*, Py_ssize_t, const Columns*
+        ) noexcept nogil
         void count_near_misses(const Tree*, const Columns*, const Trail*, uint32_t**) noexcept nogil
         void count_leaves(
             const Tree*, const uint8_t*, const Columns*, uint64_t*, int64_t*

@@ -16,13 +16,18 @@ cdef enum:
 cdef class Tables(Background):
     cdef Table** tables
     cdef Py_ssize_t* n_tables
+    cdef Py_ssize_t most_nodes
 
     def __cinit__(self, _terms, _places, const double[:, ::1] integrals not None):
         self.set_game(integrals)
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, n_terms
         for i in range(self.n_trees):
-            if self.trees[i].n_slots >= MOST_TABLE_BITS:
-                raise ValueError("A tree has too many features on a path for tables.")
+            n_terms = count_terms(self.trees[i].n_slots, self.game.with_pairs)
+            if self.trees[i].n_slots >= MOST_TABLE_BITS or (
+                padded(n_terms * self.trees[i].width) << self.trees[i].n_slots >= 2**31
+            ):
+                raise ValueError("A tree's tables would be too large.")
+            self.most_nodes = max(self.most_nodes, self.trees[i].n_nodes)
         self.tables = <Table**>self.pool.take(self.n_trees, sizeof(Table*))
         self.n_tables = <Py_ssize_t*>self.pool.take(self.n_trees, sizeof(Py_ssize_t))
 
@@ -89,11 +94,13 @@ cdef class Tables(Background):
             table.edges = <int32_t*>take_zeros(kept, table.n_bits, sizeof(int32_t))
             table.targets = <Py_ssize_t*>take_zeros(kept, table.n_columns, sizeof(Py_ssize_t))
             table.counts = <uint32_t*>take_zeros(scratch, 1 << table.n_bits, sizeof(uint32_t))
+            table.stride = padded(table.n_columns) if table.n_columns > 4 else 4
             table.answers = <double*>take_zeros(
-                kept, (table.n_columns << table.n_bits) + PADDING, sizeof(double)
+                kept, (table.stride << table.n_bits) + 2 * PADDING, sizeof(double)
             )
             if kept.failed or scratch.failed:
                 return False
+            table.answers += -(<size_t>table.answers // sizeof(double)) % PADDING  # a cache line
             memcpy(table.edges, edges, step.n_slots * sizeof(int32_t))
             table.edges[step.n_slots] = node + 1
             list_targets(&self.terms.terms, columns, tree.steps[right].n_slots, table.targets)
@@ -112,7 +119,7 @@ cdef class Tables(Background):
         cdef Py_ssize_t i, size = part_size(n_rows, BLOCK_ROWS, n_threads)
         cdef Pool pool = Pool()
         cdef uint64_t** passes = <uint64_t**>pool.per_thread(
-            n_threads, self.terms.paths.most_nodes * sizeof(uint64_t)
+            n_threads, TILES_A_TABLE * self.most_nodes * sizeof(uint64_t)
         )
         cdef Pulse* pulse = &monitor.pulse
         if size > WORD_ROWS:
@@ -128,16 +135,19 @@ cdef class Tables(Background):
         self, Columns rows, Columns sums, uint64_t* passes, Pulse* pulse
     ) noexcept nogil:
         cdef const tc_tiles* simd = tc_tiles_for(simd_level())
-        cdef Py_ssize_t i, part
-        cdef Columns tile
+        cdef Py_ssize_t i, part, j, n_nodes
+        cdef Columns tiles, tile
         for i in range(self.n_trees):
-            for part in range(count_parts(rows.n_rows, WORD_ROWS)):
+            n_nodes = self.trees[i].n_nodes
+            for part in range(count_parts(rows.n_rows, TILES_A_TABLE * WORD_ROWS)):
                 if stopped(pulse):
                     return
-                tile = part_of(&rows, part, WORD_ROWS)
-                simd.find_passes(self.trees[i], &tile, passes)
-                tile = part_of(&sums, part, WORD_ROWS)
-                simd.add_answers(self.tables[i], self.n_tables[i], passes, &tile)
+                tiles = part_of(&rows, part, TILES_A_TABLE * WORD_ROWS)
+                for j in range(count_parts(tiles.n_rows, WORD_ROWS)):
+                    tile = part_of(&tiles, j, WORD_ROWS)
+                    simd.find_passes(self.trees[i], &tile, passes + j * n_nodes)
+                tiles = part_of(&sums, part, TILES_A_TABLE * WORD_ROWS)
+                simd.add_answers(self.tables[i], self.n_tables[i], passes, n_nodes, &tiles)
             advance(pulse, rows.n_rows)
 
 
@@ -201,7 +211,7 @@ cdef void tabulate(
         pattern = pattern_of(key, step, is_right)
         if tc_patterns_for(simd_level()).answer(&own, 0, background, n_slots, game, terms):
             for entry in range(first_entry(tree, leaf), first_entry(tree, leaf + 1)):
-                answers = table.answers + key * table.n_columns
+                answers = table.answers + key * table.stride
                 answers += output_of(tree, leaf, entry) * n_terms
                 for term in range(n_terms):
                     answers[term] += tree.values[entry] * terms[term]

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from treecore._core.tables import Level, Schema, describe_column, find_text
+from treecore._ext._ubjson import decode
 from treecore.tree._ensemble import (
     LEAST_GAP,
     Link,
@@ -30,7 +31,6 @@ from treecore.tree.importers._source import (
     refusal,
     unknown_model,
 )
-from treecore.tree.importers._ubjson import decode
 
 _LINKS = {
     "reg:squarederror": "identity",
@@ -317,6 +317,8 @@ def _leaf_vectors(tree: Any) -> np.ndarray:
 
 def _sets(tree: Any) -> dict[int, list[int]]:
     """The codes that go right, at each node that is split by a set."""
+    if not len(tree["categories_nodes"]):
+        return {}
     codes, *spans = (
         np.asarray(tree[f"categories{part}"]).tolist()
         for part in ("", "_nodes", "_segments", "_sizes")

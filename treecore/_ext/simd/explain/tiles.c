@@ -61,26 +61,55 @@ static void count_keys(const tc_table *tables, ptrdiff_t n_tables, const uint64_
     }
 }
 
-/* A row's answers lie side by side, so a transposition does the work of LANES gathers. */
-static void add_answers(const tc_table *tables, ptrdiff_t n_tables, const uint64_t *passes,
-                        const tc_columns *sums)
+TC_INLINE void find_places(const tc_table *table, const uint64_t *passes, ptrdiff_t n_nodes,
+                           ptrdiff_t n_rows, uint32_t *places)
 {
-    uint16_t keys[ROWS];
-    const ptrdiff_t n_rows = sums->n_rows;
-    for (const tc_table *table = tables; table < tables + n_tables; table++) {
-        const ptrdiff_t n_columns = table->n_columns;
+    const uint32_t stride = (uint32_t)table->stride;
+    for (ptrdiff_t first = 0; first < n_rows; first += ROWS, passes += n_nodes) {
+        uint16_t keys[ROWS];
         find_keys(table, passes, keys);
-        for (ptrdiff_t first = 0; first < n_columns; first += LANES) {
-            const ptrdiff_t n = smaller(n_columns - first, LANES);
+        VECTORISED
+        for (int row = 0; row < ROWS; row++) places[first + row] = keys[row] * stride;
+    }
+}
+
+/* A row's answers lie side by side, so a transposition does the work of LANES gathers. Meanwhile
+ * those of the next table are fetched, since tables come from memory and are read out of order. */
+TC_INLINE void add_columns(const double *answers, const uint32_t *places, ptrdiff_t n_rows,
+                           double *const *to, const int n_columns, const double *next,
+                           const uint32_t *next_places)
+{
+    for (ptrdiff_t row = 0; row < n_rows; row += LANES) {
+        double by_row[LANES * LANES], by_column[LANES * LANES];
+        if (next) EACH(i, LANES) tc_prefetch(next + next_places[row + i]);
+        EACH(i, LANES) store_nth(by_row, i, load(answers + places[row + i]));
+        transpose_square(by_row, LANES, by_column, LANES);
+        EACH(i, LANES) if (i < n_columns) add_to(to[i] + row, load_nth(by_column, i));
+    }
+}
+
+static void add_answers(const tc_table *tables, ptrdiff_t n_tables, const uint64_t *passes,
+                        ptrdiff_t n_nodes, const tc_columns *sums)
+{
+    uint32_t places[2][TC_TILES_A_TABLE * ROWS];
+    const ptrdiff_t n_rows = sums->n_rows;
+    if (n_tables) find_places(tables, passes, n_nodes, n_rows, places[0]);
+    for (ptrdiff_t t = 0; t < n_tables; t++) {
+        const tc_table *table = tables + t;
+        const uint32_t *own = places[t & 1], *coming = places[~t & 1];
+        const ptrdiff_t n_coming = t + 1 < n_tables ? table[1].n_columns : 0;
+        if (n_coming) find_places(table + 1, passes, n_nodes, n_rows, places[~t & 1]);
+        for (ptrdiff_t first = 0; first < table->n_columns; first += LANES) {
+            const int n = (int)smaller(table->n_columns - first, LANES);
             const double *answers = table->answers + first;
             double *to[LANES];
             EACH(i, LANES) to[i] = sums->start + table->targets[first + i * (i < n)] * sums->stride;
-            for (ptrdiff_t row = 0; row < n_rows; row += LANES) {
-                double by_row[LANES * LANES], by_column[LANES * LANES];
-                EACH(i, LANES) store_nth(by_row, i, load(answers + keys[row + i] * n_columns));
-                transpose_square(by_row, LANES, by_column, LANES);
-                EACH(i, LANES) if (i < n) add_to(to[i] + row, load_nth(by_column, i));
-            }
+            if (first < n_coming && first % TC_ROW_PADDING == 0)
+                add_columns(answers, own, n_rows, to, n, table[1].answers + first, coming);
+            else if (n <= LANES / 2)
+                add_columns(answers, own, n_rows, to, smaller(n, LANES / 2), NULL, NULL);
+            else
+                add_columns(answers, own, n_rows, to, n, NULL, NULL);
         }
     }
 }

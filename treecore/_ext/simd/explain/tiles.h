@@ -4,15 +4,15 @@
 
 #include "paths.h"
 
-enum { TC_MOST_TABLE_BITS = 15 };
+enum { TC_MOST_TABLE_BITS = 15, TC_TILES_A_TABLE = 8 };
 
 /* What a node's leaves give to a row. Bit i of the row's key says that it fails edges[i]. */
 typedef struct {
     int32_t *edges;
     ptrdiff_t *targets; /* the column of the sums for each column of the answers */
     uint32_t *counts;   /* of the background, by key */
-    double *answers;    /* by key, and padded at the end by TC_ROW_PADDING */
-    ptrdiff_t n_bits, n_columns;
+    double *answers;    /* by key, `stride` apart, and padded at the end by TC_ROW_PADDING */
+    ptrdiff_t n_bits, n_columns, stride;
 } tc_table;
 
 /* A node that some rows are yet to visit. near[i] are those that fail at most i features. */
@@ -55,8 +55,9 @@ typedef struct {
     void (*find_passes)(const tc_paths *tree, const tc_columns *tile, uint64_t *passes);
     void (*count_keys)(const tc_table *tables, ptrdiff_t n_tables, const uint64_t *passes,
                        ptrdiff_t n_rows);
+    /* For up to TC_TILES_A_TABLE tiles, whose passes lie `n_nodes` apart. */
     void (*add_answers)(const tc_table *tables, ptrdiff_t n_tables, const uint64_t *passes,
-                        const tc_columns *sums);
+                        ptrdiff_t n_nodes, const tc_columns *sums);
     /* From counts[leaf] on, add the rows that fail none of its slots, and then for each term of
      * patterns.h those that fail just that slot or pair. */
     void (*count_near_misses)(const tc_paths *tree, const tc_columns *tile, const tc_trail *trail,
