@@ -13,7 +13,7 @@ CODES = [0, 1, 2, 52, 53, 70]
 
 
 def random_model(seed, n_features, n_splits, n_rows, width=1, n_trees=3):
-    """An ensemble and rows, with missing cells, sets, repeated features and children of weight 0."""
+    """An ensemble and rows, with missing cells, sets, repeated features and weights of 0."""
     rng = np.random.default_rng(seed)
     values = rng.choice(AWKWARD, 7)
     trees, offsets = [], []

@@ -1,5 +1,8 @@
 """Fast, exact tree models for research, behind scikit-learn's API."""
 
+import importlib as _importlib
+import typing as _typing
+
 from treecore._core.affinity import loading_openmp as _loading_openmp
 
 try:
@@ -53,6 +56,9 @@ from treecore.woods import (
     RestrictedBoltzmannForest,
 )
 
+if _typing.TYPE_CHECKING:
+    from treecore import explain
+
 __all__ = [
     "CARTClassifier",
     "CARTRegressor",
@@ -90,3 +96,10 @@ __all__ = [
     "save",
     "show_versions",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """``treecore.explain`` loads when it is first used."""
+    if name != "explain":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module("treecore.explain")

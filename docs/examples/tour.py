@@ -12,7 +12,8 @@ from functools import partial
 import matplotlib.pyplot as plt
 import numpy as np
 from scipy.special import logsumexp
-from sklearn.datasets import load_digits, make_classification
+from sklearn.datasets import load_digits, make_classification, make_friedman1
+from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
@@ -21,6 +22,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import treecore
+from treecore import explain
 from treecore.hyperbolic import embed
 from treecore.ntk import tree_ntk
 
@@ -107,6 +109,17 @@ def tangent_kernel(ax):
     ax.legend(frameon=False)
 
 
+def explanation(ax):
+    X, y = make_friedman1(2000, 7, random_state=0)
+    model = GradientBoostingRegressor(random_state=0).fit(X, y)
+    print("\nscikit-learn's booster on 10 sin(pi x0 x1) + 20 (x2 - 1/2)^2 + 10 x3 + 5 x4")
+    pairs = explain.interactions(model, X)
+    for pair, strength in zip(pairs.pairs[:2], pairs.strength[:, 0], strict=False):
+        print(f"  {' and '.join(pair) + ' interact':<40}strength {strength:7.3f}")
+    explain.shapley_values(model, X).plot(ax=ax, max_features=5)
+    ax.set_title("Exact Shapley values of scikit-learn's booster")
+
+
 def disk(ax):
     tree = treecore.CARTClassifier(criterion="entropy").fit(*load_digits(return_X_y=True))
     embed(tree).plot(ax, n_rules=0, legend=False)
@@ -114,9 +127,13 @@ def disk(ax):
 
 
 treecore.show_versions()
-layout = [[exact_trees, interactions, disk, disk], [boltzmann_forest, tangent_kernel, disk, disk]]
-figure, axes = plt.subplot_mosaic(layout, figsize=(15, 7.5), layout="constrained")
-for stop in (exact_trees, interactions, boltzmann_forest, tangent_kernel, disk):
+layout = [
+    [exact_trees, interactions, disk, disk],
+    [boltzmann_forest, tangent_kernel, disk, disk],
+    [explanation, explanation, disk, disk],
+]
+figure, axes = plt.subplot_mosaic(layout, figsize=(17, 9.5), layout="constrained")
+for stop in (exact_trees, interactions, boltzmann_forest, tangent_kernel, explanation, disk):
     stop(axes[stop])
 figure.savefig("tour.png", dpi=100)
 print("\nSaved tour.png")

@@ -25,7 +25,7 @@ on_each_level = settings(
 
 @pytest.fixture(params=["tables", "no tables", "both"])
 def method(request, monkeypatch):
-    """Whatever the costs would choose, give tables to all trees that can have them, none, or half."""
+    """Whatever they cost, give tables to all trees that can have them, to none, or to half."""
     of_tables = _costs.Costs.of_tables
 
     def forced(costs, n_others):

@@ -427,3 +427,15 @@ def test_a_fitted_models_results_draw_in_the_users_terms(monkeypatch):
         assert_legible(ax.figure, monkeypatch)
     )
     assert texts(explain.interactions(model, X).plot().get_yticklabels()) == ["joined × job"]
+
+
+def test_a_title_goes_above_the_legend():
+    ax = mixed().plot()
+    title = ax.set_title("A title")
+    ax.figure.canvas.draw()
+    assert title.get_window_extent().y0 >= ax.get_legend().get_window_extent().y1
+
+
+def test_a_level_that_pulls_both_ways_alike_is_not_named():
+    ax = attributions([[1], [-0.9], [1], [-1.1], [-2]], [[0], [0], [1], [1], [2]], [JOB]).plot()
+    assert texts(ax.texts) == ["judge"]

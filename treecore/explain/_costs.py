@@ -46,7 +46,9 @@ class Costs:
         """One pattern scans the background's, and about (3/4)^m of them are disjoint from it."""
         m = self._m
         a_hit = 2 + self._with_pairs * 2 * m
-        return 15 + self._with_pairs * 2 * m**2 + np.minimum(2**m, n_others) * (0.05 + 0.75**m * a_hit)
+        return (
+            15 + self._with_pairs * 2 * m**2 + np.minimum(2**m, n_others) * (0.05 + 0.75**m * a_hit)
+        )
 
     def _sum(self, by_slots: np.ndarray) -> np.ndarray:
         """Over each tree's leaves. Not by BLAS, whose threads could tip a choice."""

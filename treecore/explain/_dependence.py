@@ -180,7 +180,11 @@ def _even_points(rising: np.ndarray, n_points: int) -> np.ndarray:
         return within
     # In halves, since the range itself may overflow.
     points = 2 * np.linspace(low / 2, high / 2, n_points)
-    return np.unique(np.rint(points) if (within == np.rint(within)).all() else points)
+    if max(-low, high) >= 2**62 or (within % 1).any():
+        return points
+    # Whole numbers stay on their own steps, as dates do on days or seconds.
+    step = np.gcd.reduce(np.diff(within.astype(np.int64)))
+    return np.unique(low + step * np.rint((points - low) / step))
 
 
 def _commonest_levels(feature: Feature, codes: np.ndarray, n_points: int) -> np.ndarray:

@@ -15,9 +15,7 @@ def lines_through(model: Model, monitor: Monitor) -> tuple[_explain.Lines, np.nd
     return lines, before[lines.merge_points()] / model.n_rows
 
 
-def _distinct_values(
-    model: Model, monitor: Monitor
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def _distinct_values(model: Model, monitor: Monitor) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """For each tested feature its values, rising and with NaN last, and the rows of each."""
     found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in model.paths.features]
     for chunk in model.chunks(model.X, model.chunk_size(), monitor):

@@ -46,7 +46,12 @@ class Model:
     """An ensemble, and the table ``X`` as it reads it."""
 
     def __init__(self, model: Any, X: Any) -> None:
-        self.parts = parts = parts_of(read_trees(model, X))
+        try:
+            self.parts = parts = parts_of(read_trees(model, X))
+        except ValueError as error:
+            if " as X" in str(error):
+                error.add_note("To explain other rows, pass import_trees(model, X_train) as model.")
+            raise
         self.X = parts.read(X)
         labels = column_labels(X)
         schema = parts.schema_for(X, labels)

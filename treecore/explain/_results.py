@@ -189,7 +189,7 @@ class Interactions:
         partial dependence has beyond those of its two features.
     h_squared : ndarray of shape (pairs, outputs)
         Friedman and Popescu's H²: the square of the strength, over the variance of the pair's
-        partial dependence. It can be large for a pair that hardly matters.
+        partial dependence. It can be large for a pair that hardly matters, and can exceed 1.
     output_names : list of str
     """
 

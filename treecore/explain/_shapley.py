@@ -213,7 +213,8 @@ class _Game:
         """Batches of the trees for which tables are quicker, the other trees, and all the work."""
         has_tables = by_tables < otherwise
         runs = in_batches(np.flatnonzero(has_tables), self._costs.table_bytes)
-        integrals = _integrals(_explain.MOST_TABLE_SLOTS, self._index) if runs else None
+        n_slots = int(self._costs.most_slots[has_tables].max(initial=0))
+        integrals = _integrals(n_slots, self._index)
         batches: list[Any] = [partial(_explain.Tables, self.terms, run, integrals) for run in runs]
         work = float(np.minimum(by_tables, otherwise).sum())
         return batches, np.flatnonzero(~has_tables).tolist(), work

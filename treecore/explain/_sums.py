@@ -34,7 +34,12 @@ class Adders:
         fits: bool,
         ready: Sequence[Adder] = (),
     ) -> None:
-        self._model, self._background, self._batches, self._ready = model, background, batches, ready
+        self._model, self._background, self._batches, self._ready = (
+            model,
+            background,
+            batches,
+            ready,
+        )
         self._size = model.chunk_size(n_cells=4 * CHUNK_CELLS)
         self.n_rounds = 1 if background is None else -(-background.shape[0] // self._size)
         self.are_kept = fits and self.n_rounds == 1
@@ -91,5 +96,3 @@ def in_batches(trees: np.ndarray, n_bytes: np.ndarray) -> list[list[int]]:
     """Runs of these trees. ``n_bytes`` bounds what each tree of the model learns."""
     runs = n_bytes[trees].cumsum() // BATCH_BYTES
     return [trees[runs == run].tolist() for run in np.unique(runs)]
-
-

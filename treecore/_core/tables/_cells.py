@@ -129,15 +129,12 @@ def read_columns(X: Any, places: list[str]) -> Iterator[Cells]:
 
 def read_column(values: Any, place: str) -> Cells:
     """Of a non-empty sequence of cells, or an array or series of any library."""
-    if isinstance(values, np.ndarray) and values.dtype.kind not in "US":
-        column = (
-            np.where(values.mask, np.array(None), values) if np.ma.is_masked(values) else values
-        )
-    else:
+    column = values
+    if type(values) is not np.ndarray or values.dtype.kind in "US":
         column = np.fromiter(getattr(values, "to_pylist", lambda: values)(), object)
     if column.ndim != 1 or not len(column):
         raise ValueError(f"{place} must be a flat list of values, got the shape {column.shape}.")
-    return read_array(np.asarray(column), place)
+    return read_array(column, place)
 
 
 def read_array(column: np.ndarray, place: str) -> Cells:

@@ -150,8 +150,10 @@ cdef void descend(
         for kind in range(2):
             split(tree, node, cells + kind, level.lists + kind, copy.lists + kind, right_first)
         copy.thinned_nodes = level.thinned_nodes
-        copy.node, copy.end = right if right_first else node + 1, level.end if right_first else right
-        level.node, level.end = node + 1 if right_first else right, right if right_first else level.end
+        if right_first:
+            copy.node, copy.end, level.node, level.end = right, level.end, node + 1, right
+        else:
+            copy.node, copy.end, level.node = node + 1, right, right
         level = copy
 
 
@@ -171,12 +173,14 @@ cdef void split(
     cdef const double* x = cells.start + step.column * cells.stride
     cdef const int32_t* rows = listing.rows
     cdef uint64_t* words = listing.patterns.words + step.slot // 64 * stride
-    cdef uint64_t* left = words if copy_is_right else copy.patterns.words + step.slot // 64 * stride
-    cdef uint64_t* right = copy.patterns.words + step.slot // 64 * stride if copy_is_right else words
+    cdef uint64_t* copied = copy.patterns.words + step.slot // 64 * stride
+    cdef uint64_t* left = words if copy_is_right else copied
+    cdef uint64_t* right = copied if copy_is_right else words
     cdef uint64_t word, fails_left, bit = 1ULL << step.slot % 64
     cdef bint is_set = node.test & (SET_IS_MASK | SET_IS_LIST) != 0
     for i in range(n):
-        word, fails_left = words[i], bit & -<uint64_t>goes_right(&node, tree.sets, x[rows[i]], is_set)
+        word = words[i]
+        fails_left = bit & -<uint64_t>goes_right(&node, tree.sets, x[rows[i]], is_set)
         left[i], right[i] = word | fails_left, word | fails_left ^ bit
 
 
@@ -193,9 +197,9 @@ cdef inline Py_ssize_t number_patterns(
                 key = (key ^ key >> 29) * 0xBF58476D1CE4E5B9ULL + listed.words[w * stride + i]
             key = (key ^ key >> 32) * 0x9E3779B97F4A7C15ULL >> (64 - n_bits)
             while hashed[key] >= 0:
-                differs = 0
+                differs, place = 0, hashed[key]
                 for w in range(n_words):
-                    differs |= listed.words[w * stride + i] ^ distinct.words[w * stride + hashed[key]]
+                    differs |= listed.words[w * stride + i] ^ distinct.words[w * stride + place]
                 if not differs:
                     break
                 key = (key + 1) & first_bits(n_bits)

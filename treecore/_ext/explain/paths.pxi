@@ -167,7 +167,7 @@ cdef class Paths:
         return result[:n_leaves]
 
     def weigh(self, double[::1] weights not None):
-        """Take over the weights of all nodes, tree after tree. Returns the sum of the trees' means."""
+        """Take over the weights of all nodes, tree after tree. Returns the sum of their means."""
         if weights.shape[0] != self.firsts[self.n_trees] or self.shares is not None:
             raise ValueError("There must be one weight for each node.")
         result, self.shares = np.zeros(self.width), weights

@@ -105,9 +105,8 @@ cdef bint start_tally(Tally* tally, const Tree* tree, Arena* scratch) noexcept n
         n_slots = tree.steps[node].n_slots
         if tree.nodes[node].right < 0:
             tally.counts[node] = <uint32_t*>take_zeros(scratch, 1 + count_terms(n_slots, True), 4)
-    for node in range(0 if scratch.failed else tree.n_nodes):
-        n_merged += tree.steps[node].n_slots
-        tally.merged[node] = <Product*>take_zeros(scratch, tree.steps[node].n_slots, sizeof(Product))
+        tally.merged[node] = <Product*>take_zeros(scratch, n_slots, sizeof(Product))
+        n_merged += n_slots
     tally.touched = <Product**>take_zeros(scratch, n_merged + 1, sizeof(Product*))
     return not scratch.failed
 
@@ -137,7 +136,7 @@ cdef Py_ssize_t merge_leaf(
 ) noexcept nogil:
     cdef const int32_t* edges = tally.trail.edges
     cdef const uint32_t* singles = tally.counts[leaf] + 1
-    cdef Py_ssize_t n_slots = tally.tree.steps[leaf].n_slots, i, k, term, column, other
+    cdef Py_ssize_t n_slots = tally.tree.steps[leaf].n_slots, i, k, term, column, other, side
     cdef const uint32_t* pairs = singles + n_slots
     cdef double none = tally.counts[leaf][0], both
     cdef Product* product
@@ -149,13 +148,14 @@ cdef Py_ssize_t merge_leaf(
             term = terms.of_pairs[column * terms.n_columns + other]
             if not both or term < 0:
                 continue
-            product = tally.merged[edges[i]] + k if edges[i] > edges[k] else tally.merged[edges[k]] + i
+            product = tally.merged[max(edges[i], edges[k])] + (k if edges[i] > edges[k] else i)
             tally.touched[n_touched] = product
             n_touched += product.sides[0].bounds == NULL
             product.target = term
             product.both += value * both
-            add_side(tally, product.sides + (column > other), edges[i], -value * (none + singles[i]))
-            add_side(tally, product.sides + (column < other), edges[k], -value * (none + singles[k]))
+            side = column > other
+            add_side(tally, product.sides + side, edges[i], -value * (none + singles[i]))
+            add_side(tally, product.sides + 1 - side, edges[k], -value * (none + singles[k]))
         pairs += i
         product = tally.touched[n_touched] = tally.merged[edges[i]] + i
         n_touched += product.sides[0].bounds == NULL

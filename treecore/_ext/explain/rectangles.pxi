@@ -90,7 +90,8 @@ cdef inline void release(Arena* scratch) noexcept nogil:
 
 
 cdef void add_sides(
-    const Product** products, Py_ssize_t n, int which, const Axis* axis, double* sums, Arena* scratch
+    const Product** products, Py_ssize_t n, int which, const Axis* axis, double* sums,
+    Arena* scratch,
 ) noexcept nogil:
     cdef double* values = <double*>take_zeros(scratch, axis.n_points + 1, sizeof(double))
     cdef const Side* side
@@ -158,11 +159,13 @@ cdef void add_by_sweep(
             ends[own.bounds[a] + 1] += products[i].sides[1 - which].n_bounds
     for point in range(along.n_points + 1):
         ends[point + 1] += ends[point]
-    cdef Corner* corners = <Corner*>arena_take(scratch, (ends[along.n_points + 1] + 1) * sizeof(Corner))
+    cdef Py_ssize_t n_corners = ends[along.n_points + 1]
+    cdef Corner* corners = <Corner*>arena_take(scratch, (n_corners + 1) * sizeof(Corner))
     if corners == NULL:
         return
     for i in range(n):
-        own, other, size = products[i].sides + which, products[i].sides + 1 - which, products[i].both
+        own, other = products[i].sides + which, products[i].sides + 1 - which
+        size = products[i].both
         for a in range(own.n_bounds):
             point = own.bounds[a]
             for b in range(other.n_bounds):

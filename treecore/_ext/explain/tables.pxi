@@ -189,7 +189,7 @@ cdef void weigh_patterns(
 cdef void tabulate(
     const Tree* tree, Table* table, bint is_right, Patterns* background, const Game* game
 ) noexcept nogil:
-    """Add the answers of the leaf on that side. The background comes as a count of every pattern."""
+    """Add the answers of the leaf on that side. The background has a count for every pattern."""
     cdef Py_ssize_t leaf = child_of(tree, table, is_right)
     cdef const Step* step = tree.steps + tree.steps[leaf].parent
     cdef Py_ssize_t key, entry, term, n_slots = tree.steps[leaf].n_slots

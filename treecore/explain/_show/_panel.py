@@ -5,6 +5,7 @@ Text is fitted by an estimate of its width, so nothing is rendered before the ca
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -185,7 +186,15 @@ class Panel:
         legend.get_title().set(**LITERAL)
         for text, label in zip(legend.get_texts(), labels, strict=True):
             text.set(text=label, **LITERAL)
+        # matplotlib lifts a title above child axes, but not above a legend.
+        cover = self.ax.inset_axes((0, 1, 1, 1), label="legend", in_layout=False)
+        cover.set_axis_off()
+        cover.set_axes_locator(partial(_place_of, legend))
         self.height = max(self.height - 1.4 * self.size * (n_lines + bool(title)), 4 * self.size)
+
+
+def _place_of(legend: Any, ax: Any, renderer: Any) -> Any:
+    return legend.get_window_extent(renderer).transformed(ax.figure.transSubfigure.inverted())
 
 
 def _has_corner_text(axis: Any) -> bool:

@@ -18,6 +18,8 @@ _STACKS, _TALLEST = 140, 17
 _SWARM_HEIGHT = 0.76
 # A rarer level is not named while a commoner one pulls the same way.
 _RARE = 0.01
+# Nor is one whose mean is under this share of the feature's mean absolute value.
+_FAINT = 0.1
 _PLAIN, _RANKED, _MISSING, _DOWN, _UP = range(5)
 _LEVEL_STYLES = {_DOWN: {"marker": "<", "color": SKY}, _UP: {"marker": ">", "color": GREEN}}
 
@@ -119,6 +121,7 @@ def _pulling_levels(
     codes, places, counts = np.unique(cells[is_present], return_inverse=True, return_counts=True)
     means, found = np.bincount(places, values[is_present]) / counts, {}
     for kind, pulls in ((_DOWN, -means), (_UP, means)):
+        pulls = np.where(pulls > _FAINT * np.abs(values).mean(), pulls, 0)
         common = np.where(counts >= _RARE * len(cells), pulls, 0)
         if (pulls > 0).any():
             code = codes[np.argmax(common if (common > 0).any() else pulls)]

@@ -44,7 +44,10 @@ typedef struct {
     ptrdiff_t n_columns, width;
 } tc_terms;
 
-TC_INLINE uint64_t tc_first_bits(ptrdiff_t n) { return n < 64 ? ((uint64_t)1 << n) - 1 : UINT64_MAX; }
+TC_INLINE uint64_t tc_first_bits(ptrdiff_t n)
+{
+    return n < 64 ? ((uint64_t)1 << n) - 1 : UINT64_MAX;
+}
 
 /* `edges` has each slot's last edge on the way to `from`. Make it so for `to`, whose parent is
  * `from` or above it. Over a walk in preorder, that is a constant cost for each node. */

@@ -5,8 +5,8 @@
  * gives feature i the integral over [0, 1] of v g_i C, where C is the product of all f_j.
  *
  * C is carried down at the points of a quadrature, and the sum H of v C comes back up. An edge adds
- * the integral of H (g after it - g before it), so a feature's repeated tests telescope. For a pair,
- * that is multiplied by the other feature's g. Nothing is divided by b, which may be 0.
+ * the integral of H (g after it - g before it), so a feature's repeated tests telescope. For a
+ * pair, that is multiplied by the other feature's g. Nothing is divided by b, which may be 0.
  */
 #ifndef TC_QUADRATURE_H
 #define TC_QUADRATURE_H

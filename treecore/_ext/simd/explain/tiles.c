@@ -234,7 +234,8 @@ static void sum_variances(const tc_jump *jumps, ptrdiff_t n_jumps, const double 
         uint64_t rows = jump->rows;
         const vec sizes = splat(jump->size);
         if (count_bits(rows) > FEW_ROWS)
-            EACH(i, ROWS / LANES) add_to(line->value + i * LANES, in_lanes(rows >> i * LANES, sizes));
+            for (int i = 0; i < ROWS; i += LANES)
+                add_to(line->value + i, in_lanes(rows >> i, sizes));
         else
             for (; rows; rows &= rows - 1) line->value[__builtin_ctzll(rows)] += sizes[0];
     }

@@ -21,7 +21,7 @@ typedef struct {
     int32_t node;
 } tc_visit;
 
-/* One thread's memory for a walk: a stack of depth + 2, a word for each node, an edge for each slot. */
+/* A walk's memory: a stack of depth + 2, a word for each node, and an edge for each slot. */
 typedef struct {
     tc_visit *stack;
     uint64_t *passes;
