@@ -122,8 +122,18 @@ def test_interactions_on_planes_too_large_for_a_grid(width):
     check_interactions(ensemble(trees, divisor=50), X)
 
 
-def test_interactions_of_some_features():
-    check_interactions(*random_model(3, 6, 40, 30, 2), features=[5, 0, 3])
+@given(seeds, st.sets(st.integers(0, 5), min_size=2))
+def test_interactions_of_some_features(seed, features):
+    check_interactions(*random_model(seed, 6, 40, 30, 2), features=list(features))
+
+
+def test_sets_of_many_levels():
+    rng = np.random.default_rng(0)
+    codes = np.sort(rng.choice(200, 30, replace=False))
+    model = ensemble([random_tree(rng, 25, 2, [99.5], codes, 0.9) for _ in range(3)])
+    X = rng.choice([*codes, *(codes - 0.5), *(codes + 0.5), *range(-2, 202), np.nan], (130, 2))
+    check_interactions(model, X)
+    assert_allclose(explain.influences(model, X), explained.influences(model, X), 0, 1e-13)
 
 
 @on_each_level
@@ -263,6 +273,12 @@ def test_stumps_have_no_interactions():
     assert (pairs.any(axis=0) == np.eye(3)).all()
     ranked = explain.interactions(model, X)
     assert len(ranked.pairs) == 3 and not ranked.strength.any() and not ranked.h_squared.any()
+
+
+def test_rounding_is_no_interaction():
+    X = np.indices((12, 12, 12)).reshape(3, -1).T
+    model = CARTRegressor().fit(X, np.sin(X).sum(axis=1))
+    assert not explain.interactions(model, X).strength.any()
 
 
 def test_xor_has_equal_influences_flat_curves_and_one_pair():

@@ -46,9 +46,13 @@ def test_cells_that_xgboost_takes_for_missing(is_sparse):
     check_contributions(model, rows, predict(xgb.DMatrix(gaps), pred_contribs=True), FLOAT32)
     assert_allclose(explain.influences(model, rows), explain.influences(model, gaps))
     curves = [explain.partial_dependence(model, one, 2, grid=[0, 1, None]) for one in (rows, gaps)]
-    assert_allclose(curves[0].values, curves[1].values)
-    at_zero, _, at_missing = curves[0].values[:, 0]
-    assert is_sparse or at_zero == at_missing
+    assert_allclose(curves[0].values[1:], curves[1].values[1:])
+    at_zero, at_one, at_missing = curves[0].values[:, 0]
+    assert at_zero == at_missing != at_one
+    if is_sparse:
+        assert 0 in explain.partial_dependence(model, rows, 2).grid[0]
+        with pytest.warns(UserWarning, match="Only one of X and background is sparse"):
+            explain.shapley_values(model, rows, background=X[:5])
 
 
 @targets
@@ -85,8 +89,13 @@ def test_catboost(table, target):
     theirs = model.get_feature_importance(pool, type="ShapValues", thread_count=1)
     check_contributions(model, X, theirs, 1e-9)
     if table is frame:
+        row = X[:1].astype({"town": str})
+        against = explain.shapley_values(model, row, background=X)
+        assert_allclose(against.base_values, import_trees(model, X).predict_raw(X).mean(axis=0))
+        with pytest.raises(ValueError, match="must have the columns 'dose mg', 'town', 'size'"):
+            explain.shapley_values(model, X.iloc[:, ::-1])
         with pytest.raises(ValueError, match=r"(?s)every level.*import_trees\(model, X_train\)"):
-            explain.shapley_values(model, X[:1].astype({"town": str}))
+            explain.shapley_values(model, row)
 
 
 @pytest.mark.parametrize(

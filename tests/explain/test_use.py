@@ -20,7 +20,7 @@ from support import SANITIZED, assert_interruptible, run_python
 
 from treecore import CARTRegressor, RandomForestClassifier, RandomForestRegressor, Tree, explain
 from treecore._core import memory, threads
-from treecore.tree import TreeModel, import_trees
+from treecore.tree import TreeModel, import_trees, with_values
 
 CALLS = {
     "values": lambda model, X, **more: explain.shapley_values(model, X, **more).values,
@@ -131,6 +131,49 @@ def test_features_have_the_users_names(shop):
     assert some.pairs == [("price", "day")]
 
 
+def test_booleans_stay_booleans(shop):
+    for grid in None, [False, True]:
+        points = explain.partial_dependence(*shop, "member", grid=grid).grid[0].tolist()
+        assert list(map(repr, points)) == ["False", "True"]
+    assert explain.partial_dependence(*shop, "member", grid=[0.5]).grid[0].tolist() == [0.5]
+
+
+@pytest.mark.parametrize("labels", [[1, 2, 3], [("a", "x"), ("a", "y"), ("b", "x")], None])
+def test_any_name_that_a_result_prints_can_be_passed_back(labels):
+    X = np.indices((2, 3, 4)).reshape(3, -1).T
+    y, X = X[:, 0] * X[:, 2], X if labels is None else pd.DataFrame(X, columns=pd.Index(labels))
+    model = CARTRegressor().fit(X, y)
+    pair = explain.interactions(model, X).pairs[0]
+    assert explain.partial_dependence(model, X, pair).values.shape == (2, 4, 1)
+    if labels:
+        assert explain.partial_dependence(model, X, labels[2]).values.shape == (4, 1)
+    if labels == [1, 2, 3]:
+        with pytest.raises(ValueError, match="label of one column and the index of another"):
+            explain.partial_dependence(model, X, 1)
+
+
+@pytest.mark.filterwarnings("ignore:X has feature names")
+def test_a_background_in_another_order_than_x_is_refused(forest):
+    X = pd.DataFrame(forest[1], columns=list("abcde"))
+    with pytest.raises(ValueError, match=r"(?s)background must.*same order"):
+        explain.shapley_values(forest[0], X, background=X.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_scores_of_any_scale(forest, scale):
+    tree, X = forest[0].estimators_[0].tree_, forest[1][:50]
+    plain, scaled = (with_values(tree, tree.value[:, 0] * factor) for factor in (1, scale))
+    for name in "values", "against", "dependence", "strength":
+        assert_allclose(CALLS[name](scaled, X) / scale, CALLS[name](plain, X), 0, 1e-13)
+
+
+def test_scores_whose_sums_would_overflow_are_refused(forest):
+    tree, X = forest[0].estimators_[0].tree_, forest[1]
+    for name, scale in ("influences", 1e200), ("dependence", 1e306):
+        with pytest.raises(ValueError, match=r"overflow.*rescaled"):
+            CALLS[name](with_values(tree, tree.value * scale), X)
+
+
 @every_call
 def test_any_library_holds_the_frame(shop, call):
     model, X = shop
@@ -230,8 +273,9 @@ def test_bad_models_tables_and_options_are_refused(shop, call):
         (0, 0, "grid must be an integer of at least 1"),
         (0, 2.5, "grid must be None"),
         (0, "auto", "grid must be None"),
-        (0, [], "flat list of values"),
-        (0, np.eye(2), "flat list of values"),
+        (0, [], "flat list of at least one"),
+        (0, np.eye(2), "flat list of at least one"),
+        (0, pd.DataFrame({"price": [1, 2]}), "flat list"),
         (0, ["cheap"], "grid of 'price' held numbers"),
         (0, {"town": 3}, "not all are among the features"),
         ([0, 1], [1, 2, 3], "an entry for each of the 2 features"),

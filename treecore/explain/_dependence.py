@@ -15,7 +15,7 @@ from treecore._core.options import bad_option, check_int, is_int
 from treecore._core.tables import UNSEEN, read_column
 from treecore._ext._runtime import Monitor
 from treecore._ext.explain import _explain
-from treecore.explain._features import Feature, name_unseen, with_levels
+from treecore.explain._features import Feature, as_written, holds_bits, with_levels
 from treecore.explain._model import SHARED_DOCS, Model
 from treecore.explain._results import Dependence
 
@@ -120,6 +120,8 @@ def _as_seen(model: Model, feature: int, axis: _Axis) -> np.ndarray:
     points, parts = axis.points.copy(), model.parts
     if (levels := model.features[feature].type.levels) is not None:
         points[points >= len(levels)] = np.nan if parts.guessed_columns else UNSEEN
+    if model.omits_missing:
+        points[points == 0] = np.nan
     return parts.missing.among([feature]).mark(points[:, None])[:, 0]
 
 
@@ -150,20 +152,24 @@ def _is_sequence(values: Any) -> bool:
 def _make_axis(model: Model, X: Any, index: int, given: Any) -> _Axis:
     feature, cells = model.features[index], np.empty((1, model.n_rows))
     model.copy_columns(model.X, [index], cells, Monitor())
+    if model.omits_missing:
+        cells[0, model.X[:, [index]].toarray()[:, 0] == 0] = 0
     known = np.sort(cells[np.isfinite(cells)])
     places = np.arange(1, 10) * len(known) // 10
     deciles = known[:0] if feature.is_nominal or not len(known) else known[places]
     if not _is_sequence(given):
         n_points = check_int("grid", given, 1, alternatives="a feature's values")
+        (feature,) = as_written({index: feature}, cells.T, X)
         if feature.type.levels is None:
             return _Axis(feature, _even_points(known, n_points), deciles)
-        (feature,) = name_unseen({index: feature}, cells.T, X)
         return _Axis(feature, _commonest_levels(feature, cells[0], n_points), deciles)
     place = f"the grid of {feature.name!r}"
     column = read_column(given, place)
     points = np.array(feature.type.read(column, place))
     if feature.is_nominal and UNSEEN in points:
         feature = with_levels(feature, points, column.distinct())
+    elif holds_bits(feature, points):
+        (feature,) = as_written({index: feature}, cells.T, X)
     return _Axis(feature, points, deciles)
 
 
@@ -178,6 +184,8 @@ def _even_points(rising: np.ndarray, n_points: int) -> np.ndarray:
     within = values[(low <= values) & (values <= high)]
     if len(within) <= n_points:
         return within
+    if n_points == 1:
+        return rising[[len(rising) // 2]]
     # In halves, since the range itself may overflow.
     points = 2 * np.linspace(low / 2, high / 2, n_points)
     if max(-low, high) >= 2**62 or (within % 1).any():

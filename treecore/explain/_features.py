@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from treecore._core.tables import UNSEEN, ColumnType, Schema, as_table, each_column
+from treecore._core.tables import FLAG, NUMBER, UNSEEN, ColumnType, Schema, as_table, each_column
 from treecore._draw import plain
 from treecore.tree import EnsembleParts
 
@@ -30,21 +31,31 @@ def features_of(schema: Schema, labels: Any) -> tuple[Feature, ...]:
     return tuple(map(Feature, map(str, labels), schema.types))
 
 
-def name_unseen(features: Mapping[int, Feature], cells: np.ndarray, X: Any) -> tuple[Feature, ...]:
-    """Give X's unseen levels codes of their own, and return features that know them.
+def as_written(features: Mapping[int, Feature], cells: np.ndarray, X: Any) -> tuple[Feature, ...]:
+    """The features with what X shows and the model does not know: unseen levels, and booleans.
 
-    ``cells`` has a column for each of these features of X, and is changed.
+    ``cells`` has a column for each of these features of X, in which unseen levels get new codes.
     """
     named, numbers = dict(features), dict(zip(features, cells.T, strict=True))
+    table = as_table(X)
+    is_plain = sparse.issparse(table) or getattr(table, "dtype", np.dtype(object)).kind in "iuf"
     unseen = {c for c, one in features.items() if one.is_nominal and UNSEEN in numbers[c]}
-    for column, given, _ in each_column(as_table(X), None) if unseen else ():
+    bits = {c for c, one in features.items() if not is_plain and holds_bits(one, numbers[c])}
+    for column, given, _ in each_column(table, None) if unseen or bits else ():
         if column in unseen:
             named[column] = with_levels(features[column], numbers[column], given.distinct())
+        elif column in bits and set(map(type, given.distinct().cells)) == {bool}:
+            named[column] = replace(features[column], type=ColumnType(FLAG))
     return tuple(named.values())
 
 
+def holds_bits(feature: Feature, numbers: np.ndarray) -> bool:
+    is_number = feature.type.kind == NUMBER and feature.type.levels is None
+    return is_number and bool(((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all())
+
+
 def with_levels(feature: Feature, numbers: np.ndarray, given: Any) -> Feature:
-    """`name_unseen` for one column, whose `Distinct` cells are ``given``."""
+    """Give new codes to the unseen levels in ``numbers``, whose `Distinct` cells are ``given``."""
     rows, known = np.flatnonzero(numbers == UNSEEN), feature.type
     new, places = np.unique(given.codes[rows], return_inverse=True)
     numbers[rows] = len(known.index.levels) + places

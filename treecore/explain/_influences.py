@@ -11,6 +11,8 @@ from treecore._ext.explain import _explain
 from treecore.explain._lines import lines_through
 from treecore.explain._model import SHARED_DOCS, Model
 
+_LARGEST = 1e140
+
 
 @documented(SHARED_DOCS)
 def influences(
@@ -57,4 +59,9 @@ def influences(
     depths = np.array([tree.checked.max_depth for tree in read.trees], dtype=np.float64)
     visits = np.minimum(read.n_leaves, depths**2).sum() * read.width
     work = read.n_rows * (2 * visits + 50 * len(read.paths.features)) + 50 * read.n_nodes
+    if read.sizes.max() > _LARGEST:
+        raise ValueError(
+            f"The model's scores reach {read.sizes.max():.0e}, so their variances could overflow. "
+            "Fit it on rescaled targets."
+        )
     return Job(work, n_jobs).run(measure, read.progress(verbose, "influences"))

@@ -20,11 +20,11 @@ from treecore.explain._model import SHARED_DOCS, Model
 from treecore.explain._results import Interactions
 from treecore.explain._sums import Adders, in_batches, make_terms, sum_terms
 
-_REMEDY = "Pass the features of interest as features=[...]."
+_REMEDY = "Rank the pairs of fewer features, with features=[...]."
 _BYTES_A_PAIR = 128
 _BYTES_A_PRODUCT = 72
 _CACHED_CELLS = 2**16
-# A spread below this share of the sums that it came from is their rounding.
+# A strength below this share of the scores is their rounding.
 _ROUNDING = 1e-14
 
 
@@ -65,20 +65,26 @@ def interactions(
         chosen = np.array(sorted(read.find_features(features)), dtype=np.intp)
         if len(chosen) < 2:
             raise ValueError(f"features must name at least two features, got {features!r}.")
+        read.choose(chosen.tolist())
     n_pairs = len(chosen) * (len(chosen) - 1) // 2
     check_memory(n_pairs * (_BYTES_A_PAIR + 40 * read.width), "The list of pairs", _REMEDY)
-    terms = make_terms(read, np.isin(read.paths.features, chosen), _REMEDY)
+    terms = make_terms(read, True, _REMEDY)
 
-    strength, h_squared = np.zeros((2, n_pairs, read.width))
+    # The pairs that share no path come last, in their own order.
+    order, (strength, h_squared) = np.arange(n_pairs), np.zeros((2, n_pairs, read.width))
     if len(terms.pairs):
         i, k = np.searchsorted(chosen, read.paths.features[terms.pairs.T])
         places = i * (2 * len(chosen) - i - 1) // 2 + k - i - 1
-        strength[places], h_squared[places] = _measure(read, terms, n_jobs, verbose)
-    order = np.argsort(-np.hypot.reduce(strength, axis=1), kind="stable")
+        strengths, shares = _measure(read, terms, n_jobs, verbose)
+        ranked = np.argsort(-np.hypot.reduce(strengths, axis=1), kind="stable")
+        strength[: len(places)], h_squared[: len(places)] = strengths[ranked], shares[ranked]
+        order = np.append(places[ranked], np.delete(order, places))
     names = np.array([feature.name for feature in read.features], dtype=object)[chosen]
-    first, second = (names[side[order]].tolist() for side in np.triu_indices(len(chosen), 1))
-    pairs = list(zip(first, second, strict=True))
-    return Interactions(pairs, strength[order], h_squared[order], read.outputs)
+    first, second = np.triu_indices(len(chosen), 1)
+    pairs: list[tuple[str, str]] = []
+    for some in blocks(n_pairs, _CACHED_CELLS):  # so that Ctrl-C is heard
+        pairs += zip(names[first[order[some]]], names[second[order[some]]], strict=True)
+    return Interactions(pairs, strength, h_squared, read.outputs)
 
 
 def _measure(
@@ -93,21 +99,24 @@ def _measure(
     check_memory(needed, "Pairing the features of so large a tree", "Pass n_jobs=1.")
     runs = in_batches(np.arange(len(n_bytes)), n_bytes)
 
+    # In these units, squares neither overflow nor vanish.
+    units = np.where(model.sizes > 0, model.sizes, 1)
+
     def spread(n_threads: int, monitor: Monitor) -> _Moments:
         moments, lines = _Moments(terms.pairs, model.width), lines_through(model, monitor)[0]
         batches = [partial(_explain.Products, terms, trees, lines) for trees in runs]
         adders = Adders(model, model.X, batches, fits=len(runs) == 1)
         for _, sums in sum_terms(model, terms, adders, n_threads, monitor):
-            sums /= model.n_rows * model.parts.divisor
+            sums /= model.n_rows * model.parts.divisor * units[:, None]
             moments.add(sums)
         return moments
 
     work = (model.n_nodes / 2 + 10 * terms.n_sums) * model.n_rows + n_bytes.sum()
     moments = Job(work, n_jobs).run(spread, model.progress(verbose, "pairs"))
     own, whole = np.sqrt(moments.squares / model.n_rows)
-    own[own <= _ROUNDING * abs(moments.means).max(axis=0)] = 0
+    own[own <= _ROUNDING] = 0
     has_both = (own > 0) & (whole > 0)
-    return own, np.divide(own, whole, out=np.zeros_like(own), where=has_both) ** 2
+    return own * units, np.divide(own, whole, out=np.zeros_like(own), where=has_both) ** 2
 
 
 class _Moments:

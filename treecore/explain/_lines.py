@@ -12,16 +12,16 @@ def lines_through(model: Model, monitor: Monitor) -> tuple[_explain.Lines, np.nd
     points, counts = _distinct_values(model, monitor)
     lines = _explain.Lines(model.paths, points, monitor)
     before = np.concatenate([own.cumsum() - own for own in counts])
-    return lines, before[lines.merge_points()] / model.n_rows
+    return lines, before[lines.merge_points(monitor)] / model.n_rows
 
 
 def _distinct_values(model: Model, monitor: Monitor) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """For each tested feature its values, rising and with NaN last, and the rows of each."""
+    """Each tested feature's values if it is chosen, rising with NaN last, and the rows of each."""
     found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in model.paths.features]
     for chunk in model.chunks(model.X, model.chunk_size(), monitor):
-        for parts, column in zip(found, chunk.cells, strict=True):
+        for parts, column, is_chosen in zip(found, chunk.cells, model.is_chosen, strict=True):
             monitor.check()
-            parts.append(np.unique(column[: len(chunk)], return_counts=True))
+            parts.append(np.unique(column[: len(chunk) * is_chosen], return_counts=True))
     points, counts = [], []
     for parts in found:
         monitor.check()

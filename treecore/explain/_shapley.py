@@ -24,7 +24,7 @@ from treecore._core.threads import count_threads
 from treecore._ext._runtime import Monitor
 from treecore._ext.explain import _explain
 from treecore.explain._costs import Costs
-from treecore.explain._features import name_unseen
+from treecore.explain._features import as_written
 from treecore.explain._model import CHUNK_CELLS, SHARED_DOCS, Model
 from treecore.explain._results import Attributions
 from treecore.explain._sums import Adders, Learner, in_batches, make_terms, sum_terms
@@ -78,9 +78,9 @@ def shapley_values(
     >>> result.base_values.tolist(), result.values[:, :, 0].tolist()
     ([2.0], [[3.0, 3.0], [1.0, -3.0]])
     """
-    read = Model(model, X)
+    read = Model(model, X, background)
     shape = (read.n_rows, len(read.features), read.width)
-    check_memory(8 * math.prod(shape) * (1 + 1 / read.width), "The attributions", _FEWER_ROWS)
+    check_memory(8 * math.prod(shape) * (1 + 1 / read.width), "The array of values", _FEWER_ROWS)
     game = _Game(read, background, index, n_jobs, with_pairs=False)
     values, cells = np.zeros(shape), np.empty(shape[:2], order="F")
 
@@ -92,7 +92,7 @@ def shapley_values(
     game.job.run(fill, read.progress(verbose, "attributions", game.n_rounds))
     base = game.base_values()
     raw = base + values.sum(axis=1) if index == "shapley" else read.parts.raw(read.X, n_jobs)
-    features = name_unseen(dict(enumerate(read.features)), cells, X)
+    features = as_written(dict(enumerate(read.features)), cells, X)
     return Attributions(values, base, features, read.outputs, index, cells, raw)
 
 
@@ -129,7 +129,7 @@ def shapley_interactions(
     >>> explain.shapley_interactions(CARTRegressor().fit(X, y), [[1, 1]])[0, :, :, 0].tolist()
     [[2.0, 1.0], [1.0, 2.0]]
     """
-    read = Model(model, X)
+    read = Model(model, X, background)
     shape = (read.n_rows, len(read.features), len(read.features), read.width)
     check_memory(8 * math.prod(shape), "The array of interactions", _PAIRS_REMEDY)
     game = _Game(read, background, index, n_jobs, with_pairs=True)
@@ -154,8 +154,7 @@ class _Game:
     ) -> None:
         self._model, self._index = model, check_choice("index", index, ("shapley", "banzhaf"))
         self._n_jobs, self._with_pairs = n_jobs, with_pairs
-        paired = np.ones(len(model.paths.features), dtype=bool) if with_pairs else None
-        self.terms = make_terms(model, paired, _PAIRS_REMEDY if with_pairs else _FEWER_ROWS)
+        self.terms = make_terms(model, with_pairs, _PAIRS_REMEDY if with_pairs else _FEWER_ROWS)
         self._background = None if background is None else model.read_background(background)
         self._costs = Costs(model, with_pairs)
         if self._background is None:

@@ -9,6 +9,7 @@ from treecore._core.tables._columns import (
     column_names,
     describe_column,
     listing,
+    match_columns,
     names_of,
     record_columns,
 )

@@ -129,11 +129,11 @@ def read_columns(X: Any, places: list[str]) -> Iterator[Cells]:
 
 def read_column(values: Any, place: str) -> Cells:
     """Of a non-empty sequence of cells, or an array or series of any library."""
+    if len(shape := getattr(values, "shape", (len(values),))) != 1 or not len(values):
+        raise ValueError(f"{place} must be a flat list of at least one value, got shape {shape}.")
     column = values
     if type(values) is not np.ndarray or values.dtype.kind in "US":
         column = np.fromiter(getattr(values, "to_pylist", lambda: values)(), object)
-    if column.ndim != 1 or not len(column):
-        raise ValueError(f"{place} must be a flat list of values, got the shape {column.shape}.")
     return read_array(column, place)
 
 

@@ -118,6 +118,11 @@ def _from_other(X: Any) -> Any:
         array = np.asarray(X)
     except ValueError as error:
         raise ValueError(f"The rows of X must all have the same length: {error}") from None
+    if not array.ndim and not isinstance(X, np.ndarray):
+        raise ValueError(
+            f"Expected a 2D array or a data frame as X, got {type(X).__name__}. Reshape your data "
+            "into a table, or pass the one that this was made from."
+        )
     # NumPy gives all cells one type: text beside text, a date beside a date, or a rounded float.
     has_own_types = isinstance(X, list | tuple) and array.size and isinstance(X[0], list | tuple)
     kind = array.dtype.kind

@@ -48,8 +48,9 @@ cdef class Background:
         for i in range(self.n_trees):
             if min(integrals.shape[0], integrals.shape[1]) < self.trees[i].n_slots + 3:
                 raise ValueError("The integrals must reach as far as the paths do.")
-        if not (self.n_trees and self.terms.has_all_pairs):
-            raise ValueError("Attributions need a tree, and all pairs or none.")
+        if not self.n_trees:
+            raise ValueError("There must be a tree.")
+        self.terms.check_all_chosen()
         self.game.integrals, self.game.stride = &integrals[2, 2], integrals.shape[1]
         self.integrals, self.game.with_pairs = integrals, self.terms.terms.of_pairs != NULL
         return 0
@@ -96,6 +97,6 @@ cdef void list_targets(
     for slot in range(n_slots):
         targets[slot] = columns[slot] * terms.width
         for other in range(slot if terms.of_pairs != NULL else 0):
-            targets[n] = terms.of_pairs[columns[slot] * terms.n_columns + columns[other]]
+            targets[n] = terms.of_pairs[columns[slot] * terms.stride + columns[other]]
             targets[n] *= terms.width
             n += 1

@@ -11,9 +11,13 @@ ctypedef struct Span:
     int64_t start
     int64_t end
 
+ctypedef struct Plane:
+    Py_ssize_t[2] columns
+    int32_t[2][2] whole  # the bounds of each axis
+
 
 cdef class Lines:
-    """``points[j]`` are column j's, rising, with NaN last. A column with none is not free."""
+    """``points[j]`` are chosen column j's, rising, with NaN last. One with none is not free."""
 
     cdef Paths paths
     cdef const double[::1] points
@@ -29,23 +33,27 @@ cdef class Lines:
         sizes = list(map(len, points))
         if len(sizes) != paths.n_columns or max(sizes) >= 2**31 - 1:
             raise ValueError("There must be points for each column.")
+        if np.any(np.compress(np.asarray(paths.places) == paths.n_chosen, sizes)):
+            raise ValueError("Only chosen columns can have points.")
         self.paths, self.pool, self.points = paths, Pool(), np.concatenate([*points, [0.0]])
         self.first_points = np.cumsum([0, *sizes], dtype=np.int64)
         self.spans = <Span*>self.pool.take(paths.firsts[paths.n_trees], sizeof(Span), True)
         self.bounds = np.empty(1024, dtype=np.int32)
         cdef Py_ssize_t t, node
         cdef const Tree* tree
-        for t in range(paths.n_trees):
-            monitor.check()
-            tree = paths.trees + t
-            for node in range(tree.n_nodes):
-                if tree.nodes[node].right >= 0 and self.count_points(tree.steps[node].column):
-                    self.part(tree, node, self.spans + paths.firsts[t])
+        with nogil:
+            for t in range(paths.n_trees):
+                tree = paths.trees + t
+                for node in range(tree.n_nodes):
+                    if tree.nodes[node].right >= 0 and not stopped(&monitor.pulse):
+                        if self.count_points(tree.steps[node].column):
+                            self.part(tree, node, self.spans + paths.firsts[t])
+        monitor.check()
 
     cdef inline Py_ssize_t count_points(self, Py_ssize_t column) noexcept nogil:
         return self.first_points[column + 1] - self.first_points[column]
 
-    cdef int part(self, const Tree* tree, Py_ssize_t at, Span* spans) except -1:
+    cdef int part(self, const Tree* tree, Py_ssize_t at, Span* spans) except -1 nogil:
         """Share the runs that reach a node between its two edges."""
         cdef const Node* node = tree.nodes + at
         cdef const Step* step = tree.steps + at
@@ -67,42 +75,55 @@ cdef class Lines:
                     stop = start + 1
                     if not is_set and start < n_numbers:
                         stop = min(end, cut if start < cut else n_numbers)
+                    elif node.test & SET_IS_LIST and start + 1 < min(end, n_numbers):
+                        stop += count_unlisted(
+                            tree.sets + <Py_ssize_t>node.threshold, points + start,
+                            min(end, n_numbers) - start,
+                        )
                     if goes_right(node, tree.sets, points[start], is_set) == side:
                         self.append(span, start, stop)
                     start = stop
             span.end = self.n_bounds
         return 0
 
-    cdef int append(self, const Span* span, Py_ssize_t start, Py_ssize_t end) except -1:
+    cdef int append(self, const Span* span, Py_ssize_t start, Py_ssize_t end) except -1 nogil:
         if self.n_bounds == span.start or self.bounds[self.n_bounds - 1] != start:
             if self.n_bounds == self.bounds.shape[0]:
-                self.bounds = np.tile(self.bounds, 2)
+                with gil:
+                    self.bounds = np.resize(self.bounds, 2 * self.n_bounds)
             self.bounds[self.n_bounds] = start
             self.n_bounds += 2
         self.bounds[self.n_bounds - 1] = end
         return 0
 
-    def merge_points(self):
+    def merge_points(self, Monitor monitor not None):
         """Keep only the first of neighbouring points that no edge parts. Returns their places."""
-        cdef int64_t[::1] places = np.empty(self.n_bounds + 1, dtype=np.int64)
-        cdef int32_t[::1] columns = np.empty(self.n_bounds + 1, dtype=np.int32)
+        numbers = np.zeros(self.points.shape[0], dtype=np.int64)
+        firsts = np.asarray(self.first_points)
+        numbers[firsts] = 1
+        self.renumber(numbers, True, monitor)
+        kept, numbers = np.flatnonzero(numbers), numbers.cumsum() - 1
+        self.renumber(numbers, False, monitor)
+        self.points, self.first_points = np.asarray(self.points)[kept], numbers[firsts]
+        return kept[:len(kept) - 1]
+
+    cdef int renumber(self, int64_t[::1] numbers, bint only_mark, Monitor monitor) except -1:
+        """`numbers` is by point, over all columns. Mark those at bounds, or read their new ones."""
         cdef Py_ssize_t t, edge, i
         cdef const Span* span
-        for t in range(self.paths.n_trees):
-            for edge in range(1, self.paths.trees[t].n_nodes):
-                span = self.spans + self.paths.firsts[t] + edge
-                for i in range(span.start, span.end):
-                    columns[i] = column_of(self.paths.trees + t, edge)
-                    places[i] = self.first_points[columns[i]] + self.bounds[i]
-        is_kept = np.zeros(self.points.shape[0], dtype=bool)
-        is_kept[np.asarray(places)[:self.n_bounds]] = is_kept[np.asarray(self.first_points)] = True
-        kept = np.flatnonzero(is_kept)
-        cdef const int64_t[::1] numbers = is_kept.cumsum(dtype=np.int64) - 1
-        self.points = np.asarray(self.points)[kept]
-        self.first_points = np.asarray(numbers)[np.asarray(self.first_points)]
-        for i in range(self.n_bounds):
-            self.bounds[i] = numbers[places[i]] - self.first_points[columns[i]]
-        return kept[:len(kept) - 1]
+        cdef int64_t* own
+        with nogil:
+            for t in range(self.paths.n_trees):
+                for edge in range(1, self.paths.trees[t].n_nodes):
+                    span = self.spans + self.paths.firsts[t] + edge
+                    own = &numbers[self.first_points[column_of(self.paths.trees + t, edge)]]
+                    for i in range(span.start, 0 if stopped(&monitor.pulse) else span.end):
+                        if only_mark:
+                            own[self.bounds[i]] = 1
+                        else:
+                            self.bounds[i] = own[self.bounds[i]] - own[0]
+        monitor.check()
+        return 0
 
     cdef inline const Span* spans_of(self, const Tree* tree) noexcept nogil:
         return self.spans + self.paths.firsts[tree - self.paths.trees]
@@ -161,44 +182,53 @@ cdef class Lines:
         free = np.flatnonzero(np.diff(self.first_points)).tolist()
         if len(free) > 2:
             raise ValueError("At most two columns can be free.")
-        cdef Py_ssize_t[2] columns = (free + [-1, -1])[:2]
-        cdef int32_t[2][2] whole = [[0, 1], [0, 1]]
-        cdef Py_ssize_t t, node, axis, a, b, entry
-        for axis in range(len(free)):
-            whole[axis][1] = self.count_points(columns[axis])
-        result = np.zeros((whole[0][1] + 1, whole[1][1] + 1, paths.width))
+        cdef Plane plane
+        for axis, column in enumerate((free + [-1, -1])[:2]):
+            plane.columns[axis], plane.whole[axis][0] = column, 0
+            plane.whole[axis][1] = self.count_points(column) if column >= 0 else 1
+        result = np.zeros((plane.whole[0][1] + 1, plane.whole[1][1] + 1, paths.width))
         cdef double[:, :, ::1] jumps = result
         cdef int32_t[:, ::1] edges = np.zeros((paths.most_nodes, 2), dtype=np.int32)
+        cdef Py_ssize_t t, node, side
+        cdef const Tree* tree
+        with nogil:
+            for t in range(paths.n_trees):
+                tree = paths.trees + t
+                for node in range(tree.n_nodes):
+                    for side in range(2 if node else 0):
+                        edges[node, side] = edges[tree.steps[node].parent, side]
+                        if column_of(tree, node) == plane.columns[side]:
+                            edges[node, side] = node
+                    if counts[paths.firsts[t] + node] and not stopped(&monitor.pulse):
+                        self.add_leaf(
+                            tree, node, counts[paths.firsts[t] + node], &edges[node, 0], &plane,
+                            &jumps[0, 0, 0],
+                        )
+        monitor.check()
+        return result
+
+    cdef void add_leaf(
+        self, const Tree* tree, Py_ssize_t leaf, double count, const int32_t* edges,
+        const Plane* plane, double* jumps,
+    ) noexcept nogil:
         cdef const int32_t* bounds[2]
         cdef Py_ssize_t[2] n_bounds
-        cdef const Tree* tree
+        cdef Py_ssize_t axis, entry, a, b, width = self.paths.width
         cdef const Span* span
+        cdef double* line
         cdef double size
-        for t in range(paths.n_trees):
-            monitor.check()
-            tree = paths.trees + t
-            for node in range(tree.n_nodes):
-                for axis in range(2 if node else 0):
-                    edges[node, axis] = edges[tree.steps[node].parent, axis]
-                    if column_of(tree, node) == columns[axis]:
-                        edges[node, axis] = node
-                if not counts[paths.firsts[t] + node]:
-                    continue
-                for axis in range(2):
-                    bounds[axis], n_bounds[axis] = whole[axis], 2
-                    if edges[node, axis]:
-                        span = self.spans + paths.firsts[t] + edges[node, axis]
-                        bounds[axis] = &self.bounds[0] + span.start
-                        n_bounds[axis] = span.end - span.start
-                for entry in range(first_entry(tree, node), first_entry(tree, node + 1)):
-                    size = tree.values[entry] * counts[paths.firsts[t] + node]
-                    for a in range(n_bounds[0] if size else 0):
-                        for b in range(n_bounds[1]):
-                            jumps[
-                                bounds[0][a], bounds[1][b],
-                                tree.first_output + output_of(tree, node, entry),
-                            ] += -size if (a ^ b) & 1 else size
-        return result
+        for axis in range(2):
+            bounds[axis], n_bounds[axis] = plane.whole[axis], 2
+            if edges[axis]:
+                span = self.spans_of(tree) + edges[axis]
+                bounds[axis], n_bounds[axis] = &self.bounds[0] + span.start, span.end - span.start
+        for entry in range(first_entry(tree, leaf), first_entry(tree, leaf + 1)):
+            size = count * tree.values[entry]
+            for a in range(n_bounds[0] if size else 0):
+                line = jumps + bounds[0][a] * width * (plane.whole[1][1] + 1)
+                line += tree.first_output + output_of(tree, leaf, entry)
+                for b in range(n_bounds[1]):
+                    line[bounds[1][b] * width] += -size if (a ^ b) & 1 else size
 
 
 cdef inline Py_ssize_t count_at_most(const double* rising, Py_ssize_t n, double x) noexcept nogil:
@@ -207,3 +237,18 @@ cdef inline Py_ssize_t count_at_most(const double* rising, Py_ssize_t n, double 
         first += (n >> 1) * (rising[first + (n >> 1) - 1] <= x)
         n -= n >> 1
     return first + (n == 1 and rising[first] <= x)
+
+
+cdef Py_ssize_t count_unlisted(
+    const int32_t* codes, const double* points, Py_ssize_t n
+) noexcept nogil:
+    """How many points after the first are, with it, surely between two codes of a list."""
+    cdef Py_ssize_t low = 1, high = codes[0] + 1
+    while low < high:
+        if codes[(low + high) // 2] + 1.0 <= points[0]:
+            low = (low + high) // 2 + 1
+        else:
+            high = (low + high) // 2
+    if low > codes[0]:
+        return n - 1
+    return max(count_at_most(points, n, codes[low] - 1.0), 1) - 1

@@ -35,7 +35,7 @@ cdef extern from "simd/explain/tiles.h" nogil:
 
     ctypedef struct tc_terms:
         const int32_t* of_pairs
-        Py_ssize_t n_columns
+        Py_ssize_t stride
         Py_ssize_t width
 
     ctypedef struct Table "tc_table":
@@ -100,7 +100,8 @@ TILE_ROWS = WORD_ROWS
 cdef class Paths:
     """Trees, of which tree t adds to the ``width`` outputs from ``offsets[t]`` on.
 
-    ``features`` are those that they test, rising; there is always one.
+    ``features`` are those that they test, rising; there is always one. If some are ``chosen``, all
+    the others share one slot, which a row passes if it passes all their tests.
     """
 
     cdef Tree* trees
@@ -108,11 +109,16 @@ cdef class Paths:
     cdef Py_ssize_t n_trees, n_columns, most_nodes
     cdef readonly Py_ssize_t width, most_slots, most_depth
     cdef readonly object features
+    # By column: its place among the chosen ones, or their number if it is not one.
+    cdef const int32_t[::1] places
+    cdef Py_ssize_t n_chosen
     cdef Pool pool
     cdef tuple checked
     cdef object shares
 
-    def __cinit__(self, list trees not None, const int32_t[::1] offsets not None, int32_t width):
+    def __cinit__(
+        self, list trees not None, const int32_t[::1] offsets not None, int32_t width, chosen=None
+    ):
         self.pool, self.checked, self.n_trees, self.width = Pool(), tuple(trees), len(trees), width
         if not 0 < self.n_trees == offsets.shape[0]:
             raise ValueError("There must be a tree, and an offset for each.")
@@ -135,10 +141,13 @@ cdef class Paths:
             self.most_depth = max(self.most_depth, flat.max_depth)
             n_features = max(n_features, flat.n_features)
         cdef int32_t[::1] columns = self.number_columns(n_features)
+        is_chosen = np.isin(self.features, self.features if chosen is None else chosen)
+        self.n_chosen = np.count_nonzero(is_chosen)
+        self.places = np.where(is_chosen, is_chosen.cumsum() - 1, self.n_chosen).astype(np.int32)
         cdef Step* steps = <Step*>self.pool.take(self.firsts[self.n_trees], sizeof(Step))
-        cdef int32_t* edges = <int32_t*>self.pool.take(self.n_columns, sizeof(int32_t), True)
+        cdef int32_t* edges = <int32_t*>self.pool.take(self.n_chosen + 1, sizeof(int32_t), True)
         for t in range(self.n_trees):
-            trace(self.trees + t, steps + self.firsts[t], &columns[0], edges)
+            trace(self.trees + t, steps + self.firsts[t], &columns[0], &self.places[0], edges)
             self.most_slots = max(self.most_slots, self.trees[t].n_slots)
 
     cdef number_columns(self, Py_ssize_t n_features):
@@ -165,6 +174,25 @@ cdef class Paths:
                 slots[n_leaves] = self.trees[t].steps[node].n_slots
                 n_leaves += self.trees[t].nodes[node].right < 0
         return result[:n_leaves]
+
+    def measure_values(self):
+        """Each tree's number of leaf values other than 0, and a bound on each output's sum."""
+        counts, sizes = np.zeros(self.n_trees), np.zeros(self.width)
+        cdef double[::1] count = counts, size = sizes, largest = np.zeros(self.width)
+        cdef Py_ssize_t t, node, entry, k
+        cdef const Tree* tree
+        for t in range(self.n_trees):
+            tree = self.trees + t
+            for node in range(tree.n_nodes):
+                if tree.nodes[node].right < 0:
+                    for entry in range(first_entry(tree, node), first_entry(tree, node + 1)):
+                        k = output_of(tree, node, entry)
+                        largest[k] = max(largest[k], fabs(tree.values[entry]))
+                        count[t] += tree.values[entry] != 0
+            for k in range(tree.width):
+                size[tree.first_output + k] += largest[k]
+                largest[k] = 0
+        return counts, sizes
 
     def weigh(self, double[::1] weights not None):
         """Take over the weights of all nodes, tree after tree. Returns the sum of their means."""
@@ -196,8 +224,10 @@ cdef class Paths:
         return columns_of(cells, self.n_columns, n_rows)
 
 
-cdef void trace(Tree* tree, Step* steps, const int32_t* columns, int32_t* edges) noexcept nogil:
-    """`edges` has each column's last edge on the way, and is all zeros before and after."""
+cdef void trace(
+    Tree* tree, Step* steps, const int32_t* columns, const int32_t* places, int32_t* edges
+) noexcept nogil:
+    """`edges` has the last edge on the way for each place, and is all zeros before and after."""
     cdef int32_t node, at, child
     cdef Step* step
     tree.steps = steps
@@ -206,17 +236,17 @@ cdef void trace(Tree* tree, Step* steps, const int32_t* columns, int32_t* edges)
         at = node - 1
         while at > 0 and (node == tree.n_nodes or at != steps[node].parent):
             at = steps[at].parent
-            edges[steps[at].column] = steps[at].earlier
+            edges[places[steps[at].column]] = steps[at].earlier
         if node == tree.n_nodes:
             break
         step = steps + node
         if node:
-            edges[steps[step.parent].column] = node
+            edges[places[steps[step.parent].column]] = node
         tree.n_slots = max(tree.n_slots, step.n_slots)
         if tree.nodes[node].right < 0:
             continue
         step.column = columns[tree.nodes[node].test & FEATURE_BITS]
-        step.earlier = edges[step.column]
+        step.earlier = edges[places[step.column]]
         step.slot = steps[steps[step.earlier].parent].slot if step.earlier else step.n_slots
         for child in range(2):
             at = tree.nodes[node].right if child else node + 1
@@ -259,47 +289,51 @@ cdef inline double value_of(const Tree* tree, Py_ssize_t leaf, Py_ssize_t output
 
 
 cdef class Terms:
-    """Each column, and then each pair of the ``paired`` columns that share a path.
+    """Each column, and ``with_pairs`` each pair of chosen columns that share a path.
 
     ``pairs`` has their two columns, of shape (pairs, 2).
     """
 
     cdef Paths paths
     cdef tc_terms terms
-    cdef object of_pairs
-    cdef bint has_all_pairs
+    cdef int32_t[:, ::1] of_pairs
     cdef readonly object pairs
     cdef readonly Py_ssize_t n_sums
 
-    def __cinit__(self, Paths paths not None, paired=None):
-        self.paths, self.terms = paths, tc_terms(NULL, paths.n_columns, paths.width)
-        self.pairs, self.has_all_pairs = np.empty((0, 2), dtype=np.intp), True
-        if paired is not None:
-            self.number_pairs(np.asarray(paired, dtype=bool).reshape(paths.n_columns))
+    def __cinit__(self, Paths paths not None, bint with_pairs):
+        self.paths, self.terms = paths, tc_terms(NULL, paths.n_chosen + 1, paths.width)
+        self.pairs = np.empty((0, 2), dtype=np.intp)
+        if with_pairs:
+            self.number_pairs()
         self.n_sums = (paths.n_columns + len(self.pairs)) * paths.width
 
-    cdef number_pairs(self, paired):
+    cdef number_pairs(self):
         cdef Paths paths = self.paths
-        shared = np.zeros((paths.n_columns, paths.n_columns), dtype=bool)
-        cdef uint8_t[:, ::1] marks = shared.view(np.uint8)
-        cdef int32_t[::1] columns = np.empty(paths.most_slots + 1, dtype=np.int32)
-        cdef Py_ssize_t t, node, slot
+        self.of_pairs = np.zeros((paths.n_chosen + 1, paths.n_chosen + 1), dtype=np.int32)
+        cdef int32_t[::1] above = np.empty(paths.most_slots + 1, dtype=np.int32)
+        cdef Py_ssize_t t, node, slot, place
         cdef const Step* step
         for t in range(paths.n_trees):
+            PyErr_CheckSignals()
             for node in range(paths.trees[t].n_nodes):
                 step = paths.trees[t].steps + node
                 if paths.trees[t].nodes[node].right >= 0 and not step.earlier:
-                    columns[step.slot] = step.column
+                    above[step.slot] = place = paths.places[step.column]
                     for slot in range(step.slot):
-                        marks[min(columns[slot], step.column), max(columns[slot], step.column)] = 1
-        pairs = np.argwhere(shared)
-        self.pairs, self.has_all_pairs = pairs[paired[pairs].all(axis=1)], paired.all()
-        first, second = self.pairs.T
-        self.of_pairs = np.full(shared.shape, -1, dtype=np.int32)
-        self.of_pairs[first, second] = np.arange(len(first)) + paths.n_columns
-        self.of_pairs[second, first] = self.of_pairs[first, second]
-        cdef const int32_t[:, ::1] numbers = self.of_pairs
-        self.terms.of_pairs = &numbers[0, 0]
+                        self.of_pairs[min(above[slot], place), max(above[slot], place)] = 1
+        numbers = np.asarray(self.of_pairs)
+        numbers[:, paths.n_chosen] = 0
+        first, second = np.nonzero(numbers)
+        numbers[first, second] = numbers[second, first] = np.arange(len(first)) + paths.n_columns
+        chosen = np.flatnonzero(np.asarray(paths.places) < paths.n_chosen)
+        self.pairs = np.column_stack([chosen[first], chosen[second]])
+        self.terms.of_pairs = &self.of_pairs[0, 0]
+
+    cdef int check_all_chosen(self) except -1:
+        """So that a column is its own place."""
+        if self.paths.n_chosen < self.paths.n_columns:
+            raise ValueError("Attributions need all features.")
+        return 0
 
     cdef Columns sums_of(self, double[:, ::1] sums, Py_ssize_t n_rows) except *:
         return columns_of(sums, self.n_sums, n_rows)

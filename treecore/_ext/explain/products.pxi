@@ -15,8 +15,8 @@ cdef class Products(Background):
     def __cinit__(self, _terms, _places, Lines lines not None):
         if self.terms.terms.of_pairs == NULL or lines.paths is not self.terms.paths:
             raise ValueError("Interactions need terms for pairs, and lines of the same trees.")
-        if not np.diff(lines.first_points).all():
-            raise ValueError("Every column must have points.")
+        if np.count_nonzero(np.diff(lines.first_points)) != lines.paths.n_chosen:
+            raise ValueError("Every chosen column must have points.")
         self.lines = lines
         self.products = <Product**>self.pool.take(self.n_trees, sizeof(Product*))
         self.n_products = <Py_ssize_t*>self.pool.take(self.n_trees, sizeof(Py_ssize_t))
@@ -29,6 +29,7 @@ cdef class Products(Background):
         if not start_tally(&tally, tree, scratch):
             return False
         tally.spans, tally.bounds = self.lines.spans_of(tree), &self.lines.bounds[0]
+        tally.places = &self.terms.paths.places[0]
         cdef Py_ssize_t part, output, n = 0
         cdef Columns tile
         for part in range(count_parts(rows.n_rows, WORD_ROWS)):
@@ -72,16 +73,18 @@ cdef class Products(Background):
 
     cdef const Product** sort_products(self, Py_ssize_t* ends, Pool pool) except NULL:
         cdef Py_ssize_t t, i, n_sums = self.terms.n_sums
-        for t in range(self.n_trees):
-            for i in range(self.n_products[t]):
-                ends[self.products[t][i].target + 1] += 1
-        for i in range(n_sums):
-            ends[i + 1] += ends[i]
+        with nogil:
+            for t in range(self.n_trees):
+                for i in range(self.n_products[t]):
+                    ends[self.products[t][i].target + 1] += 1
+            for i in range(n_sums):
+                ends[i + 1] += ends[i]
         cdef const Product** in_order = <const Product**>pool.take(ends[n_sums], sizeof(Product*))
-        for t in range(self.n_trees):
-            for i in range(self.n_products[t]):
-                in_order[ends[self.products[t][i].target]] = self.products[t] + i
-                ends[self.products[t][i].target] += 1
+        with nogil:
+            for t in range(self.n_trees):
+                for i in range(self.n_products[t]):
+                    in_order[ends[self.products[t][i].target]] = self.products[t] + i
+                    ends[self.products[t][i].target] += 1
         return in_order
 
 
@@ -89,6 +92,7 @@ ctypedef struct Tally:
     const Tree* tree
     const Span* spans
     const int32_t* bounds
+    const int32_t* places
     Trail trail
     uint32_t** counts  # by leaf: those of `count_near_misses`
     # For each edge and slot, the product of that edge with the slot's last edge so far.
@@ -137,16 +141,18 @@ cdef Py_ssize_t merge_leaf(
     cdef const int32_t* edges = tally.trail.edges
     cdef const uint32_t* singles = tally.counts[leaf] + 1
     cdef Py_ssize_t n_slots = tally.tree.steps[leaf].n_slots, i, k, term, column, other, side
-    cdef const uint32_t* pairs = singles + n_slots
+    cdef const uint32_t* pairs
     cdef double none = tally.counts[leaf][0], both
     cdef Product* product
     for i in range(n_slots):
-        column = column_of(tally.tree, edges[i])
+        column, pairs = column_of(tally.tree, edges[i]), singles + n_slots + i * (i - 1) // 2
+        if tally.places[column] == terms.stride - 1:
+            continue
         for k in range(i):
             both = none + singles[i] + singles[k] + pairs[k]
             other = column_of(tally.tree, edges[k])
-            term = terms.of_pairs[column * terms.n_columns + other]
-            if not both or term < 0:
+            term = terms.of_pairs[tally.places[column] * terms.stride + tally.places[other]]
+            if not (both and term):
                 continue
             product = tally.merged[max(edges[i], edges[k])] + (k if edges[i] > edges[k] else i)
             tally.touched[n_touched] = product
@@ -156,7 +162,6 @@ cdef Py_ssize_t merge_leaf(
             side = column > other
             add_side(tally, product.sides + side, edges[i], -value * (none + singles[i]))
             add_side(tally, product.sides + 1 - side, edges[k], -value * (none + singles[k]))
-        pairs += i
         product = tally.touched[n_touched] = tally.merged[edges[i]] + i
         n_touched += product.sides[0].bounds == NULL
         product.target = column

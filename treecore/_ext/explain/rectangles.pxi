@@ -1,6 +1,7 @@
 # A sum of products of two edges, at every row. The points that pass both edges are rectangles, so
 # the sum at a row is that of the signed corners at or below its two points. A small plane holds the
 # corners in a grid. Across a large one, rows and corners are swept in order, into a Fenwick tree.
+# Two sets of many levels can have more corners than there are rows, and then go row by row.
 
 cdef enum:
     MOST_CORNERS = 1 << 22  # held at once, or in a grid
@@ -30,13 +31,14 @@ ctypedef struct Corner:
 
 
 cdef Axis* rank_rows(Lines lines, const Columns* rows, Pool pool, int n_threads) except NULL:
-    cdef Py_ssize_t column, n_points, n_columns = lines.paths.n_columns
+    cdef Py_ssize_t column, n_points, n_rows, n_columns = lines.paths.n_columns
     cdef Axis* axes = <Axis*>pool.take(n_columns, sizeof(Axis))
     for column in range(n_columns):
         n_points = lines.count_points(column)
+        n_rows = rows.n_rows if n_points else 0
         axes[column] = Axis(
-            <int32_t*>pool.take(rows.n_rows, 4), <int32_t*>pool.take(rows.n_rows, 4),
-            <Py_ssize_t*>pool.take(n_points + 1, sizeof(Py_ssize_t), True), n_points, rows.n_rows,
+            <int32_t*>pool.take(n_rows, 4), <int32_t*>pool.take(n_rows, 4),
+            <Py_ssize_t*>pool.take(n_points + 1, sizeof(Py_ssize_t), True), n_points, n_rows,
         )
     for column in prange(n_columns, nogil=True, schedule="dynamic", num_threads=n_threads):
         rank_column(
@@ -66,10 +68,11 @@ cdef void add_products(
     """A feature's own term has one axis for both, and only first sides."""
     cdef Py_ssize_t i, start = 0, n_corners = 0
     cdef double n_cells = (first.n_points + 1.0) * (second.n_points + 1)
-    add_sides(products, n, 0, first, sums, scratch)
+    add_sides(products, n, 0, first, sums, scratch, pulse)
     if first == second:
         return
-    add_sides(products, n, 1, second, sums, scratch)
+    add_sides(products, n, 1, second, sums, scratch, pulse)
+    n = add_by_rows(products, n, first, second, sums, scratch, pulse)
     if n_cells <= min(<Py_ssize_t>MOST_CORNERS, CELLS_A_CORNER * (4 * n + first.n_rows)):
         add_by_grid(products, n, first, second, sums, scratch, pulse)
         return
@@ -91,7 +94,7 @@ cdef inline void release(Arena* scratch) noexcept nogil:
 
 cdef void add_sides(
     const Product** products, Py_ssize_t n, int which, const Axis* axis, double* sums,
-    Arena* scratch,
+    Arena* scratch, Pulse* pulse,
 ) noexcept nogil:
     cdef double* values = <double*>take_zeros(scratch, axis.n_points + 1, sizeof(double))
     cdef const Side* side
@@ -101,7 +104,7 @@ cdef void add_sides(
     for i in range(n):
         prefetch(products[min(i + PREFETCH_AHEAD, n - 1)])
         side = products[i].sides + which
-        for b in range(0, side.n_bounds, 2):
+        for b in range(0, 0 if stopped(pulse) else side.n_bounds, 2):
             values[side.bounds[b]] += side.size
             values[side.bounds[b + 1]] -= side.size
     for i in range(axis.n_points):
@@ -109,6 +112,34 @@ cdef void add_sides(
     for i in range(axis.n_rows):
         sums[i] += values[axis.points[i]]
     release(scratch)
+
+
+cdef Py_ssize_t add_by_rows(
+    const Product** products, Py_ssize_t n, const Axis* first, const Axis* second, double* sums,
+    Arena* scratch, Pulse* pulse,
+) noexcept nogil:
+    """Add the products of many corners. The others move to the front, and are counted."""
+    cdef double* sizes = <double*>take_zeros(scratch, second.n_points, sizeof(double))
+    cdef const Side* sides
+    cdef Py_ssize_t i, b, at, start, n_others = 0
+    for i in range(n if sizes != NULL else 0):
+        sides = products[i].sides
+        if sides[0].n_bounds * sides[1].n_bounds <= first.n_rows // 4 + 4:
+            products[n_others] = products[i]
+            n_others += 1
+            continue
+        if stopped(pulse):
+            break
+        memset(sizes, 0, second.n_points * sizeof(double))
+        for b in range(0, sides[1].n_bounds, 2):
+            for at in range(sides[1].bounds[b], sides[1].bounds[b + 1]):
+                sizes[at] = products[i].both
+        for b in range(0, sides[0].n_bounds, 2):
+            start = first.ends[sides[0].bounds[b] - 1] if sides[0].bounds[b] else 0
+            for at in range(start, first.ends[sides[0].bounds[b + 1] - 1]):
+                sums[first.rows[at]] += sizes[second.points[first.rows[at]]]
+    release(scratch)
+    return n_others
 
 
 cdef void add_by_grid(

@@ -41,6 +41,7 @@ cdef class Weighted:
     def __cinit__(self, Terms terms not None, places, list rules not None):
         cdef Paths paths = terms.paths
         paths.check_weighed()
+        terms.check_all_chosen()
         if len(rules) != len(places):
             raise ValueError("There must be a rule for each tree.")
         self.terms, self.n_trees, self.pool, self.rules = terms, len(rules), Pool(), tuple(rules)

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from treecore._core.memory import check_memory
-from treecore._core.tables import Schema, describe_column, learn_table
+from treecore._core.tables import Schema, describe_column, learn_table, listing
 from treecore.tree._building import places_within
 from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
 from treecore.tree._tree import Tree
@@ -108,7 +108,15 @@ def _export(model: Any, X: Any) -> Any:
         pool = X
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.json")
-        model.save_model(str(path), format="json", pool=pool)
+        try:
+            model.save_model(str(path), format="json", pool=pool)
+        except Exception as error:
+            if pool is None or type(error).__name__ != "CatBoostError":
+                raise
+            raise ValueError(
+                f"X must have the columns {listing(model.feature_names_)}, in that order and of "
+                f"the types of fit. CatBoost says: {error}"
+            ) from error
         return json.loads(path.read_bytes())
 
 

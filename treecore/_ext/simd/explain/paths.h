@@ -38,10 +38,10 @@ typedef struct {
 } tc_columns;
 
 /* A term is a feature or a pair, and its sum for output k is column `term * width + k`. A feature's
- * term is its column. `of_pairs` is NULL, or has each pair's term, and -1 if that is not wanted. */
+ * term is its column. `of_pairs` is NULL, or a table of each pair's term, or 0 if it has none. */
 typedef struct {
     const int32_t *of_pairs;
-    ptrdiff_t n_columns, width;
+    ptrdiff_t stride, width;
 } tc_terms;
 
 TC_INLINE uint64_t tc_first_bits(ptrdiff_t n)

@@ -102,7 +102,7 @@ TC_INLINE void add_pairs(const Walk *walk, const tc_step *step, const double *ch
                          double *sums, const int n_points)
 {
     const ptrdiff_t n_rows = walk->tile->n_rows;
-    const int32_t *terms = walk->terms->of_pairs + step->column * walk->terms->n_columns;
+    const int32_t *terms = walk->terms->of_pairs + step->column * walk->terms->stride;
     double if_failed[ROWS];
     for (ptrdiff_t row = 0; row < n_rows; row += LANES) {
         vec sum = {0};
@@ -111,7 +111,7 @@ TC_INLINE void add_pairs(const Walk *walk, const tc_step *step, const double *ch
     }
     for (int32_t slot = 0; slot < step->n_slots; slot++) {
         const Edge *other = walk->latest[slot];
-        if (slot == step->slot || terms[other->column] < 0) continue;
+        if (slot == step->slot) continue;
         double *to = sums + terms[other->column] * walk->terms->width * walk->sums->stride;
         double gaps[POINTS];
         EACH(q, n_points) gaps[q] = other->g[q] - walk->failed_g[q];

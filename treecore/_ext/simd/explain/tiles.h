@@ -65,8 +65,8 @@ typedef struct {
     /* Add the rows to each leaf that they reach if they take both sides at the free columns. */
     void (*count_leaves)(const tc_paths *tree, const uint8_t *is_free, const tc_columns *tile,
                          uint64_t *stack, int64_t *counts);
-    /* Add each output's sum over the rows of its variance along one feature. The jumps are in order of
-     * their points, and shares[point] of the feature's values lie before a point. */
+    /* Add each output's sum over the rows of its variance along one feature. The jumps are in
+     * order of their points, and shares[point] of the feature's values lie before a point. */
     void (*sum_variances)(const tc_jump *jumps, ptrdiff_t n_jumps, const double *shares,
                           tc_line *lines, ptrdiff_t width, double *sums);
 } tc_tiles;
