@@ -80,8 +80,9 @@ def partial_dependence(
         points = {c: _as_seen(read, c, axis) for c, axis in zip(chosen, axes, strict=True)}
         return _average(read, points, n_threads, monitor)
 
-    depths = sum(tree.checked.max_depth for tree in read.trees)
-    work = read.n_rows * (depths + 4 * len(read.paths.features)) + 10 * (read.n_nodes + n_points)
+    # At worst, each tile of rows visits every node.
+    a_row = read.n_nodes / 16 + 4 * len(read.paths.features)
+    work = read.n_rows * a_row + 10 * (read.n_nodes + n_points * read.width)
     values = Job(work, n_jobs).run(average, read.progress(verbose, "partial dependence"))
     return Dependence(
         values,
@@ -102,10 +103,10 @@ def _average(
     lines = _explain.Lines(
         model.paths, [rising[c][0] if c in rising else none for c in tested], monitor
     )
-    counts = np.zeros(model.n_nodes, dtype=np.int64)
+    counts = np.zeros((-(-n_threads // len(model.trees)), model.n_nodes), dtype=np.int64)
     for chunk in model.chunks(model.X, model.chunk_size(), monitor, grouped=True):
         lines.count_leaves(chunk.cells, len(chunk), counts, n_threads, monitor)
-    sums = lines.sum_jumps(counts, monitor).cumsum(axis=0).cumsum(axis=1)
+    sums = lines.sum_jumps(counts.sum(axis=0), monitor).cumsum(axis=0).cumsum(axis=1)
     # The sums have the tested features first, in their order. Along any other they do not change.
     order = [*rising, *(c for c in points if c not in rising)]
     places = [rising[c][1] if c in rising else np.zeros(len(points[c]), np.intp) for c in order]

@@ -57,7 +57,7 @@ def influences(
         return sums / (read.n_rows * read.parts.divisor**2)
 
     depths = np.array([tree.checked.max_depth for tree in read.trees], dtype=np.float64)
-    visits = np.minimum(read.n_leaves, depths**2).sum() * read.width
+    visits = np.minimum(read.n_leaves, depths**2).sum() * read.width + read.n_nodes / 16
     work = read.n_rows * (2 * visits + 50 * len(read.paths.features)) + 50 * read.n_nodes
     if read.sizes.max() > _LARGEST:
         raise ValueError(

@@ -129,29 +129,34 @@ cdef class Lines:
         return self.spans + self.paths.firsts[tree - self.paths.trees]
 
     def count_leaves(
-        self, cells, Py_ssize_t n_rows, int64_t[::1] counts not None, int n_threads,
+        self, cells, Py_ssize_t n_rows, int64_t[:, ::1] counts not None, int n_threads,
         Monitor monitor not None,
     ):
-        """Add to each leaf the rows that pass its tests of all columns that are not free."""
+        """Add to each leaf the rows that pass its tests of all columns that are not free.
+
+        The rows are shared out among those of ``counts``, so that few trees keep all threads busy.
+        """
         cdef Paths paths = self.paths
         cdef Columns rows = paths.cells_of(cells, n_rows)
-        self.check_counts(counts)
+        self.check_counts(np.asarray(counts)[0])
         cdef const uint8_t[::1] is_free = (np.diff(self.first_points) > 0).view(np.uint8)
         cdef Py_ssize_t i, size = count_parts(GROUP_NODES, paths.most_nodes)
         size = min(size, count_parts(paths.n_trees, n_threads))
         cdef Pool pool = Pool()
         cdef uint64_t** stacks = <uint64_t**>pool.per_thread(n_threads, 16 * (paths.most_depth + 1))
         cdef Pulse* pulse = &monitor.pulse
-        for i in prange(
-            count_parts(paths.n_trees, size), nogil=True, schedule="dynamic", num_threads=n_threads
-        ):
+        cdef Py_ssize_t n_own = count_parts(n_rows, counts.shape[0] * WORD_ROWS) * WORD_ROWS
+        cdef Py_ssize_t n_parts = count_parts(n_rows, n_own)
+        cdef Py_ssize_t n_tasks = n_parts * count_parts(paths.n_trees, size)
+        for i in prange(n_tasks, nogil=True, schedule="dynamic", num_threads=n_threads):
             self.count_group(
-                i * size, min(i * size + size, paths.n_trees), &rows, &is_free[0],
-                stacks[threadid()], &counts[0], pulse,
+                i // n_parts * size, min((i // n_parts + 1) * size, paths.n_trees),
+                part_of(&rows, i % n_parts, n_own), &is_free[0], stacks[threadid()],
+                &counts[i % n_parts, 0], pulse,
             )
 
     cdef void count_group(
-        self, Py_ssize_t first, Py_ssize_t end, const Columns* rows, const uint8_t* is_free,
+        self, Py_ssize_t first, Py_ssize_t end, Columns rows, const uint8_t* is_free,
         uint64_t* stack, int64_t* counts, Pulse* pulse,
     ) noexcept nogil:
         cdef Py_ssize_t part, t
@@ -159,7 +164,7 @@ cdef class Lines:
         for part in range(count_parts(rows.n_rows, WORD_ROWS)):
             if stopped(pulse):
                 return
-            tile = part_of(rows, part, WORD_ROWS)
+            tile = part_of(&rows, part, WORD_ROWS)
             for t in range(first, end):
                 tc_tiles_for(simd_level()).count_leaves(
                     self.paths.trees + t, is_free, &tile, stack, counts + self.paths.firsts[t]
