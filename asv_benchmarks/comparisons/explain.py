@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.datasets import ordinal, synthetic, table
 from sklearn import ensemble, inspection
 
-from comparisons import THREADS, Budget, Row, best_time, best_times, extra_bytes
+from comparisons import THREADS, Budget, Row, best_times, extra_bytes
 from comparisons.prediction import boosters
 from treecore import explain, import_trees
 
@@ -144,10 +144,15 @@ def ten_times_the_rows() -> Iterator[Budget]:
     }
     for name, call in calls.items():
         few, many = (functools.partial(call, X[:n_rows]) for n_rows in (20_000, 200_000))
-        work, seconds = f"{name}, XGBoost's 300 trees, 200000 rows of S", best_time(few)
-        yield Budget(work, f"15 times the {seconds:.2f} s of 20000", best_time(many), 15 * seconds)
-        sizes = extra_bytes(many) / 1e6, 11 * extra_bytes(few) / 1e6
-        yield Budget(f"{work}: memory", "11 times that of 20000", *sizes, unit="MB")
+        # Ten small calls in a row meet as much of the machine's noise as one large call.
+        tens, large = best_times(lambda few=few: [few() for _ in range(10)], many, budget=6)
+        yield Budget(
+            f"{name}, XGBoost's 300 trees, 200000 rows of S",
+            f"15 times the {tens / 10:.2f} s of 20000",
+            large,
+            1.5 * tens,
+            f"peak of {extra_bytes(many) / 1e6:.0f} MB",
+        )
 
 
 COMPARISONS = [

@@ -298,7 +298,7 @@ def test_a_bad_background_or_index_is_named(shop):
 
 def test_results_too_large_for_memory_are_refused(monkeypatch):
     monkeypatch.setattr(memory, "memory_limit", lambda: 1e9)
-    X = sparse.random_array((20_000, 10_000), density=1e-5, rng=0, format="csr")
+    X = sparse.eye_array(20_000, 10_000, format="csr")
     model = CARTRegressor(max_depth=3).fit(X, X.sum(axis=1))
     for call, message in [
         (lambda: explain.shapley_values(model, X), "fewer rows"),

@@ -18,6 +18,10 @@ cdef extern from "simd/tree/node.h" nogil:
     int goes_right "tc_goes_right"(const Node* node, const int32_t* sets, double x, bint has_sets)
 
 
+cdef inline bint tests_set(const Node* node) noexcept nogil:
+    return node.test & (SET_IS_MASK | SET_IS_LIST) != 0
+
+
 # The one node packer. A builder sets `right`, and at an inner node `test` from pack_test, then
 # either `threshold` or pack_set.
 

@@ -16,12 +16,14 @@ def lines_through(model: Model, monitor: Monitor) -> tuple[_explain.Lines, np.nd
 
 
 def _distinct_values(model: Model, monitor: Monitor) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Each tested feature's values if it is chosen, rising with NaN last, and the rows of each."""
-    found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in model.paths.features]
+    """Values that stand for all of a chosen feature's, rising with NaN last; and their rows."""
+    thresholds = list(map(np.unique, model.paths.thresholds()))
+    found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in thresholds]
     for chunk in model.chunks(model.X, model.chunk_size(), monitor):
-        for parts, column, is_chosen in zip(found, chunk.cells, model.is_chosen, strict=True):
+        for column, is_chosen in enumerate(model.is_chosen.tolist()):
             monitor.check()
-            parts.append(np.unique(column[: len(chunk) * is_chosen], return_counts=True))
+            cells = chunk.cells[column, : len(chunk) * is_chosen]
+            found[column].append(_count_between(cells, thresholds[column]))
     points, counts = [], []
     for parts in found:
         monitor.check()
@@ -32,3 +34,12 @@ def _distinct_values(model: Model, monitor: Monitor) -> tuple[list[np.ndarray], 
         points.append(values)
         counts.append(weights)
     return points, counts
+
+
+def _count_between(cells: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least cell between each two thresholds, and their number. A set may part any values."""
+    if np.isnan(thresholds).any():
+        return np.unique(cells, return_counts=True)
+    rising = np.sort(cells)
+    ends = np.union1d(0, np.searchsorted(rising, np.append(thresholds, [np.inf, np.nan]), "right"))
+    return rising[ends[:-1]], np.diff(ends)

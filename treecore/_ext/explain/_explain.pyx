@@ -8,12 +8,12 @@ import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
-from libc.math cimport fabs
+from libc.math cimport NAN, fabs
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from treecore._ext._nodes cimport (
-    FEATURE_BITS, SET_IS_LIST, SET_IS_MASK, CheckedTree, Flat, Node, goes_right,
+    FEATURE_BITS, SET_IS_LIST, CheckedTree, Flat, Node, goes_right, tests_set,
 )
 from treecore._ext._runtime cimport (
     Arena, Monitor, Pool, Pulse, advance, arena_clear, arena_take, simd_level, stopped,

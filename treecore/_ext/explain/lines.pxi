@@ -60,7 +60,7 @@ cdef class Lines:
         cdef const double* points = &self.points[self.first_points[step.column]]
         cdef Py_ssize_t n_points = self.count_points(step.column), side, i, start, end, stop
         cdef Py_ssize_t n_numbers = n_points - (points[n_points - 1] != points[n_points - 1])
-        cdef bint is_set = node.test & (SET_IS_MASK | SET_IS_LIST) != 0
+        cdef bint is_set = tests_set(node)
         cdef Py_ssize_t cut = 0 if is_set else count_at_most(points, n_numbers, node.threshold)
         cdef Span* span
         cdef Span before = spans[step.earlier] if step.earlier else Span(0, 2)

@@ -177,7 +177,7 @@ cdef void split(
     cdef uint64_t* left = words if copy_is_right else copied
     cdef uint64_t* right = copied if copy_is_right else words
     cdef uint64_t word, fails_left, bit = 1ULL << step.slot % 64
-    cdef bint is_set = node.test & (SET_IS_MASK | SET_IS_LIST) != 0
+    cdef bint is_set = tests_set(&node)
     for i in range(n):
         word = words[i]
         fails_left = bit & -<uint64_t>goes_right(&node, tree.sets, x[rows[i]], is_set)

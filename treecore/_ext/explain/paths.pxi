@@ -194,6 +194,27 @@ cdef class Paths:
                 largest[k] = 0
         return counts, sizes
 
+    def thresholds(self):
+        """Those of each column, in no order. A test of a set has NaN."""
+        cdef Py_ssize_t[::1] ends = np.zeros(self.n_columns + 1, dtype=np.intp)
+        result = np.empty(self.firsts[self.n_trees] // 2 + 1)
+        cdef double[::1] thresholds = result
+        cdef Py_ssize_t t, i, column
+        cdef const Node* node
+        for t in range(self.n_trees):
+            for i in range(self.trees[t].n_nodes):
+                if self.trees[t].nodes[i].right >= 0:
+                    ends[self.trees[t].steps[i].column + 1] += 1
+        ends = np.cumsum(ends)
+        for t in range(self.n_trees):
+            for i in range(self.trees[t].n_nodes):
+                node = self.trees[t].nodes + i
+                if node.right >= 0:
+                    column = self.trees[t].steps[i].column
+                    thresholds[ends[column]] = NAN if tests_set(node) else node.threshold
+                    ends[column] += 1
+        return np.split(result, ends)[:self.n_columns]
+
     def weigh(self, double[::1] weights not None):
         """Take over the weights of all nodes, tree after tree. Returns the sum of their means."""
         if weights.shape[0] != self.firsts[self.n_trees] or self.shares is not None:

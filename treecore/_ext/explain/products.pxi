@@ -35,7 +35,7 @@ cdef class Products(Background):
         for part in range(count_parts(rows.n_rows, WORD_ROWS)):
             if stopped(pulse):
                 return True
-            tile = part_of(rows, part, WORD_ROWS)
+            tile = fetch_tile(rows, part, self.terms.paths.n_columns, tree)
             tc_tiles_for(simd_level()).count_near_misses(tree, &tile, &tally.trail, tally.counts)
         # Counting first spares a buffer that would have to grow.
         for output in range(tree.width):
@@ -86,6 +86,19 @@ cdef class Products(Background):
                     in_order[ends[self.products[t][i].target]] = self.products[t] + i
                     ends[self.products[t][i].target] += 1
         return in_order
+
+
+cdef Columns fetch_tile(
+    const Columns* rows, Py_ssize_t part, Py_ssize_t n_columns, const Tree* tree
+) noexcept nogil:
+    """A tile. The rows may outgrow the cache, so the next is fetched if much of it is read."""
+    cdef Py_ssize_t column, row
+    cdef const double* start = rows.start + (part + 1) * WORD_ROWS
+    if n_columns <= tree.n_nodes and (part + 2) * WORD_ROWS <= rows.n_rows:
+        for column in range(n_columns):
+            for row in range(WORD_ROWS // PADDING):
+                prefetch(start + column * rows.stride + row * PADDING)
+    return part_of(rows, part, WORD_ROWS)
 
 
 ctypedef struct Tally:

@@ -39,10 +39,6 @@ cdef enum:
     APART = 8
 
 
-cdef inline bint tests_set(const Node* node) noexcept nogil:
-    return node.test & (SET_IS_MASK | SET_IS_LIST) != 0
-
-
 cdef inline bint missing_goes_left(const Node* node) noexcept nogil:
     return node.test >> MISSING_LEFT_SHIFT
 
