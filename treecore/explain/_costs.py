@@ -32,7 +32,7 @@ class Costs:
         """Against so many background rows, or by the weights. Infinite if they cannot be had."""
         n_rows, m = self._model.n_rows, self._m
         learning = self._sum(2**m * self._answering(n_others or np.inf) + (n_others or 0) / 3)
-        adding = n_rows * (self._sum(0.3 + 0 * m) + self._widths * self._sum(self._terms / 12))
+        adding = n_rows * (0.3 * self._model.n_leaves + self._widths * self._sum(self._terms / 12))
         fit = (self.most_slots <= _explain.MOST_TABLE_SLOTS) & (self.table_bytes <= BATCH_BYTES)
         return np.where(fit, learning + self.table_bytes / 3 + adding, np.inf)
 
@@ -45,10 +45,8 @@ class Costs:
     def _answering(self, n_others: float) -> np.ndarray:
         """One pattern scans the background's, and about (3/4)^m of them are disjoint from it."""
         m = self._m
-        a_hit = 2 + self._with_pairs * 2 * m
-        return (
-            15 + self._with_pairs * 2 * m**2 + np.minimum(2**m, n_others) * (0.05 + 0.75**m * a_hit)
-        )
+        scanning = np.minimum(2**m, n_others) * (0.05 + 0.75**m * (2 + self._with_pairs * 2 * m))
+        return 15 + self._with_pairs * 2 * m**2 + scanning
 
     def _sum(self, by_slots: np.ndarray) -> np.ndarray:
         """Over each tree's leaves. Not by BLAS, whose threads could tip a choice."""

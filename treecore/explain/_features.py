@@ -38,7 +38,7 @@ def as_written(features: Mapping[int, Feature], cells: np.ndarray, X: Any) -> tu
     """
     named, numbers = dict(features), dict(zip(features, cells.T, strict=True))
     table = as_table(X)
-    is_plain = sparse.issparse(table) or getattr(table, "dtype", np.dtype(object)).kind in "iuf"
+    is_plain = table.dtype.kind in "iuf" if type(table) is np.ndarray else sparse.issparse(table)
     unseen = {c for c, one in features.items() if one.is_nominal and UNSEEN in numbers[c]}
     bits = {c for c, one in features.items() if not is_plain and holds_bits(one, numbers[c])}
     for column, given, _ in each_column(table, None) if unseen or bits else ():

@@ -99,8 +99,8 @@ def _measure(
     check_memory(needed, "Pairing the features of so large a tree", "Pass n_jobs=1.")
     runs = in_batches(np.arange(len(n_bytes)), n_bytes)
 
-    # In these units, squares neither overflow nor vanish.
-    units = np.where(model.sizes > 0, model.sizes, 1)
+    # Powers of two round nothing, and in these units squares neither overflow nor vanish.
+    units = np.ldexp(1.0, np.frexp(model.sizes)[1])
 
     def spread(n_threads: int, monitor: Monitor) -> _Moments:
         moments, lines = _Moments(terms.pairs, model.width), lines_through(model, monitor)[0]

@@ -22,6 +22,7 @@ from treecore.tree import TreeEnsemble, arrays_of, parts_of, read_trees
 # The cells, or the sums, of the rows that are worked on at once.
 CHUNK_CELLS = 2**23
 _TRANSPOSED_CELLS = 2**16
+# Scores may be summed over a billion rows and a billion leaves.
 _LARGEST = 1e285
 # In smaller trees any tile of rows visits most nodes.
 _GROUPED_NODES = 256

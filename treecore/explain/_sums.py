@@ -34,12 +34,8 @@ class Adders:
         fits: bool,
         ready: Sequence[Adder] = (),
     ) -> None:
-        self._model, self._background, self._batches, self._ready = (
-            model,
-            background,
-            batches,
-            ready,
-        )
+        self._model, self._background = model, background
+        self._batches, self._ready = batches, ready
         self._size = model.chunk_size(n_cells=4 * CHUNK_CELLS)
         self.n_rounds = 1 if background is None else -(-background.shape[0] // self._size)
         self.are_kept = fits and self.n_rounds == 1
