@@ -34,7 +34,7 @@ NOT_INLINED uint64_t right_of_set(const tc_node *node, const int32_t *sets, cons
     n = round_up(n, TC_ROW_PADDING);
     VECTORISED
     for (ptrdiff_t i = 0; i < n; i++) {
-        double code = (x[i] >= 0) & (x[i] < TC_MASK_CODES) ? x[i] : OTHER;
+        double code = ((x[i] >= 0) & (x[i] < TC_MASK_CODES)) ? x[i] : OTHER;
         is_right[i] = right >> (uint64_t)(int32_t)(x[i] == x[i] ? code : MISSING);
     }
     for (int i = 0; i < n; i += LANES)
