@@ -31,6 +31,15 @@ def force_team_sizes():
     _runtime.force_team_sizes(WHOLE_TEAMS)
 
 
+@pytest.fixture
+def no_windows():
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    yield
+    pyplot.close("all")
+
+
 @pytest.fixture(params=_runtime.SIMD_LEVELS)
 def simd(request):
     """Run the test once for every SIMD level that this processor has."""

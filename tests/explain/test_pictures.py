@@ -38,12 +38,7 @@ from treecore.explain._show._outputs import choose
 NAN, INF = np.nan, np.inf
 ABC = classes(*"abc")
 
-
-@pytest.fixture(autouse=True)
-def no_windows():
-    pyplot.switch_backend("agg")
-    yield
-    pyplot.close("all")
+pytestmark = pytest.mark.usefixtures("no_windows")
 
 
 def texts(artists):

@@ -12,7 +12,6 @@ from hyperbolic.examples import (
     markup_model,
     mixed_table,
 )
-from matplotlib import pyplot
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from support import data_file, run_python
@@ -21,7 +20,7 @@ from treecore import CARTClassifier, CARTRegressor, RandomForestClassifier
 from treecore.cart import LogisticBoostClassifier
 from treecore.hyperbolic import embed
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_windows")]
 
 X, SCORE = mixed_table(1500)
 LONG = X.rename(columns=lambda name: f"{name} " + "WM measured at the second visit " * 4)
@@ -35,13 +34,6 @@ MODELS = {
     "boosting": lambda: LogisticBoostClassifier(3).fit(X, np.digitize(SCORE, [0, 2])),
     "chain": lambda: CARTClassifier().fit(np.arange(3000)[:, None], np.arange(3000) % 2),
 }
-
-
-@pytest.fixture(autouse=True)
-def no_windows():
-    pyplot.switch_backend("agg")
-    yield
-    pyplot.close("all")
 
 
 def svg_texts(svg):

@@ -10,12 +10,18 @@ from typing import Any
 
 from treecore._core.extras import import_extra
 from treecore._draw._scene import (
+    BLUE,
     CIRCLE,
     FAINT,
+    GREEN,
     INK,
     MUTED,
+    ORANGE,
     PAPER,
+    PINK,
     POLYGONS,
+    RED,
+    SKY,
     SQUARE,
     Curves,
     Markers,

@@ -9,6 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 INK, MUTED, FAINT, PAPER = "#1a1a1a", "#595959", "#d4d4d4", "#ffffff"
+# Okabe and Ito's colours, which the colour-blind can tell apart, less their faint yellow.
+BLUE, RED, GREEN = "#0072b2", "#d55e00", "#009e73"
+ORANGE, PINK, SKY = "#e69f00", "#cc79a7", "#56b4e9"
 # Dash and gap, in line widths.
 DASH = (3.0, 2.0)
 

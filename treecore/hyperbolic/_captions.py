@@ -5,13 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treecore._draw import class_name, count, distinct, number, percent
+from treecore._draw import (
+    BLUE,
+    GREEN,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+    class_name,
+    count,
+    distinct,
+    number,
+    percent,
+)
 from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
 from treecore.hyperbolic._readings import Scale
 from treecore.tree import arrays_of
 
-# Okabe and Ito's colours, which people with the common kinds of colour blindness tell apart.
-_COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#3d3d3d")
+_COLORS = (BLUE, RED, GREEN, PINK, ORANGE, SKY, "#3d3d3d")
 _N_SHAPES = 4
 _LEFT_OVER = "#9a9a9a"
 # Rings in order of need: where there is little room, the later ones are left out.

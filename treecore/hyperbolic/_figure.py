@@ -10,6 +10,7 @@ import numpy as np
 from treecore._draw import (
     CIRCLE,
     FAINT,
+    GREEN,
     INK,
     MUTED,
     PAPER,
@@ -35,7 +36,7 @@ from treecore.hyperbolic._disk import Disk, heaviest, lay_out, to_points
 from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
 
 _BADGE_RADIUS = 5.2
-_LEVERAGE_COLOR = "#009e73"
+_LEVERAGE_COLOR = GREEN
 _RING_FONT = 6.5
 _NEEDED_RINGS = 5
 _EDGE_TINT = 0.5

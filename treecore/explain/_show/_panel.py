@@ -11,17 +11,9 @@ from typing import Any
 import numpy as np
 
 from treecore._core.extras import import_extra
-from treecore._draw import clip, text_width, wrap
+from treecore._draw import BLUE, GREEN, ORANGE, PINK, RED, SKY, clip, text_width, wrap
 
-# Okabe and Ito's colours, which the colour-blind can tell apart, less their faint yellow.
-BLUE, RED, GREEN, ORANGE, PINK, SKY = COLORS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#e69f00",
-    "#cc79a7",
-    "#56b4e9",
-)
+COLORS = (BLUE, RED, GREEN, ORANGE, PINK, SKY)
 GREY, LIGHT = "#808080", "#bdbdbd"
 # Names and levels may hold $ or a backslash.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}

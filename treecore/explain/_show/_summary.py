@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from treecore._draw import plain
+from treecore._draw import BLUE, GREEN, SKY, plain
 from treecore.explain._features import Feature
 from treecore.explain._show._outputs import all_outputs, choose, output_name, score_name
-from treecore.explain._show._panel import BLUE, COLORS, GREEN, GREY, LIGHT, SKY, Panel
+from treecore.explain._show._panel import COLORS, GREY, LIGHT, Panel
 from treecore.explain._show._words import MISSING, cell_texts, others
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from treecore._core.options import check_int
-from treecore._draw import plain
+from treecore._draw import BLUE, RED, plain
 from treecore.explain._show._outputs import choose, score_name
-from treecore.explain._show._panel import BLUE, GREY, RED, Panel
+from treecore.explain._show._panel import GREY, Panel
 from treecore.explain._show._words import cell_texts, fixed, others
 
 if TYPE_CHECKING:
