@@ -77,7 +77,7 @@ def expect_array(name: str, value: Any, dtype: Any, shape: tuple[int | None, ...
         isinstance(value, np.ndarray)
         and value.dtype in dtypes
         and value.ndim == len(shape)
-        and (shape in (value.shape, (None,)) or all(map(_fits, shape, value.shape)))
+        and all(map(_fits, shape, value.shape))
     ):
         is_array = isinstance(value, np.ndarray)
         got = f"{value.dtype} of shape {value.shape}" if is_array else type(value).__name__

@@ -44,6 +44,13 @@ cdef class Pool:
     cdef void* aligned(self, n_bytes, bint zeroed) except NULL
 
 
+cdef class Arenas:
+    cdef Arena* each
+    cdef int n_threads
+
+    cdef int check(self) except -1
+
+
 cdef void* arena_take(Arena* arena, size_t n_bytes) noexcept nogil
 cdef void arena_clear(Arena* arena) noexcept nogil
 cdef int simd_level() noexcept nogil

@@ -185,6 +185,30 @@ cdef void arena_clear(Arena* arena) noexcept nogil:
     arena.failed = False
 
 
+cdef class Arenas:
+    """An arena for each thread, cleared when this is dropped."""
+
+    def __cinit__(self, int n_threads):
+        # Not from a Pool, which the garbage collector could free before `__dealloc__` runs.
+        self.each = <Arena*>calloc(n_threads, sizeof(Arena))
+        if self.each == NULL:
+            raise MemoryError("There is no memory left for scratch space.")
+        self.n_threads = n_threads
+
+    def __dealloc__(self):
+        cdef int thread
+        for thread in range(self.n_threads):
+            arena_clear(self.each + thread)
+        free(self.each)
+
+    cdef int check(self) except -1:
+        cdef int thread
+        for thread in range(self.n_threads):
+            if self.each[thread].failed:
+                raise MemoryError("There is no memory left for scratch space.")
+        return 0
+
+
 cdef class Monitor:
     """What a running job and the thread that waits for it share: a stop flag and a counter."""
 

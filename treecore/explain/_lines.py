@@ -20,7 +20,7 @@ def _distinct_values(model: Model, monitor: Monitor) -> tuple[list[np.ndarray], 
     thresholds = list(map(np.unique, model.paths.thresholds()))
     found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in thresholds]
     for chunk in model.chunks(model.X, model.chunk_size(), monitor):
-        for column, is_chosen in enumerate(model.is_chosen.tolist()):
+        for column, is_chosen in enumerate(model.paths.is_chosen.tolist()):
             monitor.check()
             cells = chunk.cells[column, : len(chunk) * is_chosen]
             found[column].append(_count_between(cells, thresholds[column]))

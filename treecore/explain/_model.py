@@ -77,7 +77,6 @@ class Model:
         """Tell only these features apart, or else all."""
         checked = [tree.checked for tree in self.trees]
         self.paths = _explain.Paths(checked, self.parts.offsets, self.width, features)
-        self.is_chosen = np.isin(self.paths.features, features or self.paths.features)
 
     def read_background(self, background: Any) -> Matrix:
         try:

@@ -63,7 +63,9 @@ class Adders:
 
 
 def make_terms(model: Model, with_pairs: bool, remedy: str) -> _explain.Terms:
-    check_memory(8 * with_pairs * float(model.is_chosen.sum()) ** 2, "The table of pairs", remedy)
+    check_memory(
+        8 * with_pairs * float(model.paths.is_chosen.sum()) ** 2, "The table of pairs", remedy
+    )
     terms = _explain.Terms(model.paths, with_pairs)
     n_rows = min(model.chunk_size(terms.n_sums), model.n_rows) + 2 * _explain.ROW_PADDING
     check_memory(16 * terms.n_sums * n_rows, "Summing over the trees", remedy)

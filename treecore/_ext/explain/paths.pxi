@@ -106,9 +106,9 @@ cdef class Paths:
 
     cdef Tree* trees
     cdef Py_ssize_t* firsts  # each tree's first node among all, and the end
-    cdef Py_ssize_t n_trees, n_columns, most_nodes
-    cdef readonly Py_ssize_t width, most_slots, most_depth
-    cdef readonly object features
+    cdef Py_ssize_t n_trees, n_columns, most_nodes, most_depth, width
+    cdef readonly Py_ssize_t most_slots
+    cdef readonly object features, is_chosen
     # By column: its place among the chosen ones, or their number if it is not one.
     cdef const int32_t[::1] places
     cdef Py_ssize_t n_chosen
@@ -142,6 +142,7 @@ cdef class Paths:
             n_features = max(n_features, flat.n_features)
         cdef int32_t[::1] columns = self.number_columns(n_features)
         is_chosen = np.isin(self.features, self.features if chosen is None else chosen)
+        self.is_chosen = is_chosen
         self.n_chosen = np.count_nonzero(is_chosen)
         self.places = np.where(is_chosen, is_chosen.cumsum() - 1, self.n_chosen).astype(np.int32)
         cdef Step* steps = <Step*>self.pool.take(self.firsts[self.n_trees], sizeof(Step))
@@ -346,7 +347,7 @@ cdef class Terms:
         numbers[:, paths.n_chosen] = 0
         first, second = np.nonzero(numbers)
         numbers[first, second] = numbers[second, first] = np.arange(len(first)) + paths.n_columns
-        chosen = np.flatnonzero(np.asarray(paths.places) < paths.n_chosen)
+        chosen = np.flatnonzero(paths.is_chosen)
         self.pairs = np.column_stack([chosen[first], chosen[second]])
         self.terms.of_pairs = &self.of_pairs[0, 0]
 
@@ -381,31 +382,6 @@ cdef inline Columns part_of(const Columns* whole, Py_ssize_t part, Py_ssize_t si
 cdef Py_ssize_t part_size(Py_ssize_t n_rows, Py_ssize_t most, int n_threads) noexcept:
     """Equal parts of at most `most` rows, in a number that the threads divide."""
     return padded(count_parts(n_rows, count_parts(n_rows, most * n_threads) * n_threads))
-
-
-cdef class Arenas:
-    """One for each thread, for memory whose size is found without the GIL."""
-
-    cdef Arena* each
-    cdef int n_threads
-    cdef Pool pool
-
-    def __cinit__(self, int n_threads):
-        self.pool = Pool()
-        self.each = <Arena*>self.pool.take(n_threads, sizeof(Arena), True)
-        self.n_threads = n_threads
-
-    def __dealloc__(self):
-        cdef int thread
-        for thread in range(self.n_threads):
-            arena_clear(self.each + thread)
-
-    cdef int check(self) except -1:
-        cdef int thread
-        for thread in range(self.n_threads):
-            if self.each[thread].failed:
-                raise MemoryError("There is no memory left for scratch space.")
-        return 0
 
 
 cdef inline void* take_zeros(Arena* arena, size_t count, size_t size) noexcept nogil:

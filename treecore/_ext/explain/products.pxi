@@ -6,7 +6,7 @@
 # leaf's last edge on feature i, so the leaves that share two last edges share one product.
 
 cdef class Products(Background):
-    """The ``lines`` must have a point for every value of the rows."""
+    """Each value of the rows needs a point of the ``lines`` that all tests treat as it."""
 
     cdef Lines lines
     cdef Product** products  # by tree

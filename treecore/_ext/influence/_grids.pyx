@@ -12,7 +12,7 @@ from treecore._ext._heap cimport Heap, heap_pop, heap_push, new_heap
 from treecore._ext._nodes cimport Node, pack_set, pack_test, set_room
 from treecore._ext._random cimport scramble
 from treecore._ext._runtime cimport (
-    Arena, Monitor, advance, arena_clear, arena_take, simd_level, tc_atomic_add, team_size,
+    Arena, Arenas, Monitor, advance, arena_take, simd_level, tc_atomic_add, team_size,
 )
 
 from treecore._ext._nodes import NODE

@@ -351,6 +351,7 @@ def grow(
     cdef Growth growth
     cdef const Layout* layout = &grid.layout
     cdef Pool pool = Pool()
+    cdef Arenas arenas = Arenas(n_threads)
     cdef Py_ssize_t i, leaf_budget = max_leaves or 0
     memset(&growth, 0, sizeof(Growth))
     growth.grid, growth.pulse, growth.n_threads = layout, &monitor.pulse, n_threads
@@ -360,7 +361,7 @@ def grow(
     growth.spare_members = <Member*>pool.take(layout.n_members + 1, sizeof(Member))
     growth.routes = <uint8_t*>pool.take(n_threads * layout.most_bins, 1)
     memset(growth.routes, UNDECIDED, n_threads * layout.most_bins)
-    growth.arenas = <Arena*>pool.take(n_threads, sizeof(Arena), True)
+    growth.arenas = arenas.each
     growth.searchers = <Searcher*>pool.take(n_threads, sizeof(Searcher), True)
     for i in range(n_threads):
         open_searcher(growth.searchers + i, pool, layout, growth.pulse)
@@ -379,6 +380,4 @@ def grow(
         monitor.check()
         return in_preorder(&growth)
     finally:
-        for i in range(n_threads):
-            arena_clear(growth.arenas + i)
         free(growth.nodes)

@@ -18,6 +18,7 @@ from treecore._core.options import check_choice, check_int, is_auto
 from treecore._core.tables import Schema
 from treecore._core.targets import as_array
 from treecore._core.threads import count_threads
+from treecore._draw import BLUE, ORANGE
 from treecore._ext.influence import _grids
 from treecore.influence._bounds import MOST_BINS, read_bounds
 from treecore.influence._tallies import ClassTally, NumberTally, Targets
@@ -174,8 +175,8 @@ def plot_split_gains(
 
     places = np.arange(len(shown))
     handles = [
-        ax.barh(places - _BAR / 2, cart[shown], _BAR, color="#e69f00", label="CART gain"),
-        ax.barh(places + _BAR / 2, influence[shown], _BAR, color="#0072b2", label="influence gain"),
+        ax.barh(places - _BAR / 2, cart[shown], _BAR, color=ORANGE, label="CART gain"),
+        ax.barh(places + _BAR / 2, influence[shown], _BAR, color=BLUE, label="influence gain"),
         *ax.plot(influences[shown], places + _BAR / 2, "|k", ms=9, label="influence"),
     ]
     names = [f"x{j}" if root.schema.names is None else root.schema.names[j] for j in shown]
@@ -196,7 +197,6 @@ class Root:
     rows: LocalRows
     grid: Grid
     cells: Cells
-    schema: Schema
     n_bins: int
     weighting: str
     n_jobs: Any
@@ -227,11 +227,14 @@ class Root:
         if is_auto(n_bins):
             n_bins = rows.survey.default_bins
         n_bins = check_int("n_bins", n_bins, 2, MOST_BINS, alternatives="'auto'")
-        schema = rows.survey.schema
-        limits = read_bounds(bounds, schema)
+        limits = read_bounds(bounds, rows.survey.schema)
         grid, cells = rows.on_grid(n_bins, limits)
         rows.warn_if_squeezed(grid, cells, n_bins, limits)
-        return cls(rows, grid, cells, schema, n_bins, weighting, n_jobs)
+        return cls(rows, grid, cells, n_bins, weighting, n_jobs)
+
+    @property
+    def schema(self) -> Schema:
+        return self.rows.survey.schema
 
     def warn_if_unlinked(self, advice: str = "") -> None:
         if len(self.cells.weights) > 1:
@@ -276,17 +279,13 @@ class Root:
         return self._in_user_units(gains)
 
     def influences(self) -> np.ndarray:
-        members = self._lines[0]
-        is_first = members["bin"] < 0
-        bins = np.where(is_first, ~members["bin"], members["bin"])
-        lines = np.cumsum(is_first, dtype=np.int32) - 1
-        features = self.grid.feature_of_bin[bins[is_first]]
-        cells, targets = members["cell"], self.cells.tally.targets
+        lines, targets = Lines.of(self._lines[0], self.grid), self.cells.tally.targets
+        cells = lines.cells
+        owners = np.repeat(np.arange(len(lines.features), dtype=np.int32), np.diff(lines.starts))
         if self.weighting == "product":
-            return self._in_user_units(self._product_influences(cells, lines, features))
-        losses = self._losses(lines, targets[cells], self.cells.weights[cells])
-        totals = np.bincount(features, losses, len(self.grid.n_bins))
-        return self._in_user_units(totals / self.cells.weights.sum())
+            return self._in_user_units(self._product_influences(cells, owners, lines.features))
+        losses = self._losses(owners, targets[cells], self.cells.weights[cells])
+        return self._in_user_units(lines.by_feature(losses) / self.cells.weights.sum())
 
     def _product_influences(
         self, cells: np.ndarray, lines: np.ndarray, features: np.ndarray
