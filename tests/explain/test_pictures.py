@@ -34,6 +34,7 @@ from treecore._core.tables import DATE, ColumnType
 from treecore.explain._features import Feature
 from treecore.explain._results import Outputs
 from treecore.explain._show._outputs import choose
+from treecore.explain._show._panel import Panel
 
 NAN, INF = np.nan, np.inf
 ABC = classes(*"abc")
@@ -371,6 +372,13 @@ def test_long_names_neither_overlap_nor_run_off(at, monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_label_that_fills_three_lines_is_whole():
+    panel, line = Panel(None, 10), "root sum of squares"
+    length = panel.measure([line + " "])
+    assert panel.fitted(" ".join([line] * 3), length)["text"] == "\n".join([line] * 3)
+    assert panel.fitted(" ".join([line] * 3) + " and its end", length)["text"].endswith("its end")
+
+
 def test_pictures_fit_a_grid_of_small_axes(monkeypatch):
     figure, grid = pyplot.subplots(3, 3, figsize=(11, 9), layout="constrained")
     for plot, ax in zip(every_picture("measured at the second visit"), grid.flat, strict=True):
