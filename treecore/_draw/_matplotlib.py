@@ -16,7 +16,9 @@ from treecore._draw._scene import (
     CIRCLE,
     DASH,
     INK,
+    LITERAL,
     PAPER,
+    POINTS_PER_INCH,
     POLYGONS,
     Curves,
     Markers,
@@ -25,7 +27,6 @@ from treecore._draw._scene import (
     Text,
 )
 
-_POINTS_PER_INCH = 72
 _CUBIC = [Path.MOVETO, Path.CURVE4, Path.CURVE4, Path.CURVE4]
 
 
@@ -55,7 +56,7 @@ def plot(compose: Callable[..., Scene], ax: Axes | None) -> Axes:
         from matplotlib import pyplot
 
         scene = compose()
-        inches = (scene.width / _POINTS_PER_INCH, scene.height / _POINTS_PER_INCH)
+        inches = (scene.width / POINTS_PER_INCH, scene.height / POINTS_PER_INCH)
         ax = pyplot.figure(figsize=inches, layout="none").add_axes((0, 0, 1, 1))
     elif isinstance(ax, Axes):
         scene = compose(*_size(ax))
@@ -66,7 +67,7 @@ def plot(compose: Callable[..., Scene], ax: Axes | None) -> Axes:
 
 
 def _size(ax: Any) -> tuple[float, float]:
-    points_per_pixel = _POINTS_PER_INCH / ax.figure.dpi
+    points_per_pixel = POINTS_PER_INCH / ax.figure.dpi
     return ax.bbox.width * points_per_pixel, ax.bbox.height * points_per_pixel
 
 
@@ -151,8 +152,6 @@ class _Painter:
             horizontalalignment="center" if text.centered else "left",
             fontweight="bold" if text.bold else "normal",
             path_effects=halo if text.halo else [],
-            # Names and labels are the user's, and may hold $ or a backslash.
-            parse_math=False,
-            usetex=False,
+            **LITERAL,
         )
         return self._scaled(artist, "fontsize", text.size)

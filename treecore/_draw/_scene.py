@@ -5,6 +5,7 @@ Places are complex numbers in points (1/72 inch), from the top left corner with 
 
 import unicodedata
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,9 @@ BLUE, RED, GREEN = "#0072b2", "#d55e00", "#009e73"
 ORANGE, PINK, SKY = "#e69f00", "#cc79a7", "#56b4e9"
 # Dash and gap, in line widths.
 DASH = (3.0, 2.0)
+POINTS_PER_INCH = 72
+# For matplotlib's text: names and levels are the user's, and may hold $ or a backslash.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 CIRCLE, SQUARE = 0, 4
 _TURN = np.exp(2j * np.pi * np.arange(12) / 12)

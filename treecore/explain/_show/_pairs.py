@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from treecore._draw import BLUE, plain
+from treecore._draw import BLUE, LITERAL, plain
 from treecore.explain._show._outputs import all_outputs, choose, score_name
-from treecore.explain._show._panel import LITERAL, Panel
+from treecore.explain._show._panel import Panel
 
 if TYPE_CHECKING:
     from treecore.explain._results import Interactions

@@ -11,16 +11,25 @@ from typing import Any
 import numpy as np
 
 from treecore._core.extras import import_extra
-from treecore._draw import BLUE, GREEN, ORANGE, PINK, RED, SKY, clip, text_width, wrap
+from treecore._draw import (
+    BLUE,
+    GREEN,
+    LITERAL,
+    ORANGE,
+    PINK,
+    POINTS_PER_INCH,
+    RED,
+    SKY,
+    clip,
+    text_width,
+    wrap,
+)
 
 COLORS = (BLUE, RED, GREEN, ORANGE, PINK, SKY)
 GREY, LIGHT = "#808080", "#bdbdbd"
-# Names and levels may hold $ or a backslash.
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 # Between these powers of ten, ticks are written in full, as prices should be.
 PLAIN_POWERS = (-5, 8)
 
-_POINTS_PER_INCH = 72
 _SMALLEST_TEXT = 6.0
 # In ems: a new figure's width, the least height of a row, and an axis with its ticks and label.
 _FIGURE_WIDTH, _TIGHTEST_ROW, AXIS = 46, 1.25, 4.5
@@ -43,12 +52,12 @@ class Panel:
         size = FontProperties(size=matplotlib.rcParams["ytick.labelsize"]).get_size_in_points()
         if ax is None:
             width, height = _FIGURE_WIDTH * size, (ems + AXIS) * size
-            inches = (width / _POINTS_PER_INCH, height / _POINTS_PER_INCH)
+            inches = (width / POINTS_PER_INCH, height / POINTS_PER_INCH)
             pyplot = import_extra("matplotlib.pyplot", "plot")
             ax = pyplot.subplots(figsize=inches, layout="constrained")[1]
         elif isinstance(ax, Axes):
             # Until a layout has run, axes leave about a fifth of their cell to the margins.
-            width, height = 1.2 * np.array(ax.bbox.size) * _POINTS_PER_INCH / ax.figure.dpi
+            width, height = 1.2 * np.array(ax.bbox.size) * POINTS_PER_INCH / ax.figure.dpi
             size = min(size, max(min(width / 32, height / 20), _SMALLEST_TEXT))
         else:
             raise TypeError(f"ax must be one matplotlib Axes or None, got {type(ax).__name__}.")

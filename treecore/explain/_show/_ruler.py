@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from treecore._core.tables import DATE, DURATION, FLAG, TIME
-from treecore._draw import plain
+from treecore._draw import LITERAL, plain
 from treecore.explain._features import Feature
-from treecore.explain._show._panel import LITERAL, Panel
+from treecore.explain._show._panel import Panel
 from treecore.explain._show._words import cell_texts
 
 # matplotlib's dates end with the years 1 and 9999, and an axis needs margins.

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import FixedLocator
 
+from treecore._draw import POINTS_PER_INCH
+
 
 class Spaced(FixedLocator):
     """Of these ticks, those that are ``room`` points clear of earlier ones and of ``taken`` places.
@@ -20,7 +22,7 @@ class Spaced(FixedLocator):
     def __call__(self) -> Any:
         axis: Any = self.axis
         pixels = axis.axes.bbox.width if axis.axis_name == "x" else axis.axes.bbox.height
-        length = max(pixels * 72 / axis.figure.dpi, 1)
+        length = max(pixels * POINTS_PER_INCH / axis.figure.dpi, 1)
         least = self._room * np.ptp(axis.get_view_interval()) / length
         kept: list[float] = []
         for tick in self._ticks:

@@ -18,7 +18,7 @@ from treecore._core.options import check_choice, check_int, is_auto
 from treecore._core.tables import Schema
 from treecore._core.targets import as_array
 from treecore._core.threads import count_threads
-from treecore._draw import BLUE, ORANGE
+from treecore._draw import BLUE, LITERAL, ORANGE
 from treecore._ext.influence import _grids
 from treecore.influence._bounds import MOST_BINS, read_bounds
 from treecore.influence._tallies import ClassTally, NumberTally, Targets
@@ -183,7 +183,7 @@ def plot_split_gains(
     names = [
         name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…" for name in names
     ]
-    ax.set_yticks(places, names, parse_math=False, usetex=False)
+    ax.set_yticks(places, names, **LITERAL)
     ax.set_ylim(len(shown) - 0.4, -0.6)
     ax.set_xlim(left=0)
     ax.set_xlabel(f"fall in impurity at the best cut of the root, on {root.n_bins} bins")
