@@ -9,6 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from treecore._core.extras import import_extra
+from treecore._draw._legend import (
+    FONT,
+    GREY,
+    LINE,
+    PAD,
+    PAGE_WIDTH,
+    Glyph,
+    Key,
+    Palette,
+    add_legend,
+    palette_of,
+    tint,
+)
 from treecore._draw._scene import (
     BLUE,
     CIRCLE,

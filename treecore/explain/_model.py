@@ -15,9 +15,9 @@ from treecore._core.options import is_int
 from treecore._core.tables import Matrix, column_labels, densify, find_column, match_columns
 from treecore._ext._runtime import Monitor, aligned_zeros
 from treecore._ext.explain import _explain
-from treecore.explain._features import features_of, output_names, scale_name
+from treecore.explain._features import features_of
 from treecore.explain._results import Outputs
-from treecore.tree import TreeEnsemble, arrays_of, parts_of, read_trees
+from treecore.tree import TreeEnsemble, arrays_of, output_names, parts_of, read_trees, scale_name
 
 # The cells, or the sums, of the rows that are worked on at once.
 CHUNK_CELLS = 2**23

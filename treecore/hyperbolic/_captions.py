@@ -1,62 +1,37 @@
 """What pictures and the explorer say about a model: colours, rings, titles and nodes."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from treecore._draw import (
-    BLUE,
-    GREEN,
-    ORANGE,
-    PINK,
-    RED,
-    SKY,
+    GREY,
+    Palette,
     class_name,
     count,
     distinct,
     number,
+    palette_of,
     percent,
 )
 from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
 from treecore.hyperbolic._readings import Scale
 from treecore.tree import arrays_of
 
-_COLORS = (BLUE, RED, GREEN, PINK, ORANGE, SKY, "#3d3d3d")
-_N_SHAPES = 4
-_LEFT_OVER = "#9a9a9a"
 # Rings in order of need: where there is little room, the later ones are left out.
 _PROBABILITIES = (0.9, 0.99, 0.7, 0.8, 0.6, 0.999, 0.95, 0.9999)
 _ODDS = (10, 100, 2, 5, 1000, 20, 10_000)
 
 
-@dataclass(frozen=True)
-class Palette:
-    """A colour and a marker for each group, and the legend's (name, colour, marker) entries."""
-
-    colors: np.ndarray
-    shapes: np.ndarray
-    entries: list[tuple[str, str, int]]
-
-    def of_root(self, tree: MonotonicTree) -> str:
-        """A root has a class, but is neither above nor below itself."""
-        return str(self.colors[tree._group[0]]) if tree.measure == "posterior" else _LEFT_OVER
-
-
 def make_palette(trees: list[MonotonicTree]) -> Palette:
-    """Past 7 groups the markers change, and past 28 the lightest groups share a grey."""
     groups = trees[0]._scale.groups
-    n_styles, styled = len(_COLORS) * _N_SHAPES, np.arange(len(groups))
-    if len(groups) > n_styles:
-        weights = sum(np.bincount(tree._group, tree.weight, len(groups)) for tree in trees)
-        styled = np.sort(np.argsort(-np.asarray(weights), kind="stable")[:n_styles])
-    colors, shapes = np.full(len(groups), _LEFT_OVER), np.zeros(len(groups), dtype=np.intp)
-    shapes[styled], turn = np.divmod(np.arange(len(styled)), len(_COLORS))
-    colors[styled] = np.array(_COLORS)[turn]
-    entries = [(groups[group], str(colors[group]), int(shapes[group])) for group in styled]
-    if len(styled) < len(groups):
-        entries.append((f"{len(groups) - len(styled):,} other classes", _LEFT_OVER, 0))
-    return Palette(colors, shapes, entries)
+    weights = [np.bincount(tree._group, tree.weight, len(groups)) for tree in trees]
+    return palette_of(groups, np.sum(weights, axis=0))
+
+
+def root_color(tree: MonotonicTree, palette: Palette) -> str:
+    """A root has a class, but is neither above nor below itself."""
+    return str(palette.colors[tree._group[0]]) if tree.measure == "posterior" else GREY
 
 
 def rings(scale: Scale) -> list[tuple[float, str]]:

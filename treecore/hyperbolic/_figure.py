@@ -1,7 +1,7 @@
 """A whole picture: a disk beside its rules, or a grid of disks, above a legend."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,48 +10,50 @@ import numpy as np
 from treecore._draw import (
     CIRCLE,
     FAINT,
+    FONT,
     GREEN,
     INK,
+    LINE,
     MUTED,
+    PAD,
+    PAGE_WIDTH,
     PAPER,
     SQUARE,
     Curves,
+    Glyph,
+    Key,
     Markers,
+    Palette,
     Ring,
     Scene,
     Shape,
     Text,
+    add_legend,
     clip,
     count,
     line,
     marker,
     number,
     text_width,
+    tint,
     wrap,
 )
 from treecore.hyperbolic import _captions, tempered
-from treecore.hyperbolic._captions import Palette
-from treecore.hyperbolic._conditions import Paths
 from treecore.hyperbolic._disk import Disk, heaviest, lay_out, to_points
 from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
+from treecore.tree import Paths
 
 _BADGE_RADIUS = 5.2
 _LEVERAGE_COLOR = GREEN
 _RING_FONT = 6.5
 _NEEDED_RINGS = 5
-_EDGE_TINT = 0.5
 # A number tries 24 directions from its node, at each of these gaps.
 _BADGE_GAPS = (4, 8, 13, 19, 26, 35, 46, 60)
 
-# The text width of a two-column paper: 7 inches.
-_PAGE_WIDTH = 504.0
-_FONT, _LINE = 7.0, 9.0
-_PAD = 3.0
 # Beyond the rim: for the rules' numbers, or for markers alone.
 _MARGIN = 3 * _BADGE_RADIUS + 3
 _BARE_MARGIN = 6.0
 _TITLE_HEIGHT = 22.0
-_LEGEND_LINE = 12.0
 _PANEL_WIDTH = 180.0
 _TEXT_LEFT, _HANG = 2 * _BADGE_RADIUS + 5, 6.0
 _RULE_GAP, _HEADING_HEIGHT = 6.0, 14.0
@@ -61,9 +63,6 @@ _DEFAULT_RULES = 6
 _MOST_CONDITIONS = 10
 _MOST_LEVELS = 6
 _KEY_COLOR = "#a6a6a6"
-
-# The picture of a legend entry, given its centre.
-Glyph = Callable[[complex], Shape]
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ class DiskDrawing:
 
     def _edges(self, colors: np.ndarray, groups: np.ndarray) -> Curves:
         controls = self._on_page(geodesics(self._points[self._parent[1:]], self._points[1:]))
-        tints = np.array([_tint(color) for color in colors.tolist()])
+        tints = np.array([tint(color) for color in colors.tolist()])
         on_path = self._on_path[1:]
         least = np.clip(5 / np.sqrt(len(self.nodes)), 0.15, 0.55)
         widths = least + 0.012 * self._radius * np.sqrt(self._share[1:])
@@ -156,7 +155,11 @@ class DiskDrawing:
     def _markers(self, palette: Palette, groups: np.ndarray) -> Markers:
         colors, shapes = palette.colors[groups], palette.shapes[groups]
         radii = self.marker_radius(self._share)
-        colors[0], shapes[0], radii[0] = palette.of_root(self._tree), SQUARE, 0.7 * radii[0]
+        colors[0], shapes[0], radii[0] = (
+            _captions.root_color(self._tree, palette),
+            SQUARE,
+            0.7 * radii[0],
+        )
         # Small markers go on top of large ones, where both can be seen, and the root on top of all.
         order = np.roll(np.argsort(-self._share, kind="stable"), -1)
         parts = (self._on_page(self._points), radii, shapes, colors, self._tree.tagged[self.nodes])
@@ -217,19 +220,13 @@ def geodesics(start: np.ndarray, end: np.ndarray) -> np.ndarray:
     return np.column_stack([start, start + handle / turn, end - handle * turn, end])
 
 
-def _tint(color: str) -> str:
-    """Mixed with white; unlike transparency, this survives EPS and print."""
-    channels = bytes.fromhex(color[1:])
-    return "#" + bytes(round(one + (255 - one) * _EDGE_TINT) for one in channels).hex()
-
-
 def compose(request: Request, width: float | None = None, height: float = math.inf) -> Scene:
     """The picture, laid out for this room. Where that is too small, it comes out larger."""
     palette = _captions.make_palette([disk.tree for disk in request.disks.values()])
     build = _single if len(request.disks) == 1 else _grid
     if width is None:
         lone = len(request.disks) == 1 and request.n_rules == 0 and not request.answering
-        width = _PAGE_WIDTH - _PANEL_WIDTH * lone
+        width = PAGE_WIDTH - _PANEL_WIDTH * lone
     width = max(width, 2 * (_LEAST_RADIUS + _MARGIN) + 60)
     scene, legend_height = build(request, palette, width, height)
     if scene.height > height:
@@ -244,7 +241,7 @@ def _single(request: Request, palette: Palette, width: float, height: float) -> 
         n_rules = _DEFAULT_RULES * (width >= _NARROWEST_WITH_RULES and not request.answering)
     panel = _PANEL_WIDTH * bool(n_rules or request.answering)
     title = ", ".join(filter(None, _captions.tree_title(request.model, index)))
-    top = _LINE * bool(title)
+    top = LINE * bool(title)
     margin = _MARGIN if panel else _BARE_MARGIN
     radius = max(min(width - panel, height - top) / 2 - margin, _LEAST_RADIUS)
     side = 2 * (radius + margin)
@@ -263,12 +260,12 @@ def _single(request: Request, palette: Palette, width: float, height: float) -> 
     scene = Scene(width, top + side, center, radius, _description(request))
     scene.shapes += drawing.shapes(palette, labelled=True, numbered=True)
     if title:
-        title = clip(title, side, _FONT + 1, bold=True)
+        title = clip(title, side, FONT + 1, bold=True)
         scene.shapes.append(
-            Text(complex(center.real, _LINE), title, _FONT + 1, centered=True, bold=True)
+            Text(complex(center.real, LINE), title, FONT + 1, centered=True, bold=True)
         )
     if marked:
-        y = top + max((side - _panel_height(rules)) / 2, _PAD)
+        y = top + max((side - _panel_height(rules)) / 2, PAD)
         scene.shapes += _panel(
             tree, palette, marked, rules, complex(left + side, y), bool(answering)
         )
@@ -290,7 +287,7 @@ def _grid(request: Request, palette: Palette, width: float, height: float) -> tu
     radius, pitch = side / 2 - _BARE_MARGIN, complex(width / n_columns, side + _TITLE_HEIGHT)
     first = complex(pitch.real / 2, _TITLE_HEIGHT + side / 2)
     n_rows = math.ceil(n_disks / n_columns)
-    scene = Scene(width, n_rows * pitch.imag + _PAD, first, radius, _description(request))
+    scene = Scene(width, n_rows * pitch.imag + PAD, first, radius, _description(request))
     drawings = []
     for cell, index in enumerate(request.disks):
         row, column = divmod(cell, n_columns)
@@ -301,9 +298,9 @@ def _grid(request: Request, palette: Palette, width: float, height: float) -> tu
         scene.shapes += drawing.shapes(palette, labelled=column == 0, numbered=False)
         title, weight = _captions.tree_title(request.model, index)
         base = center - 1j * (side / 2 + 1)
-        title = clip(title, side, _FONT, bold=True)
-        scene.shapes.append(Text(base - 1j * _LINE, title, _FONT, centered=True, bold=True))
-        scene.shapes.append(Text(base, clip(weight, side, _FONT), _FONT, MUTED, centered=True))
+        title = clip(title, side, FONT, bold=True)
+        scene.shapes.append(Text(base - 1j * LINE, title, FONT, centered=True, bold=True))
+        scene.shapes.append(Text(base, clip(weight, side, FONT), FONT, MUTED, centered=True))
     return scene, _add_legend(scene, request, palette, drawings)
 
 
@@ -313,22 +310,22 @@ def _rule_lines(tree: MonotonicTree, paths: Paths, node: int) -> list[tuple[floa
     texts = []
     for column, merged in conditions.items():
         before, after, missing = paths.brief(merged, _MOST_LEVELS)
-        name = clip(paths.name(column), _PANEL_WIDTH, _FONT)
+        name = clip(paths.name(column), _PANEL_WIDTH, FONT)
         gap = " or missing" if missing and column in paths.columns_with_gaps else ""
         texts.append(before + name + after + gap)
     if len(texts) > _MOST_CONDITIONS:
         shown = _MOST_CONDITIONS - 1
         texts[shown:] = [f"and {len(texts) - shown} more conditions"]
-    room = _PANEL_WIDTH - _TEXT_LEFT - _PAD
+    room = _PANEL_WIDTH - _TEXT_LEFT - PAD
     return [
         (_HANG * (place > 0), part)
         for text in texts or ["all rows"]
-        for place, part in enumerate(wrap(text, room, _FONT, _HANG, 4))
+        for place, part in enumerate(wrap(text, room, FONT, _HANG, 4))
     ]
 
 
 def _panel_height(rules: list[list[tuple[float, str]]]) -> float:
-    return _HEADING_HEIGHT + sum(_RULE_GAP + _LINE * (1 + len(lines)) + 1 for lines in rules)
+    return _HEADING_HEIGHT + sum(_RULE_GAP + LINE * (1 + len(lines)) + 1 for lines in rules)
 
 
 def _panel(
@@ -343,24 +340,24 @@ def _panel(
     if starts_with_row:
         heading = "The row's rule" + ", then the strongest" * (len(nodes) > 1)
     shapes: list[Shape] = [
-        Text(corner + 1j * (_FONT + 1), heading, _FONT + 1, bold=True),
-        line(corner + 12j, corner + 12j + _PANEL_WIDTH - _PAD, FAINT, 0.5),
+        Text(corner + 1j * (FONT + 1), heading, FONT + 1, bold=True),
+        line(corner + 12j, corner + 12j + _PANEL_WIDTH - PAD, FAINT, 0.5),
     ]
     place = corner + complex(_TEXT_LEFT, _HEADING_HEIGHT)
     for position, (node, lines) in enumerate(zip(nodes, rules, strict=True), 1):
-        place += 1j * (_RULE_GAP + _LINE - 1)
-        middle, group = place - 0.36j * _FONT, tree._group[node]
+        place += 1j * (_RULE_GAP + LINE - 1)
+        middle, group = place - 0.36j * FONT, tree._group[node]
         shapes += badge(middle - _TEXT_LEFT + _BADGE_RADIUS + 1, position)
         shapes.append(marker(middle + 3, 2.8, palette.shapes[group], palette.colors[group], False))
         name, evidence = _captions.verdict(tree, node), _captions.evidence(tree, node)
-        room = _PANEL_WIDTH - _TEXT_LEFT - _PAD - 13 - text_width(evidence, _FONT)
-        name = clip(name, room, _FONT, bold=True)
-        shapes.append(Text(place + 9, name, _FONT, bold=True))
-        shapes.append(Text(place + 13 + text_width(name, _FONT, True), evidence, _FONT, MUTED))
+        room = _PANEL_WIDTH - _TEXT_LEFT - PAD - 13 - text_width(evidence, FONT)
+        name = clip(name, room, FONT, bold=True)
+        shapes.append(Text(place + 9, name, FONT, bold=True))
+        shapes.append(Text(place + 13 + text_width(name, FONT, True), evidence, FONT, MUTED))
         place += 2j
         for indent, text in lines:
-            place += 1j * _LINE
-            shapes.append(Text(place + indent, text, _FONT))
+            place += 1j * LINE
+            shapes.append(Text(place + indent, text, FONT))
     return shapes
 
 
@@ -370,44 +367,11 @@ def _add_legend(
     """Put the legend below the scene, and return its height."""
     if not request.legend:
         return 0
-    before = scene.height
-    classes: list[tuple[Glyph, str]] = [
-        (partial(marker, radius=3.2, shape=shape, color=color, outlined=False), name)
-        for name, color, shape in palette.entries
-    ]
-    room = scene.width - 2 * _PAD
-    notes = [part for note in _notes(request, drawings) for part in wrap(note, room, _FONT, 0, 4)]
-    _flow(scene, classes)
-    _flow(scene, _keys(request, drawings))
-    for note in notes:
-        scene.height += _LINE + 1
-        place = complex(scene.width / 2, scene.height - 1)
-        scene.shapes.append(Text(place, note, _FONT, MUTED, centered=True))
-    scene.height += 2 * _PAD
-    return scene.height - before
+    keys = [palette.keys(), _keys(request, drawings)]
+    return add_legend(scene, keys, _notes(request, drawings))
 
 
-def _flow(scene: Scene, entries: list[tuple[Glyph, str]]) -> None:
-    """Entries side by side in centred lines."""
-    glyph_width, gap, room = 16.0, 7.0, scene.width - 2 * _PAD
-    lines: list[list[tuple[Glyph, str, float]]] = [[]]
-    for glyph, text in entries:
-        text = clip(text, min(room - glyph_width - gap, 220), _FONT)
-        width = glyph_width + text_width(text, _FONT) + gap
-        if sum(entry[2] for entry in lines[-1]) + width > room:
-            lines.append([])
-        lines[-1].append((glyph, text, width))
-    for row in lines:
-        x = (scene.width - sum(entry[2] for entry in row) + gap) / 2
-        y = scene.height + _LEGEND_LINE / 2
-        for glyph, text, width in row:
-            scene.shapes.append(glyph(complex(x + glyph_width / 2 - 1, y)))
-            scene.shapes.append(Text(complex(x + glyph_width, y + 0.36 * _FONT), text, _FONT))
-            x += width
-        scene.height += _LEGEND_LINE
-
-
-def _keys(request: Request, drawings: list[DiskDrawing]) -> list[tuple[Glyph, str]]:
+def _keys(request: Request, drawings: list[DiskDrawing]) -> list[Key]:
     def dot(radius: float, shape: int = CIRCLE, outlined: bool = False) -> Glyph:
         return partial(marker, radius=radius, shape=shape, color=_KEY_COLOR, outlined=outlined)
 
@@ -415,7 +379,7 @@ def _keys(request: Request, drawings: list[DiskDrawing]) -> list[tuple[Glyph, st
         return lambda center: line(center - 6, center + 6, color, 0.9, dashed)
 
     trees = [disk.tree for disk in request.disks.values()]
-    keys: list[tuple[Glyph, str]] = [(dot(3.4, SQUARE), "root")]
+    keys: list[Key] = [(dot(3.4, SQUARE), "root")]
     for share, noun in ((0.01, ""), (0.25, " of the weight")):
         keys.append((dot(float(drawings[0].marker_radius(share))), f"{share:.0%}{noun}"))
     if any(tree.tagged.any() for tree in trees):

@@ -15,10 +15,10 @@ from treecore._core.scoring import accuracy, r_squared
 from treecore._core.state import Stored, stored_as
 from treecore._draw import count
 from treecore._ext.hyperbolic._hyperbolic import extract
-from treecore.hyperbolic._conditions import Paths
 from treecore.hyperbolic._readings import Reading, Scale, read_model
 from treecore.tree import (
     EnsembleParts,
+    Paths,
     Tree,
     TreeEnsemble,
     arrays_of,

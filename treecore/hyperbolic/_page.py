@@ -17,9 +17,9 @@ import numpy as np
 
 from treecore._draw import POLYGONS
 from treecore.hyperbolic import _captions
-from treecore.hyperbolic._conditions import Conditions, Merged, Paths
 from treecore.hyperbolic._disk import Disk, heaviest
 from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
+from treecore.tree import Conditions, Merged, Paths
 
 _SCRIPTS = ("geometry.js", "painter.js", "panel.js", "explorer.js")
 _MOST_LEVELS = 12
@@ -87,7 +87,7 @@ def make_page(
             disk.tree, math.ceil(kept_share * disk.tree.node_count), answering.get(index), wording
         )
         | {
-            "rootColor": palette.of_root(disk.tree),
+            "rootColor": _captions.root_color(disk.tree, palette),
             "title": _captions.tree_title(model, index),
             "leverage": _captions.leverage_rings(model, index),
         }

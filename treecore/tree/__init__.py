@@ -12,8 +12,10 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
 - Estimators extend `TreeClassifier` or `TreeRegressor`, and `SingleTree`; `read_limits` reads
   their options of size.
 - Rules. `branch` is the `Cut` or `Subset` that leads to a child, and `describe` puts it in words.
+  `Paths` merges those on the way to a node. `output_names` and `scale_name` name the raw scores.
 """
 
+from treecore.tree._conditions import Conditions, Merged, Paths
 from treecore.tree._ensemble import (
     EnsembleParts,
     Link,
@@ -32,6 +34,7 @@ from treecore.tree._model import (
     check_limit,
     read_limits,
 )
+from treecore.tree._outputs import output_names, scale_name
 from treecore.tree._packed import COUNT_TYPES, TreeArrays, narrow
 from treecore.tree._rules import Cut, Subset, bound_text, branch, column_text, describe, label_text
 from treecore.tree._tree import (

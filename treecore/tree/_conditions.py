@@ -9,7 +9,8 @@ import numpy as np
 
 from treecore._core.tables import Schema
 from treecore._draw import distinct, plain
-from treecore.tree import Cut, Subset, Tree, bound_text, branch, column_text, describe, fresh_view
+from treecore.tree._rules import Cut, Subset, bound_text, branch, column_text, describe
+from treecore.tree._tree import Tree, fresh_view
 
 _FEWEST_DIGITS = 4
 
