@@ -115,14 +115,8 @@ class Paths:
 
     @cached_property
     def columns_with_gaps(self) -> frozenset[int]:
-        """Columns that surely had missing cells: some split does not send them with the crowd."""
-        tree = self._tree
-        inner = np.flatnonzero(tree.children_right >= 0)
-        sides = np.array([inner + 1, tree.children_right[inner]])
-        taken, other = np.where(tree.missing_go_to_left[inner], sides, sides[::-1])
-        weights, counts = tree.weighted_n_node_samples, tree.n_node_samples
-        against = (weights[taken] < weights[other]) & (counts[taken] < counts[other])
-        return frozenset(tree.feature[inner[against | np.isinf(tree.threshold[inner])]].tolist())
+        """Those in which a counted row may have a missing cell."""
+        return frozenset(filter(self._schema.may_be_missing, range(self._schema.n_columns)))
 
     def _describe(self, merged: Merged) -> str:
         column, schema = merged.column, self._schema

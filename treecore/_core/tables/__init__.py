@@ -51,6 +51,7 @@ from treecore._core.tables._reading import (
     each_column,
     extend_table,
     find_column,
+    find_gaps,
     find_text,
     learn_table,
     listed_columns,

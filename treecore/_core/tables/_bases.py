@@ -6,7 +6,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.estimator import Estimator
 from treecore._core.tables._columns import record_columns
-from treecore._core.tables._reading import learn_table, read_table
+from treecore._core.tables._reading import find_gaps, learn_table, read_table
 from treecore._core.tables._schema import Schema
 from treecore._core.tables._sources import Matrix
 
@@ -31,7 +31,8 @@ class SchemaEstimator(TableEstimator):
         return dict(sorted((self._schema.levels | self._schema.orders).items()))
 
     def _learn_table(self, X: Any) -> Matrix:
-        matrix, self._schema = learn_table(X, self.categorical_features)
+        matrix, schema = learn_table(X, self.categorical_features)
+        self._schema = schema.replace(gaps=find_gaps(matrix))
         record_columns(self, self._schema.names, self._schema.n_columns)
         return matrix
 

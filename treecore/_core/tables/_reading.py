@@ -110,7 +110,7 @@ def extend_table(
     X: Any, schema: Schema, categorical_features: Any, owner: str
 ) -> tuple[Matrix, Schema]:
     """Read more training data, which may bring new levels, and values for an empty column."""
-    X = _matched_table(X, schema, owner)
+    X, gaps = _matched_table(X, schema, owner), schema.gaps
     if (schema.levels or schema.empty) and not sparse.issparse(X):
         listed = listed_columns(categorical_features, schema.labels, schema.n_columns)
         types = {
@@ -124,7 +124,22 @@ def extend_table(
                 warn_of_twins(types[column], schema.describe(column))
         schema = Schema.of_types(schema.n_columns, schema.labels, types)
     matrix = read_cells(X, schema, None)
+    if gaps is not None and (gaps := gaps | find_gaps(matrix)) != schema.gaps:
+        schema = schema.replace(gaps=gaps)
     return matrix.tocsc() if sparse.issparse(matrix) else matrix, schema
+
+
+def find_gaps(matrix: Matrix) -> set[int]:
+    """The columns that have a missing cell."""
+    if sparse.issparse(matrix):
+        if not np.isnan(matrix.data).any():
+            return set()
+        cells = matrix.tocoo()
+        return set(np.unique(cells.col[np.isnan(cells.data)]).tolist())
+    # A minimum is NaN if any cell is, and is much quicker over a whole matrix than by columns.
+    if not np.isnan(matrix.min()):
+        return set()
+    return set(np.flatnonzero(np.isnan(matrix.min(axis=0))).tolist())
 
 
 def find_text(X: Any) -> set[int]:

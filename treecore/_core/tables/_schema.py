@@ -25,6 +25,7 @@ class Schema(Stored):
     ``labels`` are a frame's, where they are not all text and so no ``names``. ``kinds`` and
     ``zones`` are those of `ColumnType`, for the columns that are not plain numbers or text.
     Unless ``is_known``, nobody recorded those two. ``open_ended`` columns had many rare levels.
+    ``gaps`` are the columns with missing cells in the rows that trees count; None if not recorded.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class Schema(Stored):
         zones: Mapping[int, str] | None = None,
         open_ended: Iterable[int] = (),
         is_known: bool = True,
+        gaps: Iterable[int] | None = None,
     ) -> None:
         self.n_columns = check_int("The number of columns", n_columns, 1)
         self.names: tuple[str, ...] | None = None if names is None else Names(map(str, names))
@@ -52,6 +54,7 @@ class Schema(Stored):
         self.kinds = dict(kinds or {}) | dict.fromkeys(self.dates, DATE)
         self.zones, self.is_known = dict(zones or {}), bool(is_known)
         self.open_ended = frozenset(open_ended)
+        self.gaps = None if gaps is None else frozenset(gaps)
         self._check()
 
     @classmethod
@@ -122,6 +125,9 @@ class Schema(Stored):
             return None
         return {column: one.spellings for column, one in coded.items()}
 
+    def may_be_missing(self, column: int) -> bool:
+        return self.gaps is None or column in self.gaps
+
     def describe(self, column: int) -> str:
         return describe_column(self.labels, column)
 
@@ -133,6 +139,8 @@ class Schema(Stored):
             raise ValueError("The labels of columns must be text or integers.")
         for column in (*self.levels, *self.orders, *self.kinds, *self.zones, *self.open_ended):
             check_int("The index of a category or date column", column, 0, self.n_columns - 1)
+        for column in self.gaps or ():
+            check_int("The index of a column with missing cells", column, 0, self.n_columns - 1)
         for column, kind in self.kinds.items():
             check_choice(f"The kind of {self.describe(column)}", kind, KINDS)
         if not set(map(type, self.zones.values())) <= {str}:
@@ -159,6 +167,7 @@ class Schema(Stored):
             "zones": self.zones,
             "open_ended": tuple(sorted(self.open_ended)),
             "is_known": self.is_known,
+            "gaps": None if self.gaps is None else tuple(sorted(self.gaps)),
         }
 
 

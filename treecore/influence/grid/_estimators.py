@@ -141,7 +141,8 @@ class GridCART(SingleTree):
         rows = (
             X.survey(*given) if isinstance(X, RowSource) else LocalRows.read(X, *given, self.n_jobs)
         )
-        self._schema, self.n_outputs_ = rows.survey.schema, 1
+        gaps = np.flatnonzero(rows.survey.spans[:, -1]).tolist()
+        self._schema, self.n_outputs_ = rows.survey.schema.replace(gaps=gaps), 1
         record_columns(self, self._schema.names, self._schema.n_columns)
         if (classes := rows.survey.classes) is not None:
             self.classes_, self.n_classes_ = classes, len(classes)

@@ -11,7 +11,7 @@ from treecore._core.alerts import warn
 from treecore._core.labels import known_codes
 from treecore._core.memory import check_memory
 from treecore._core.row_order import check_order
-from treecore._core.tables import Schema, column_labels, names_of
+from treecore._core.tables import Schema, column_labels, find_gaps, names_of
 from treecore._core.targets import read_y
 from treecore.tree._ensemble import Link, TreeEnsemble, ensemble_of, make_ensemble, parts_of
 from treecore.tree._model import TreeModel
@@ -138,7 +138,8 @@ def _count_rows(ensemble: TreeEnsemble, X: Any, y: Any) -> TreeEnsemble:
         class_weights.append(totals)
     weights = tuple(class_weights) if by_class else None
     labels = column_labels(X)
-    schema = parts.schema_for(X, labels)
+    gaps = set().union(*map(find_gaps, parts.missing.blocks(matrix)))
+    schema = parts.schema_for(X, labels).replace(gaps=gaps)
     if schema.labels is None and names_of(labels) is None:
         schema = schema.replace(labels=labels)
     return ensemble_of(replace(parts, trees=tuple(trees), schema=schema, class_weights=weights))
