@@ -125,7 +125,7 @@ def test_a_rows_rule_is_written_out():
     [
         (1_700_000_000, 1, "1700000009.5 < x[0] ≤ 1700000029.5"),
         (40.7, 1e-4, "40.70095 < x[0] ≤ 40.70295"),
-        (0, 1 / 3, "3.167 < x[0] ≤ 9.833"),
+        (0, 1 / 3, "3.167 ≤ x[0] ≤ 9.833"),
     ],
 )
 def test_thresholds_keep_the_digits_that_matter(start, step, rule):

@@ -19,7 +19,7 @@ from treecore.tree import Link, Tree, export_text, import_trees, make_ensemble
 LITERAL = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 RULE = re.compile(
     rf"(?P<floor>floor\()?(?P<name>{LITERAL}|[^ )]+)\)? "
-    r"(?P<operator><=|>|in|not in|is missing|is not missing) ?(?P<operand>.*?)"
+    r"(?P<operator><=|>=|<|>|in|not in|is missing|is not missing) ?(?P<operand>.*?)"
     r"(?: or is unseen)?(?P<missing> or is missing)?"
 )
 
@@ -37,7 +37,9 @@ def meets(rule, row):
         cell = np.floor(cell) if parts["floor"] else cell
         return (cell in ast.literal_eval(operand)) == (operator == "in")
     bound = np.datetime64(operand, "us") if re.match(r"\d{4}-\d\d-", operand) else float(operand)
-    return (cell <= bound) == (operator == "<=")
+    return {"<=": cell <= bound, ">": cell > bound, "<": cell < bound, ">=": cell >= bound}[
+        operator
+    ]
 
 
 def parse(text):
@@ -68,9 +70,9 @@ def as_rows(X):
     return [{f"x[{j}]": cell for j, cell in enumerate(row)} for row in X]
 
 
-def assert_text_routes(model, X):
+def assert_text_routes(model, X, **options):
     ensemble, rows = import_trees(model), as_rows(X)
-    parsed = parse(export_text(model))
+    parsed = parse(export_text(model, **options))
     for lines, tree, leaves in zip(parsed, ensemble.trees, ensemble.apply(X).T, strict=True):
         numbered = np.flatnonzero(tree.children_left < 0)
         assert [numbered[follow(lines, row)[2]] for row in rows] == leaves.tolist()
@@ -212,3 +214,48 @@ def test_depth_2999():
 def test_an_unfitted_model_is_refused():
     with pytest.raises(NotFittedError):
         export_text(CARTRegressor())
+
+
+@given(st.floats(-50, 50), st.integers(0, 3))
+def test_rounded_rules_are_exact_for_cells_of_as_many_decimals(threshold, decimals):
+    cells = (round(threshold * 10**decimals) + np.arange(-2, 3)) / 10**decimals
+    assert_text_routes(stump(threshold), cells[:, None], decimals=decimals)
+    assert not re.search(
+        rf"\.\d{{{decimals + 1}}}", export_text(stump(threshold), decimals=decimals)
+    )
+
+
+def test_xgboost_cuts_below_a_value_and_rounded_rules_say_so():
+    X = np.arange(60.0)[:, None]
+    model = library("xgboost").XGBRegressor(n_estimators=1, max_depth=1).fit(X, X[:, 0] >= 30)
+    lines = export_text(model, decimals=2).splitlines()
+    assert lines[:3] == ["# raw = 0.5 + the sum of the trees", "x[0] < 30", "|   -> -0.15"]
+
+
+def test_deep_branches_are_folded_with_their_size():
+    X, y = np.arange(9)[:, None], list("aaaabbcbc")
+    model = CARTClassifier().fit(X, y)
+    assert export_text(model, max_depth=1, decimals=1).splitlines() == [
+        "x[0] <= 3.5",
+        "|   -> 'a', p = 1 (4 rows)",
+        "x[0] > 3.5 or is missing",
+        "|   ... 4 leaves: 'b', p = 0.6 (5 rows)",
+    ]
+    assert export_text(model, max_depth=0) == "... 5 leaves: 'a', p = 0.4444 (9 rows)\n"
+    assert export_text(model, max_depth=model.get_depth()) == export_text(model)
+
+
+@pytest.mark.parametrize("max_depth", range(6))
+def test_every_leaf_is_printed_or_counted(max_depth):
+    rng = np.random.default_rng(0)
+    model = CARTRegressor().fit(rng.random((60, 2)), rng.random(60))
+    text = export_text(model, max_depth=max_depth)
+    assert text.count("->") + sum(map(int, re.findall(r"(\d+) leaves", text))) == 60
+    assert max(line.count("|") for line in text.splitlines()) == max_depth
+
+
+@pytest.mark.parametrize("option", ["max_depth", "decimals"])
+@pytest.mark.parametrize("value", [-1, 1.5, "2", True])
+def test_bad_options_are_named(option, value):
+    with pytest.raises(ValueError, match=option):
+        export_text(stump(), **{option: value})

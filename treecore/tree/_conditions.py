@@ -1,5 +1,6 @@
 """The tests on the way to a node, merged into one condition for each column."""
 
+import datetime as dt
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -7,12 +8,16 @@ from functools import cached_property
 
 import numpy as np
 
-from treecore._core.tables import Schema
-from treecore._draw import distinct, plain
-from treecore.tree._rules import Cut, Subset, bound_text, branch, column_text, describe
+from treecore._core.tables import DURATION, FLAG, NUMBER, TIME, Schema
+from treecore._draw import plain
+from treecore.tree._rules import Cut, Subset, bound_text, branch, column_text, describe, number_text
 from treecore.tree._tree import Tree, fresh_view
 
 _FEWEST_DIGITS = 4
+# A bound is written whole if so many digits give it, but for the noise of a cast to float32.
+_WHOLE_DIGITS, _NOISE = 6, 2.0**-23
+# LightGBM's cuts at 0 are this far from it.
+_NEARLY_ZERO = float(np.float32(1e-35))
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,14 @@ class Merged:
         else:
             codes = codes.difference(test.codes) if inside else codes.union(test.codes)
         return Merged(self.column, low, high, codes, inside, self.missing and test.missing)
+
+    def spans(self, value: float) -> bool:
+        return (self.low is None or self.low < value) and value <= self.high
+
+    @property
+    def bounds(self) -> list[float]:
+        """Those of ``low`` and ``high`` that limit it."""
+        return [one for one in (self.low, self.high) if one is not None and one < math.inf]
 
     @property
     def takes_no_value(self) -> bool:
@@ -103,15 +116,26 @@ class Paths:
         if merged.takes_every_value:
             return "", " is anything" if merged.missing else " is not missing", False
         before = after = ""
-        if merged.low is not None or merged.high < math.inf:
-            low, high = self._brief_bounds(merged)
-            if low and high:
-                before, after = f"{low} < ", f" ≤ {high}"
+        if self._schema.kinds.get(merged.column) == FLAG and merged.spans(0) != merged.spans(1):
+            return "", f" = {merged.spans(1)}", merged.missing
+        if bounds := self._brief_bounds(merged):
+            # Rounding up must not bring the cells at that number to the other side.
+            (first, first_is_up), (last, last_is_up) = bounds[0], bounds[-1]
+            if merged.high == math.inf:
+                after = f" {'≥' if first_is_up else '>'} {first}"
             else:
-                after = f" > {low}" if low else f" ≤ {high}"
+                after = f" {'<' if last_is_up else '≤'} {last}"
+                before = f"{first} {'≤' if first_is_up else '<'} " * (len(bounds) > 1)
         if merged.inside or merged.codes:
             after += self._brief_levels(merged, most_levels)
         return before, after, merged.missing
+
+    def is_rounded(self, merged: Merged) -> bool:
+        """Whether `brief` leaves out digits of a bound."""
+        column, schema = merged.column, self._schema
+        if column in schema.dates or column in schema.orders:
+            return False
+        return not all(map(_is_close, self._round(merged), merged.bounds))
 
     @cached_property
     def columns_with_gaps(self) -> frozenset[int]:
@@ -142,18 +166,31 @@ class Paths:
         assert threshold is not None
         return bound_text(column, threshold, self._schema)
 
-    def _brief_bounds(self, merged: Merged) -> list[str]:
-        bounds = [merged.low, merged.high if merged.high < math.inf else None]
-        if merged.column in self._schema.dates:
-            dates = ["" if one is None else self._bound(merged.column, one) for one in bounds]
-            return [date.replace("T", " ") for date in dates]
-        if merged.column in self._schema.orders:
-            return ["" if one is None else self._bound(merged.column, one) for one in bounds]
-        given = [one for one in bounds if one is not None]
+    def _brief_bounds(self, merged: Merged) -> list[tuple[str, bool]]:
+        """Each bound's text, and whether that is above it."""
+        column, schema = merged.column, self._schema
+        if column in schema.dates:
+            zone = " UTC" * (column in schema.zones)
+            dates = (self._bound(column, one).replace("T", " ") for one in merged.bounds)
+            return [(date + zone, False) for date in dates]
+        if column in schema.orders:
+            last = len(schema.orders[column]) - 1
+            codes = [int(np.clip(one, 0, last)) for one in merged.bounds]
+            names = self._level_names(column, codes)
+            return [(name, one < 0) for name, one in zip(names, merged.bounds, strict=True)]
+        write = _seconds if schema.kinds.get(column) in (DURATION, TIME) else _shortest
+        pairs = zip(self._round(merged), merged.bounds, strict=True)
+        return [(write(rounded), rounded > bound) for rounded, bound in pairs]
+
+    def _round(self, merged: Merged) -> list[float]:
+        """To the column's digits, or to as many more as keep the bounds apart."""
         if merged.column not in self._digits:
             self._digits[merged.column] = self._count_digits(merged.column)
-        text = distinct(given, self._digits[merged.column])
-        return ["" if one is None else text(one) for one in bounds]
+        for digits in range(self._digits[merged.column], 17):
+            rounded = [_round(one, digits) for one in merged.bounds]
+            if len(set(rounded)) == len(rounded):
+                return rounded
+        return merged.bounds
 
     def _count_digits(self, column: int) -> int:
         """Enough for a thousandth of the span of the column's cuts, and for a half beyond that."""
@@ -172,15 +209,48 @@ class Paths:
         codes, inside = merged.codes, merged.inside
         if levels is not None:
             codes = frozenset(code for code in codes if code < len(levels))
-            # The shorter list; it is as good for every level that training saw.
-            if len(levels) - len(codes) + (1 if inside else -1) < len(codes) < len(levels):
+            # The shorter list is as good, if every counted row is known to hold one of the levels.
+            n_others = len(levels) - len(codes)
+            is_shorter = n_others and n_others + (1 if inside else -1) < len(codes)
+            if is_shorter and not self._schema.may_be_missing(merged.column):
                 codes, inside = frozenset(range(len(levels))) - codes, not inside
         most += len(codes) == most + 1
-        names = [plain(levels[code] if levels else code) for code in sorted(codes)[:most]]
+        names = self._level_names(merged.column, sorted(codes)[:most])
         if len(codes) == 1:
             return f" {'=' if inside else '≠'} {names[0]}"
         more = f", and {len(codes) - most} more" if len(codes) > most else ""
         return f" {'in' if inside else 'not in'} {{{', '.join(names)}{more}}}"
+
+    def _level_names(self, column: int, codes: list[int]) -> list[str]:
+        found = self._schema.types[column]
+        if found.levels is None:
+            return list(map(str, codes))
+        if found.kind == NUMBER:
+            return [plain(found.levels[code]) for code in codes]
+        return list(map(plain, found.restore(np.array(codes))))
+
+
+def _round(bound: float, digits: int) -> float:
+    if math.isclose(abs(bound), _NEARLY_ZERO):
+        return 0.0
+    whole = float(f"{bound:.{max(digits, _WHOLE_DIGITS)}g}")
+    return whole if _is_close(whole, bound) else float(f"{bound:.{digits}g}")
+
+
+def _is_close(rounded: float, bound: float) -> bool:
+    return math.isclose(rounded, bound, rel_tol=_NOISE, abs_tol=2 * _NEARLY_ZERO * (not rounded))
+
+
+def _shortest(value: float) -> str:
+    return number_text(value).replace("-", "−").replace("inf", "∞")
+
+
+def _seconds(value: float) -> str:
+    """As on a clock, where that is exact."""
+    if not (1 <= abs(value) < 1e13 and value == round(value, 6)):
+        return f"{_shortest(value)} s"
+    clock = str(dt.timedelta(seconds=abs(value)))
+    return "−" * (value < 0) + (clock.rstrip("0") if "." in clock else clock)
 
 
 def _has_or(text: str) -> bool:

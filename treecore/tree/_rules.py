@@ -49,7 +49,7 @@ def branch(tree: Tree, node: int, *, left: bool) -> Condition:
     return Cut(column, float(tree.threshold[node]), left, missing)
 
 
-def describe(condition: Condition, schema: Schema) -> str:
+def describe(condition: Condition, schema: Schema, decimals: int | None = None) -> str:
     """The condition in words. A missing cell meets it only if it says "is missing"."""
     name = column_text(condition.column, schema)
     if isinstance(condition, Cut):
@@ -59,7 +59,7 @@ def describe(condition: Condition, schema: Schema) -> str:
     if trivial and takes_all != condition.missing:
         return f"{name} is missing" if condition.missing else f"{name} is not missing"
     if isinstance(condition, Cut):
-        test = _describe_cut(condition, name, schema)
+        test = _describe_cut(condition, name, schema, decimals)
     else:
         test = _describe_subset(condition, name, schema)
     return f"{test} or is missing" if condition.missing else test
@@ -91,8 +91,13 @@ def bound_text(column: int, threshold: float, schema: Schema) -> str:
     return _date_text(threshold) if is_date else number_text(threshold)
 
 
-def _describe_cut(cut: Cut, name: str, schema: Schema) -> str:
-    return f"{name} {'<=' if cut.below else '>'} {bound_text(cut.column, cut.threshold, schema)}"
+def _describe_cut(cut: Cut, name: str, schema: Schema, decimals: int | None) -> str:
+    bound = cut.threshold
+    if decimals is not None and cut.column not in schema.dates and cut.column not in schema.orders:
+        bound = round(bound, decimals)
+    # Rounding up must not bring the cells at that number to the other side.
+    below, above = ("<", ">=") if bound > cut.threshold else ("<=", ">")
+    return f"{name} {below if cut.below else above} {bound_text(cut.column, bound, schema)}"
 
 
 def _describe_subset(subset: Subset, name: str, schema: Schema) -> str:
