@@ -46,7 +46,7 @@ from treecore.ntk import (
     TreeNTKRegressor,
     TreeNTKRegressorCV,
 )
-from treecore.tree import Tree, TreeEnsemble, export_text, import_trees
+from treecore.tree import Tree, TreeEnsemble, export_onnx, export_text, import_trees
 from treecore.woods import (
     DeepWoods,
     DeepWoodsClassifier,
@@ -90,6 +90,7 @@ __all__ = [
     "TreeNTKRegressor",
     "TreeNTKRegressorCV",
     "__version__",
+    "export_onnx",
     "export_text",
     "import_trees",
     "load",

@@ -34,6 +34,7 @@ from treecore.tree._model import (
     check_limit,
     read_limits,
 )
+from treecore.tree._onnx import export_onnx
 from treecore.tree._outputs import output_names, scale_name
 from treecore.tree._packed import COUNT_TYPES, TreeArrays, narrow
 from treecore.tree._rules import Cut, Subset, bound_text, branch, column_text, describe, label_text
@@ -49,4 +50,4 @@ from treecore.tree._tree import (
 )
 from treecore.tree.importers import import_trees, read_trees
 
-__all__ = ["Tree", "TreeEnsemble", "export_text", "import_trees"]
+__all__ = ["Tree", "TreeEnsemble", "export_onnx", "export_text", "import_trees"]
