@@ -46,7 +46,7 @@ from treecore.ntk import (
     TreeNTKRegressor,
     TreeNTKRegressorCV,
 )
-from treecore.tree import Tree, TreeEnsemble, export_onnx, export_text, import_trees
+from treecore.tree import Tree, TreeEnsemble, export_onnx, export_text, import_trees, plot_tree
 from treecore.woods import (
     DeepWoods,
     DeepWoodsClassifier,
@@ -94,6 +94,7 @@ __all__ = [
     "export_text",
     "import_trees",
     "load",
+    "plot_tree",
     "save",
     "show_versions",
 ]

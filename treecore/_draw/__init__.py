@@ -38,6 +38,7 @@ from treecore._draw._scene import (
     RED,
     SKY,
     SQUARE,
+    Box,
     Curves,
     Markers,
     Ring,

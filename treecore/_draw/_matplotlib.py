@@ -8,7 +8,7 @@ from matplotlib import patheffects
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
-from matplotlib.patches import Circle
+from matplotlib.patches import BoxStyle, Circle, FancyBboxPatch
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
 
@@ -20,6 +20,7 @@ from treecore._draw._scene import (
     PAPER,
     POINTS_PER_INCH,
     POLYGONS,
+    Box,
     Curves,
     Markers,
     Ring,
@@ -83,6 +84,8 @@ class _Painter:
             match shape:
                 case Ring():
                     artist = self._ring(shape)
+                case Box():
+                    artist = self._box(shape)
                 case Curves():
                     artist = self._curves(shape)
                 case Markers():
@@ -113,6 +116,20 @@ class _Painter:
             linestyle=(0, DASH) if ring.dashed else "solid",
         )
         return self._scaled(self._ax.add_patch(circle), "linewidth", ring.width)
+
+    def _box(self, box: Box) -> Artist:
+        size, rounding = box.size / self._scene.unit, box.rounding / self._scene.unit
+        patch = FancyBboxPatch(
+            tuple(self._xy(box.corner + 1j * box.size.imag)),
+            size.real,
+            size.imag,
+            BoxStyle("round", pad=0, rounding_size=rounding),
+            facecolor=box.fill,
+            edgecolor=box.color,
+            snap=False,
+        )
+        # Unlike add_patch, this does not measure the patch for limits that are set anyway.
+        return self._scaled(self._ax.add_artist(patch), "linewidth", box.width)
 
     def _curves(self, curves: Curves) -> Artist:
         collection = PathCollection(

@@ -56,6 +56,18 @@ class Ring:
 
 
 @dataclass(frozen=True)
+class Box:
+    """A rectangle from its top left corner. ``rounding`` is the radius of its corners."""
+
+    corner: complex
+    size: complex
+    fill: str
+    color: str = PAPER
+    width: float = 0.0
+    rounding: float = 0.0
+
+
+@dataclass(frozen=True)
 class Curves:
     """Cubic Bézier curves, by their (curves, 4) control points."""
 
@@ -93,7 +105,7 @@ class Text:
     halo: bool = False
 
 
-Shape = Ring | Curves | Markers | Text
+Shape = Ring | Box | Curves | Markers | Text
 
 
 @dataclass

@@ -9,6 +9,7 @@ from treecore._draw._scene import (
     INK,
     PAPER,
     POLYGONS,
+    Box,
     Curves,
     Markers,
     Ring,
@@ -31,6 +32,8 @@ def to_svg(scene: Scene) -> str:
         match shape:
             case Ring():
                 lines.append(_ring(shape))
+            case Box():
+                lines.append(_box(shape))
             case Curves():
                 lines += _curves(shape)
             case Markers():
@@ -61,6 +64,13 @@ def _circle(center: complex, radius: float) -> str:
 def _ring(ring: Ring) -> str:
     stroke = _stroke(ring.color, ring.width, ring.dashed)
     return f'<{_circle(ring.center, ring.radius)} fill="{ring.fill or "none"}" {stroke}/>'
+
+
+def _box(box: Box) -> str:
+    place = f'x="{_number(box.corner.real)}" y="{_number(box.corner.imag)}"'
+    size = f'width="{_number(box.size.real)}" height="{_number(box.size.imag)}"'
+    outline = f" {_stroke(box.color, box.width)}" if box.width else ""
+    return f'<rect {place} {size} rx="{_number(box.rounding)}" fill="{box.fill}"{outline}/>'
 
 
 def _curves(curves: Curves) -> Iterator[str]:

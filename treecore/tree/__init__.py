@@ -48,6 +48,7 @@ from treecore.tree._tree import (
     sum_values,
     with_values,
 )
+from treecore.tree.diagram import plot_tree
 from treecore.tree.importers import import_trees, read_trees
 
-__all__ = ["Tree", "TreeEnsemble", "export_onnx", "export_text", "import_trees"]
+__all__ = ["Tree", "TreeEnsemble", "export_onnx", "export_text", "import_trees", "plot_tree"]

@@ -218,6 +218,7 @@ class Paths:
         names = self._level_names(merged.column, sorted(codes)[:most])
         if len(codes) == 1:
             return f" {'=' if inside else '≠'} {names[0]}"
+        names = [f"“{name}”" if "," in name else name for name in names]
         more = f", and {len(codes) - most} more" if len(codes) > most else ""
         return f" {'in' if inside else 'not in'} {{{', '.join(names)}{more}}}"
 

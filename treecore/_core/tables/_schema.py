@@ -25,7 +25,7 @@ class Schema(Stored):
     ``labels`` are a frame's, where they are not all text and so no ``names``. ``kinds`` and
     ``zones`` are those of `ColumnType`, for the columns that are not plain numbers or text.
     Unless ``is_known``, nobody recorded those two. ``open_ended`` columns had many rare levels.
-    ``gaps`` are the columns with missing cells in the rows that trees count; None if not recorded.
+    ``gaps`` have missing cells or unseen levels in the rows that trees count; None if not recorded.
     """
 
     def __init__(

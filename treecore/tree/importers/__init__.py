@@ -139,7 +139,9 @@ def _count_rows(ensemble: TreeEnsemble, X: Any, y: Any) -> TreeEnsemble:
     weights = tuple(class_weights) if by_class else None
     labels = column_labels(X)
     gaps = set().union(*map(find_gaps, parts.missing.blocks(matrix)))
-    schema = parts.schema_for(X, labels).replace(gaps=gaps)
+    schema = parts.schema_for(X, labels)
+    gaps.update(column for column in schema.levels if (matrix[:, column] < 0).any())
+    schema = schema.replace(gaps=gaps)
     if schema.labels is None and names_of(labels) is None:
         schema = schema.replace(labels=labels)
     return ensemble_of(replace(parts, trees=tuple(trees), schema=schema, class_weights=weights))
