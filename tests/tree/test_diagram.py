@@ -200,7 +200,7 @@ def test_rounding_is_admitted():
 @pytest.mark.parametrize("n_classes", [2, 6])
 def test_shares_bars_and_widths_are_those_of_the_weighted_rows(n_classes):
     y, weights = pd.qcut(SCORE, n_classes, labels=False), X["age"].to_numpy() / 10
-    cards, notes = read(plot_tree(CARTClassifier().fit(X, y, sample_weight=weights)))
+    cards, notes = read(plot_tree(CARTClassifier(min_samples_leaf=9).fit(X, y, weights)))
     assert "follow the weight" in notes
     for card in cards:
         totals = np.bincount(y, weights * covered(card, X))
@@ -315,6 +315,7 @@ LONG = X.rename(columns=lambda name: f"{name} " + "WM measured at the second vis
 LONG.iloc[:, 1] = X["town"] + " W" * 40
 MODELS = {
     "one node": lambda: CARTClassifier().fit(X, SCORE > 99),
+    "mixed leaves": lambda: CARTClassifier(min_samples_leaf=10).fit(X, SCORE > 1),
     "full": lambda: CARTClassifier().fit(X, SCORE > 1),
     "regression": lambda: CARTRegressor().fit(X, SCORE * 1e6),
     "40 classes": lambda: CARTClassifier().fit(X, X["age"] % 40),

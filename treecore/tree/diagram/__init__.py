@@ -8,6 +8,7 @@ import numpy as np
 
 from treecore._core.options import bad_option, check_choice, check_int
 from treecore._draw import FilePath, count, plot, to_svg, write_or_return
+from treecore.tree._conditions import Paths
 from treecore.tree._ensemble import parts_of
 from treecore.tree._model import check_limit
 from treecore.tree._tree import arrays_of
@@ -114,9 +115,12 @@ def plot_tree(
     n_classes = len(classes[target_of(parts, index, output)]) if classes else 0
     columns = _read_names("feature_names", feature_names, parts.schema.n_columns, "column")
     labels = _read_names("class_names", class_names, n_classes, "class")
-    branches = Branches(arrays_of(parts.trees[index]))
+    branches, paths = (
+        Branches(arrays_of(parts.trees[index])),
+        Paths(parts.trees[index], parts.schema),
+    )
     for limit in limits:
-        contents = write(parts, index, branches.fold(depth, limit), output, columns, labels)
+        contents = write(parts, index, paths, branches.fold(depth, limit), output, columns, labels)
         if limit == limits[-1] or fits_a_page(contents, orientation):
             break
     return TreeDiagram(contents, orientation)

@@ -73,6 +73,7 @@ class Contents:
 def write(
     parts: EnsembleParts,
     index: int,
+    paths: Paths,
     outline: Outline,
     output: int,
     feature_names: list[str] | None,
@@ -81,7 +82,7 @@ def write(
     """The words for tree ``index``, and for target ``output`` if the tree has several."""
     arrays = arrays_of(parts.trees[index])
     reading = _Reading(parts, index, outline, output, class_names)
-    conditions, is_rounded = _conditions(parts, index, outline, feature_names)
+    conditions, is_rounded = _conditions(arrays, paths, outline, feature_names)
     folded = np.where(outline.is_end & (outline.n_leaves > 1), outline.n_leaves, 0)
     folds = [f"{n_leaves:,} leaves folded" if n_leaves else "" for n_leaves in folded.tolist()]
     cards = list(map(Card, conditions, reading.answers, _sizes(arrays, outline), folds))
@@ -120,16 +121,15 @@ def target_of(parts: EnsembleParts, index: int, output: int) -> int:
 
 
 def _conditions(
-    parts: EnsembleParts, index: int, outline: Outline, names: list[str] | None
+    arrays: TreeArrays, paths: Paths, outline: Outline, names: list[str] | None
 ) -> tuple[list[Condition | None], bool]:
     """For each node, all that its path asks of the column that its parent tests."""
-    paths = Paths(parts.trees[index], parts.schema)
-    columns = arrays_of(parts.trees[index]).features()[outline.nodes[outline.parents[1:]]].tolist()
+    columns = arrays.features()[outline.nodes[outline.parents[1:]]].tolist()
     conditions: list[Condition | None] = [None]
     is_rounded = False
     for column, merged in zip(columns, paths.conditions(outline.nodes[1:].tolist()), strict=True):
         before, after, missing = paths.brief(merged[column], _MOST_LEVELS)
-        or_missing = missing and parts.schema.may_be_missing(column)
+        or_missing = missing and column in paths.columns_with_gaps
         name = plain(names[column]) if names else paths.name(column)
         conditions.append(Condition(before, name, after, or_missing))
         is_rounded |= paths.is_rounded(merged[column])

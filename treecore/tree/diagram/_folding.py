@@ -43,7 +43,7 @@ class Branches:
             self._leaves = values - values[0]
         else:
             entries = (arrays.values, arrays.value_columns, arrays.value_starts)
-            self._leaves = sparse.csr_array(entries, shape=(len(weights), arrays.width))
+            self._leaves = sparse.csr_array(entries, (len(weights), arrays.width), copy=True)
         self._squares = (self._leaves**2).sum(axis=1)
 
     def fold(self, max_depth: int, max_leaves: int) -> Outline:
