@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from exported import assert_same_answers, feed, open_session
 from imported import assert_close, frame, library, numbers, probes, with_unseen
+from onnx.reference import ReferenceEvaluator
 from public import every_estimator, fitted, small
 from sklearn import ensemble, linear_model, tree
 from sklearn.base import is_classifier
@@ -19,6 +20,7 @@ from treecore import (
 )
 from treecore.hyperbolic import monotonic_tree
 from treecore.tree import TreeModel
+from treecore.tree._onnx import _sums
 
 QUIET = {
     "xgboost": {"n_estimators": 3, "max_depth": 3, "n_jobs": 1},
@@ -129,6 +131,18 @@ def test_boosters_with_categories(name, kind, options):
     trees = import_trees(model, X)
     assert_answers_as_its_source(model, X, 1e-5, trees)
     assert_same_answers(trees, with_unseen(X))
+
+
+@pytest.mark.parametrize("scores_per_entry", [0, 32], ids=["layers", "table"])
+def test_onnxs_reference_evaluator_agrees(monkeypatch, scores_per_entry):
+    monkeypatch.setattr(_sums, "_SCORES_PER_ENTRY", scores_per_entry)
+    X, y = frame("classes")
+    X.loc[::7, "size"] = np.nan
+    forest = RandomForestClassifier(3, min_samples_leaf=5, random_state=0).fit(X, y)
+    X = with_unseen(X)[:200]
+    inputs = feed(open_session(forest), X)
+    _, probabilities = ReferenceEvaluator(export_onnx(forest)).run(None, inputs)
+    assert_close(probabilities, forest.predict_proba(X))
 
 
 def test_lightgbms_guessed_columns_are_refused():

@@ -172,6 +172,18 @@ def test_a_model_over_the_size_limit_is_refused(monkeypatch, width):
         export_onnx(tree)
 
 
+def test_a_huge_model_is_refused_before_it_is_built():
+    huge = make_ensemble([staircase(np.zeros(10_000))] * 7000, Schema(1), Link())
+    with pytest.raises(ValueError, match="exceed the 2 GB"):
+        export_onnx(huge)
+
+
+def test_a_tree_that_would_overflow_the_runtimes_stack_is_refused():
+    export_onnx(staircase(np.zeros(10_001)))
+    with pytest.raises(ValueError, match=r"depth 10,001 .* max_depth"):
+        export_onnx(staircase(np.zeros(10_002)))
+
+
 def test_onnx_is_loaded_only_on_export_and_its_extra_is_named():
     code = """
         import sys

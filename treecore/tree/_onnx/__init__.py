@@ -8,7 +8,7 @@ from treecore.tree._onnx._graph import Graph
 from treecore.tree._onnx._inputs import add_inputs, input_names
 from treecore.tree._onnx._links import add_outputs
 from treecore.tree._onnx._nodes import Nodes
-from treecore.tree._onnx._sums import add_sums
+from treecore.tree._onnx._sums import add_sums, check_trees
 from treecore.tree._tree import Tree
 from treecore.tree.importers import read_trees
 
@@ -38,7 +38,8 @@ def export_onnx(model: Any) -> "onnx.ModelProto":
     TypeError
         If the model is not a sum of trees.
     ValueError
-        If ONNX cannot hold its labels, levels or names, or it would exceed 2 GB.
+        If ONNX cannot hold its labels, levels or names, it would exceed 2 GB, or a tree is deeper
+        than 10,000.
 
     Examples
     --------
@@ -50,6 +51,7 @@ def export_onnx(model: Any) -> "onnx.ModelProto":
     [2.0, 4.0]
     """
     parts = _read(model)
+    check_trees(parts)
     names = input_names(parts.schema)
     graph, nodes = Graph(names or ["X"]), Nodes.of(parts)
     matrix = add_inputs(graph, parts, names, nodes.columns)

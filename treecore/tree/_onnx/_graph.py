@@ -12,6 +12,7 @@ from treecore._ext._runtime import VERSION
 
 # Protocol buffers hold no more.
 MOST_BYTES = 2**31 - 1
+SMALLER = "Fit fewer or smaller trees"
 # Those of ONNX 1.16, the first with TreeEnsemble. Later numbers would only shut out runtimes.
 _IR_VERSION, _ML = 10, "ai.onnx.ml"
 _OPSETS = {"": 21, _ML: 5}
@@ -25,9 +26,7 @@ def refusal(reason: str) -> ValueError:
 
 def check_size(n_bytes: float) -> None:
     if n_bytes > MOST_BYTES:
-        raise refusal(
-            "it would exceed the 2 GB that an ONNX model can hold. Fit fewer or smaller trees"
-        )
+        raise refusal(f"it would exceed the 2 GB that an ONNX model can hold. {SMALLER}")
 
 
 def check_text(texts: Iterable[str], what: str) -> None:
@@ -109,6 +108,7 @@ class Graph:
 
     def _attach(self, node: Any, name: str, value: Any) -> None:
         if isinstance(value, np.ndarray):
+            check_size(value.nbytes)  # Protocol buffers cannot even measure more.
             value = self._onnx.numpy_helper.from_array(value)
         attribute = self._onnx.helper.make_attribute(name, value)
         self._grow(attribute.ByteSize())

@@ -95,13 +95,17 @@ def _codes(graph: Graph, cells: str, held: ColumnType, place: str) -> str:
             f"{place} has levels that are too long for float64. Fit it on that column as text"
         )
     else:
-        keys = np.array([*levels, np.nan], dtype=np.float64)
+        keys = np.array(levels, dtype=np.float64)
     codes = np.arange(len(keys), dtype=np.float64)
     codes[len(levels) :] = np.nan
     unseen = np.array([np.nan if held.is_ordered else UNSEEN], dtype=np.float64)
-    return graph.ml(
+    found = graph.ml(
         "LabelEncoder", cells, {}, keys_tensor=keys, values_tensor=codes, default_tensor=unseen
     )
+    if held.index.is_text:
+        return found
+    # ONNX's reference evaluator would not match NaN as a key.
+    return graph.op("Where", graph.op("IsNaN", cells), cells, found)
 
 
 def _mark(graph: Graph, matrix: str, missing: MissingCells, width: int) -> str:

@@ -26,14 +26,18 @@ class Columns:
 
 @dataclass(frozen=True)
 class Nodes:
-    """A node passes a row to ``yes`` if its cell is among the node's ``members``, or, if it has
-    none, is at most its threshold. Each tree is in preorder, from one of ``bounds`` to the next.
+    """Each tree is in preorder, from one of ``bounds`` to the next.
+
+    A row goes to ``yes`` if its cell is among the node's ``members``, or, if there are none, is at
+    most its threshold.
     """
 
     bounds: np.ndarray
     is_leaf: np.ndarray
     # Past the last node below each.
     ends: np.ndarray
+    # Each node's place in the preorder that takes `yes` first.
+    ranks: np.ndarray
     columns: Columns
     feature: np.ndarray
     threshold: np.ndarray
@@ -58,9 +62,9 @@ class Nodes:
         right = right + np.repeat(bounds[:-1], sizes)
         members = _members(trees, test, threshold)
         tests_set = test & (_nodes.IS_MASK | _nodes.IS_LIST) != 0
-        is_coded, is_swapped = np.diff(members.indptr) > 0, test & _nodes.GOES_RIGHT != 0
+        is_coded, goes_right = np.diff(members.indptr) > 0, test & _nodes.GOES_RIGHT != 0
         # ONNX has no empty set. Every number is outside it, as every number is at most infinity.
-        is_swapped = tests_set & (is_swapped == is_coded)
+        is_swapped = tests_set & (goes_right == is_coded)
         feature = (test & _nodes.FEATURE).astype(np.int64)
         columns = Columns(np.unique(feature[~is_leaf & ~is_coded]), np.unique(feature[is_coded]))
         places = np.searchsorted(columns.plain, feature)
@@ -70,10 +74,12 @@ class Nodes:
         n_leaves = np.concatenate(
             [tree.totals(np.ones(len(tree.nodes) // 2 + 1)) for tree in trees]
         )
+        ends = left + 2 * (n_leaves.astype(np.int64) - 1)
         return cls(
             bounds=bounds,
             is_leaf=is_leaf,
-            ends=left + 2 * (n_leaves.astype(np.int64) - 1),
+            ends=ends,
+            ranks=_ranks(np.flatnonzero(is_swapped), right, ends),
             columns=columns,
             feature=np.where(is_leaf, 0, places),
             threshold=np.where(tests_set, np.inf, threshold),
@@ -88,6 +94,14 @@ class Nodes:
 def ranges(counts: np.ndarray) -> np.ndarray:
     """``range(count)`` for each count, end to end."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def _ranks(swapped: np.ndarray, right: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The subtrees of a swapped node pass each other, and the moves of all ancestors add up."""
+    first, second, end = swapped + 1, right[swapped], ends[swapped]
+    changes = np.concatenate([end - second, first - end, second - first])
+    moves = np.bincount(np.concatenate([first, second, end]), changes, len(ends) + 1)
+    return np.arange(len(ends)) + moves[:-1].cumsum().astype(np.int64)
 
 
 def _members(trees: list[TreeArrays], test: np.ndarray, threshold: np.ndarray) -> Any:

@@ -8,17 +8,23 @@ its leaves adds one number to one score, so a leaf with several takes one of two
 - A table. A leaf gives the number of its row in a table of values, and each tree is walked once.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from treecore._core.memory import blocks
-from treecore.tree._onnx._graph import Graph, check_size
+from treecore._core.memory import blocks, check_memory
+from treecore.tree._ensemble import EnsembleParts
+from treecore.tree._onnx._graph import MOST_BYTES, SMALLER, Graph, check_size, refusal
 from treecore.tree._onnx._nodes import CODE_ZERO, Nodes, ranges
 
 _AT_MOST, _MEMBER = 0, 6
 # A split and a leaf take at least this much of the file.
 _SPLIT_BYTES = 31
+# And about this much memory on the way.
+_SPLIT_MEMORY = 500
+# ONNX Runtime loads a tree by recursion, and overflows a stack of 8 MB not far beyond.
+_MOST_DEPTH = 10_000
 # Beyond this, a table would be mostly zeros.
 _SCORES_PER_ENTRY = 32
 # A batch holds the table's rows for this many trees at once. Fewer would slow a single row.
@@ -34,10 +40,26 @@ class _Leaves(NamedTuple):
     n_scores: int
 
 
+def check_trees(parts: EnsembleParts) -> None:
+    """Refuse what is too large, before any of it is built."""
+    _check_splits(sum(tree.n_leaves - 1 for tree in parts.trees))
+    if (depth := max(tree.max_depth for tree in parts.trees)) > _MOST_DEPTH:
+        raise refusal(
+            f"a tree of depth {depth:,} could crash ONNX Runtime. Fit it with a max_depth of at "
+            f"most {_MOST_DEPTH:,}"
+        )
+
+
+def _check_splits(count: int) -> None:
+    check_size(_SPLIT_BYTES * count)
+    check_memory(_SPLIT_MEMORY * count, "The export to ONNX", f"{SMALLER}.")
+
+
 def add_sums(graph: Graph, nodes: Nodes, matrix: str) -> str:
     """Of shape (rows, scores)."""
     counts, width = np.diff(nodes.values.indptr)[nodes.is_leaf], nodes.values.shape[1]
-    if counts.max() > 1 and width <= _SCORES_PER_ENTRY * counts.mean():
+    is_dense = counts.max() > 1 and width <= _SCORES_PER_ENTRY * counts.mean()
+    if is_dense and 8 * width * len(counts) < MOST_BYTES:
         return _by_table(graph, nodes, matrix)
     return _by_layers(graph, nodes, matrix)
 
@@ -49,13 +71,16 @@ def _by_layers(graph: Graph, nodes: Nodes, matrix: str) -> str:
     if counts.max() > 1:
         spans = np.column_stack([np.arange(len(counts)), nodes.ends]).ravel()
         copies = np.maximum.reduceat(np.append(counts, 0), spans)[::2].clip(min=1)
-    check_size(_SPLIT_BYTES * copies[~nodes.is_leaf].sum(dtype=np.int64))
+    _check_splits(int(copies[~nodes.is_leaf].sum(dtype=np.int64)))
     leaves = _Leaves(values.indptr, values.indices, values.data, values.shape[1])
     return _add_ensemble(graph, nodes, matrix, nodes.bounds, copies, leaves)
 
 
 def _by_table(graph: Graph, nodes: Nodes, matrix: str) -> str:
-    dense = nodes.values[np.flatnonzero(nodes.is_leaf)].toarray()
+    values = nodes.values[np.flatnonzero(nodes.is_leaf)]
+    # Finding the distinct rows takes three more copies.
+    check_memory(32 * values.shape[0] * values.shape[1], "The export to ONNX", f"{SMALLER}.")
+    dense = values.toarray()
     distinct, rows = np.unique(dense.view(f"V{dense[0].nbytes}").ravel(), return_inverse=True)
     table = graph.constant(distinct.view(np.float64).reshape(len(distinct), -1))
     sizes = np.diff(nodes.bounds)
@@ -76,22 +101,14 @@ def _add_ensemble(
     graph: Graph, nodes: Nodes, matrix: str, bounds: np.ndarray, copies: np.ndarray, leaves: _Leaves
 ) -> str:
     """One operator, for the trees within ``bounds``, with so many ``copies`` of each node."""
-    low, span, roots = bounds[0], slice(bounds[0], bounds[-1]), bounds[:-1]
-    # A tree that is one leaf becomes a split with that leaf on both sides.
-    is_split = ~nodes.is_leaf[span]
-    is_split[roots - low] = True
-    counts = np.where(is_split, copies[span], 0)
-    firsts = np.cumsum(counts) - counts
-    node, layer = low + np.repeat(np.arange(len(counts)), counts), ranges(counts)
-    tree_roots = np.repeat(firsts[roots - low], copies[roots]) + ranges(copies[roots])
-
+    node, layer, tree_roots, number = _list_splits(nodes, bounds, copies)
     child = np.where(nodes.is_leaf[node], node, [nodes.yes[node], nodes.no[node]])
     stops = nodes.is_leaf[child] | (layer >= copies[child])
     entry = (leaves.starts[child] + layer)[stops]
     adds = entry < leaves.starts[child[stops] + 1]
     scores, weights = np.zeros(len(entry), np.int64), np.zeros(len(entry))
     scores[adds], weights[adds] = leaves.scores[entry[adds]], leaves.weights[entry[adds]]
-    ids = firsts[child - low] + layer
+    ids = number(child, layer)
     ids[stops] = np.arange(len(entry))
     # Before 1.24, ONNX Runtime takes a root for a leaf if its children have one number, although
     # one is a leaf and the other a split. That leaf moves to a number that no split has.
@@ -121,3 +138,29 @@ def _add_ensemble(
         "leaf_targetids": scores,
     }
     return graph.ml("TreeEnsemble", matrix, lists, n_targets=leaves.n_scores, **tensors)
+
+
+def _list_splits(
+    nodes: Nodes, bounds: np.ndarray, copies: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Callable[[np.ndarray, np.ndarray], np.ndarray]]:
+    """The node and layer of each split, the splits that are roots, and the split of such a pair.
+
+    ONNX Runtime reads the sets in the order of the splits, and ONNX's reference evaluator depth
+    first. Here the two are the same.
+    """
+    low, roots = bounds[0], bounds[:-1]
+    # A tree that is one leaf becomes a split with that leaf on both sides.
+    is_split = ~nodes.is_leaf[low : bounds[-1]]
+    is_split[roots - low] = True
+    counts = np.where(is_split, copies[low : bounds[-1]], 0)
+    node, layer = low + np.repeat(np.arange(len(counts)), counts), ranges(counts)
+    first_copies = np.repeat(np.cumsum(copies[roots]) - copies[roots], np.diff(bounds))
+
+    def key(node: np.ndarray, layer: np.ndarray) -> np.ndarray:
+        return (first_copies[node - low] + layer) * len(copies) + nodes.ranks[node]
+
+    keys = key(node, layer)
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    tree_roots = np.flatnonzero(np.diff(keys // len(copies), prepend=-1))
+    return node[order], layer[order], tree_roots, lambda *pair: np.searchsorted(keys, key(*pair))
