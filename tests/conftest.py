@@ -4,6 +4,8 @@ from pathlib import Path
 
 # Tests run side by side, so idle threads must sleep and not spin. OpenMP reads this as it loads.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Recent releases of ONNX Runtime otherwise start a thread that reports to their maker, on import.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # "python -m pytest" puts the checkout on the path, where the unbuilt source hides the package.
 ROOT = Path(__file__).resolve().parent.parent

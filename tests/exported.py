@@ -1,10 +1,5 @@
 """Running an exported model in ONNX Runtime, and comparing it with its source."""
 
-import os
-
-# Recent releases of ONNX Runtime otherwise start a thread that reports to their maker, on import.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
 import numpy as np
 import onnx
 import onnxruntime

@@ -73,6 +73,11 @@ def test_pythons_missing_cells_are_missing_text():
     assert open_session(model).run(None, {"c": cells})[0].tolist() == [missing] * 5 + [unseen]
 
 
+def test_so_are_the_marks_of_csv_files_unless_they_are_levels():
+    model = memorise(pd.DataFrame({"c": ["a", "b", "N/A", None]}))
+    assert_same_answers(model, pd.DataFrame({"c": ["NA", "null", "#N/A", "N/A", "a", "new"]}))
+
+
 def test_a_level_spelt_like_a_missing_cell_is_that_level():
     X = pd.DataFrame({"c": ["None", "nan", "a", None]})
     assert_same_answers(memorise(X), X)

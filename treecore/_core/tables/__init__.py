@@ -68,6 +68,7 @@ from treecore._core.tables._values import (
     EMPTY,
     EXACT_INTEGERS,
     FLAG,
+    MISSING_MARKS,
     NUMBER,
     TIME,
     microseconds,

@@ -4,7 +4,17 @@ from collections import Counter
 
 import numpy as np
 
-from treecore._core.tables import DATE, DURATION, EMPTY, FLAG, TIME, UNSEEN, ColumnType, Schema
+from treecore._core.tables import (
+    DATE,
+    DURATION,
+    EMPTY,
+    FLAG,
+    MISSING_MARKS,
+    TIME,
+    UNSEEN,
+    ColumnType,
+    Schema,
+)
 from treecore.tree._ensemble import EnsembleParts, MissingCells
 from treecore.tree._onnx._graph import Graph, check_text, refusal
 from treecore.tree._onnx._nodes import CODE_ZERO, Columns
@@ -72,7 +82,10 @@ def _meaning(held: ColumnType) -> str:
 
 
 def _marks(held: ColumnType) -> list[str]:
-    return [mark for mark in _NO_TEXT if mark not in held.index.codes]
+    """What `predict` takes for a missing cell, unless it could be a level, is one here too."""
+    others = sorted(MISSING_MARKS.difference(_NO_TEXT))
+    marks = [mark for mark in _NO_TEXT if mark not in held.index.codes]
+    return marks + [mark for mark in others if not held.index.candidates(mark)]
 
 
 def _numbers(graph: Graph, cells: str, schema: Schema, column: int) -> str:
