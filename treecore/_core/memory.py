@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -61,3 +61,9 @@ def by_row_blocks(function: Callable[[Any], np.ndarray], X: Any, width: int) -> 
     if X.shape[0] <= size:
         return function(X)
     return np.concatenate([function(X[rows]) for rows in blocks(X.shape[0], size)])
+
+
+def dense_rows(matrix: Any) -> Iterator[np.ndarray]:
+    """The rows of a CSR array, made dense a block at a time."""
+    for rows in blocks(matrix.shape[0], max(_BLOCK_CELLS // 16 // matrix.shape[1], 1)):
+        yield from matrix[rows].toarray()

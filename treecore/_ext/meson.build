@@ -30,7 +30,7 @@ extensions = {
   'woods': ['_boltzmann', '_reconstruction'],
   'ntk': ['_tangent_kernel', '_soft_trees'],
   'explain': ['_explain'],
-  '.': ['_nodes', '_runtime', '_distinct', '_ubjson'],
+  '.': ['_nodes', '_branches', '_runtime', '_distinct', '_ubjson'],
   'hyperbolic': ['_hyperbolic'],
 }
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from treecore._core.memory import check_memory
+from treecore._core.memory import check_memory, dense_rows
 from treecore._core.options import check_int
 from treecore.tree._ensemble import EnsembleParts, Link, parts_of
 from treecore.tree._model import check_limit
@@ -110,20 +110,21 @@ def _tree_lines(
     """Nodes are in preorder, which is also the order of their lines."""
     depths, parents = arrays_of(tree).depths(), arrays_of(tree).parents()
     shown = np.flatnonzero(depths <= max_depth).tolist()
+    is_end = (depths == max_depth) | (tree.children_right < 0) & (depths < max_depth)
+    values = dense_rows(arrays_of(tree).values_at(np.flatnonzero(is_end)))
     for node, following in zip(shown, [*shown[1:], tree.node_count], strict=True):
         indent = _INDENT * depths[node]
         if node:
             condition = branch(tree, int(parents[node]), left=node == parents[node] + 1)
             yield indent[len(_INDENT) :] + describe(condition, ensemble.schema, decimals)
         if tree.children_right[node] < 0:
-            yield f"{indent}-> {_node_text(tree, node, ensemble.link, decimals)}"
+            yield f"{indent}-> {_node_text(tree, node, next(values), ensemble.link, decimals)}"
         elif depths[node] == max_depth:
-            text = _node_text(tree, node, ensemble.link, decimals)
+            text = _node_text(tree, node, next(values), ensemble.link, decimals)
             yield f"{indent}... {(following - node + 1) // 2} leaves: {text}"
 
 
-def _node_text(tree: Tree, node: int, link: Link, decimals: int | None) -> str:
-    values = tree.value[node].reshape(-1)
+def _node_text(tree: Tree, node: int, values: np.ndarray, link: Link, decimals: int | None) -> str:
     if link.holds_fractions:
         targets = zip(link.classes, link.by_target(values[None]), strict=True)
         text = "; ".join(_class_text(labels, shares[0], decimals) for labels, shares in targets)

@@ -1,7 +1,7 @@
 """The compact arrays behind a `Tree`, which are also its stored form."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,8 +11,17 @@ from treecore._core.memory import check_memory
 from treecore._core.options import check_int
 from treecore._core.tables import MAX_COLUMNS
 from treecore._ext import _nodes
+from treecore._ext._branches import Branches
 
 COUNT_TYPES = (np.uint8, np.uint16, np.uint32, np.float64)
+
+
+class Leaders(NamedTuple):
+    """Of each of some rows: the first highest column, its value, and the next highest value."""
+
+    best: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -114,17 +123,50 @@ class TreeArrays:
         if self.value_starts is None:
             return self.values.reshape(n_nodes, -1)
         check_memory(8 * n_nodes * self.width, "The value array", "Grow a smaller tree.")
-        weights = self.node_weights()
-        node = np.repeat(np.arange(n_nodes), np.diff(self.value_starts))
-        mass = self.values * weights[node]
-        # Undo the rounding of count / weight, so that equal fractions come out equal.
-        whole = np.rint(mass)
+        weights, node = self.node_weights(), self._entry_nodes()
         values = np.zeros((n_nodes, self.width))
-        values[node, self.value_columns] = np.where(abs(mass - whole) <= 4e-16 * mass, whole, mass)
+        values[node, self.value_columns] = self.amounts()
         self.checked.sum_leaves(values)
         values /= np.where(weights > 0, weights, 1)[:, None]
         values[node, self.value_columns] = self.values
         return values
+
+    def leaf_values(self) -> Any:
+        """A CSR array of shape (nodes, width), with no zeros and nothing at an inner node."""
+        if self.value_starts is None:
+            return sparse.csr_array(self.node_values() * ~self.is_inner()[:, None])
+        values = self.values * ~self.is_inner()[self._entry_nodes()]
+        entries = values, self.value_columns, self.value_starts
+        result = sparse.csr_array(entries, (len(self.nodes), self.width), copy=True)
+        result.eliminate_zeros()
+        return result
+
+    def values_at(self, nodes: np.ndarray) -> Any:
+        """Those rows of `node_values` as a CSR array, which costs no memory for the other nodes."""
+        if self.value_starts is None:
+            return sparse.csr_array(self.node_values()[nodes])
+        weights, is_inner = self.node_weights(), self.is_inner()
+        means = self.branch_sums(self.amounts(), nodes[is_inner[nodes]])
+        means.data /= np.where(weights > 0, weights, 1).repeat(np.diff(means.indptr))
+        return (means + self.leaf_values())[nodes]
+
+    def amounts(self) -> np.ndarray:
+        """Each sparse value times the weight of its leaf: for class fractions, class weights."""
+        amounts = self.values * (self.node_weights() * ~self.is_inner())[self._entry_nodes()]
+        # Undo the rounding of count / weight, so that equal fractions come out equal.
+        whole = np.rint(amounts)
+        return np.where(abs(amounts - whole) <= 4e-16 * amounts, whole, amounts)
+
+    def branch_sums(self, amounts: np.ndarray, nodes: np.ndarray) -> Any:
+        """A CSR array of shape (all nodes, width): at ``nodes``, the sum of the amounts below."""
+        wanted = np.zeros(len(self.nodes), dtype=np.uint8)
+        wanted[nodes] = 1
+        entries = Branches(self.checked, amounts).sums(wanted)
+        return sparse.csr_array(entries, (len(wanted), self.width))
+
+    def leaders(self, amounts: np.ndarray, start: np.ndarray) -> Leaders:
+        """For each node, of ``start`` plus the amounts below it, none of which is negative."""
+        return Leaders(*Branches(self.checked, amounts).leaders(start))
 
     def importances(self) -> np.ndarray:
         """Each feature's share of the decrease in impurity; all 0 if there is none."""
@@ -155,6 +197,10 @@ class TreeArrays:
                 codes = sets[place + 1 : place + 1 + sets[place]].copy()
             categories[node] = codes
         return categories
+
+    def _entry_nodes(self) -> np.ndarray:
+        assert self.value_starts is not None
+        return np.repeat(np.arange(len(self.nodes)), np.diff(self.value_starts))
 
     def _array(self, name: str, dtype: Any, length: int | None = None) -> np.ndarray:
         array = expect_array(f"A tree's {name}", getattr(self, name), dtype, (length,))

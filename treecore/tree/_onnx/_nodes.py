@@ -121,17 +121,8 @@ def _members(trees: list[TreeArrays], test: np.ndarray, threshold: np.ndarray) -
 
 
 def _values(trees: list[TreeArrays], offsets: np.ndarray, width: int) -> Any:
-    counts, columns, values = [], [], []
-    for tree, offset in zip(trees, offsets.tolist(), strict=True):
-        if tree.value_starts is None or tree.value_columns is None:
-            node, column = np.divmod(np.arange(len(tree.values)), tree.width)
-        else:
-            node = np.repeat(np.arange(len(tree.nodes)), np.diff(tree.value_starts))
-            column = tree.value_columns
-        kept = (tree.values != 0) & ~tree.is_inner()[node]
-        counts.append(np.bincount(node[kept], minlength=len(tree.nodes)))
-        columns.append(column[kept] + offset)
-        values.append(tree.values[kept])
-    starts = np.cumsum(np.concatenate([[0], *counts]))
-    entries = np.concatenate(values), np.concatenate(columns), starts
+    leaves = [tree.leaf_values() for tree in trees]
+    starts = np.cumsum(np.concatenate([[0], *(np.diff(one.indptr) for one in leaves)]))
+    columns = [one.indices + offset for one, offset in zip(leaves, offsets.tolist(), strict=True)]
+    entries = np.concatenate([one.data for one in leaves]), np.concatenate(columns), starts
     return sparse.csr_array(entries, shape=(len(starts) - 1, width))

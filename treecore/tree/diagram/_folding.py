@@ -4,7 +4,6 @@ import heapq
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from treecore.tree._packed import TreeArrays
 
@@ -42,8 +41,7 @@ class Branches:
             values = arrays.node_values() / (abs(arrays.values).max() or 1)
             self._leaves = values - values[0]
         else:
-            entries = (arrays.values, arrays.value_columns, arrays.value_starts)
-            self._leaves = sparse.csr_array(entries, (len(weights), arrays.width), copy=True)
+            self._leaves = arrays.leaf_values()
         self._squares = (self._leaves**2).sum(axis=1)
 
     def fold(self, max_depth: int, max_leaves: int) -> Outline:
@@ -66,7 +64,7 @@ class Branches:
             depths=depths,
             n_leaves=(ends - nodes + 1) // 2,
             shares=np.minimum(self._weights[nodes], 1) * self._has_weights,
-            values=np.array(list(map(self._value, nodes, ends))),
+            values=self._arrays.values_at(nodes).toarray(),
         )
 
     def _spread(self, node: int, end: int) -> float:
@@ -74,9 +72,3 @@ class Branches:
         weights = self._leaf_weights[node:end]
         total = weights @ self._leaves[node:end]
         return float(weights @ self._squares[node:end] - total @ total / (weights.sum() or 1))
-
-    def _value(self, node: int, end: int) -> np.ndarray:
-        if self._arrays.value_starts is None:
-            return self._arrays.node_values()[node]
-        weights = self._leaf_weights[node:end] if end > node + 1 else np.ones(1)
-        return weights @ self._leaves[node:end] / (weights.sum() or 1)

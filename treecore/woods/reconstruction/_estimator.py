@@ -266,7 +266,8 @@ class ReconstructionTrees(Transformer, SchemaEstimator):
 
     @property
     def components_(self) -> Any:
-        return _node_values(self._trees())
+        leaves = [arrays_of(tree).leaf_values() for tree in self._trees()]
+        return sparse.csr_matrix(sparse.vstack(leaves))
 
     @property
     def output_names_(self) -> list[str] | None:
@@ -397,16 +398,3 @@ def _node_bits(trees: list[Tree], leaves: np.ndarray, dtype: Any, n_jobs: Any) -
     Job(n_bits, n_jobs).run(partial(write_paths, leaves, first_nodes, parent, indptr[1:], indices))
     shape = len(leaves), len(parent)
     return sparse.csr_matrix((np.ones(n_bits, dtype), indices, indptr), shape=shape)
-
-
-def _node_values(trees: list[Tree]) -> Any:
-    """A CSR matrix of nodes by outputs, which is 0 but at the leaves."""
-    parts = []
-    for tree in trees:
-        packed, shape = arrays_of(tree), (tree.node_count, tree.n_outputs)
-        if packed.value_starts is None:
-            parts.append(sparse.csr_matrix(tree.value[:, :, 0] * (tree.children_left < 0)[:, None]))
-        else:
-            arrays = packed.values, packed.value_columns, packed.value_starts
-            parts.append(sparse.csr_matrix(arrays, shape=shape, copy=True))
-    return sparse.vstack(parts, format="csr")
