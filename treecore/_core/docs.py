@@ -12,7 +12,8 @@ _COMMON = {
     "categorical": """
         categorical_features : "auto" or list of names, indices or booleans, default="auto"
             Columns to treat as unordered categories, beside those of text or of a category type.
-            A declared order is kept, as ranks, unless the column is listed.
+            A declared order is kept, as ranks, unless the column is listed. As in scikit-learn,
+            "from_dtype" lists every category column, and None reads one of numbers as numbers.
     """,
     "running": """
         n_jobs : int, optional
@@ -23,6 +24,10 @@ _COMMON = {
     "table": """
         X : array, sparse matrix or data frame of shape (rows, features)
             Numbers, booleans, text, categories and dates, with missing cells anywhere.
+    """,
+    "check_input": """
+        check_input : bool, default=True
+            Taken for scikit-learn's sake. Input is always checked.
     """,
     "features_in": """
         n_features_in_, feature_names_in_

@@ -20,16 +20,15 @@ from treecore._ext.cart._cart import (
     add_leaf_values,
     derive_seed,
 )
+from treecore.cart._draws import MOST_DRAWS, Draws, draw_counts, make_bootstrap
 from treecore.cart._training import Training, balanced_weights
 from treecore.tree import Tree, arrays_of, find_leaves, narrow
 
 # A tree's rows, leaf after leaf, and their weights.
 Bag = tuple[np.ndarray, np.ndarray]
 
-# The keys of a tree's streams for drawing and for shuffling rows. The builder uses other keys.
-_BAG_STREAM = 2**40
+# The key of a tree's stream for shuffling rows. Its bag and the builder use other keys.
 _SHUFFLE_STREAM = 2**40 + 1
-_MOST_DRAWS = 2**40
 # Small trees are handed to a thread in batches of about this many nanoseconds.
 _TASK_WORK = 5e6
 # A bag with more draws for each row is not drawn again: hardly a row is out of it.
@@ -59,11 +58,14 @@ class Bagging:
         self._balance_each, self._keeps_bags = balance_each, keeps_bags
         self._bootstrap: Bootstrap | None = None
         if check_flag("bootstrap", forest.bootstrap):
-            self._bootstrap = Bootstrap(training.n_rows, scale_weights(training.weights)[0])
+            self._bootstrap = make_bootstrap(training.n_rows, training.weights)
             self._n_draws = _count_draws(forest.max_samples, training)
         elif forest.max_samples is not None or forest.oob_score:
             option = "oob_score" if forest.oob_score else "max_samples"
             raise ValueError(f"{option} needs bootstrap=True, got bootstrap=False.")
+
+    def draws(self) -> Draws:
+        return Draws.of(self.training, None if self._bootstrap is None else self._n_draws)
 
     def grow(
         self, ranked: RankedTable, seeds: list[int], n_threads: int, monitor: Monitor
@@ -158,7 +160,7 @@ class Bagging:
 
     def _counts(self, tree_seed: int, n_draws: int, monitor: Monitor) -> np.ndarray:
         assert self._bootstrap is not None
-        return self._bootstrap.counts(n_draws, derive_seed(tree_seed, _BAG_STREAM), monitor)
+        return draw_counts(self._bootstrap, n_draws, tree_seed, monitor)
 
     def _weights(self, tree_seed: int, monitor: Monitor) -> np.ndarray | None:
         """Each row's weight in the tree with this seed: 0 if it is out of the bag."""
@@ -187,12 +189,12 @@ def _count_draws(max_samples: Any, training: Training) -> int:
     if max_samples is None:
         return training.n_rows
     if is_int(max_samples):
-        return check_int("max_samples", max_samples, 1, _MOST_DRAWS)
+        return check_int("max_samples", max_samples, 1, MOST_DRAWS)
     share = check_real("max_samples", max_samples, 0, above=True, alternatives="an integer or None")
     total = training.n_rows if training.weights is None else float(training.weights.sum())
-    n_draws = max(int(min(share * total, _MOST_DRAWS + 1)), 1)
+    n_draws = max(int(min(share * total, MOST_DRAWS + 1)), 1)
     origin = f"max_samples={max_samples} of a total weight of {total:g}"
-    if n_draws > _MOST_DRAWS:
+    if n_draws > MOST_DRAWS:
         raise ValueError(f"{origin} is too many draws. Give max_samples as an integer.")
     if total < LIGHT * training.n_rows or n_draws < min(10, share * training.n_rows / 2):
         warn(

@@ -31,6 +31,7 @@ from treecore._core.training import (
 from treecore._ext._runtime import Monitor
 from treecore.cart._boost_rounds import HeldOut, Rounds, Step, as_logits
 from treecore.cart._cart import CARTClassifier
+from treecore.cart._members import Members
 from treecore.cart._options import CART_DOCS
 from treecore.cart._training import Training, class_factors
 from treecore.tree import (
@@ -66,7 +67,7 @@ _LARGEST_RATE = 100
 @stored_as("treecore.LogisticBoostClassifier")
 @documented(CART_DOCS)
 @with_options
-class LogisticBoostClassifier(TreeClassifier):
+class LogisticBoostClassifier(Members, TreeClassifier):
     """Trees that output log-odds, boosted under the log-loss.
 
     The score is the sum of α h over the trees, where h is the log-odds of a row's leaf under the

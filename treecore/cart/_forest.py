@@ -10,20 +10,23 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import MultiOutputMixin
 from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.alerts import warn
 from treecore._core.docs import documented
 from treecore._core.estimator import atomic, with_options
 from treecore._core.jobs import Bar, Job
 from treecore._core.labels import label_keys
-from treecore._core.options import check_flag, check_int, draw_seed
+from treecore._core.options import check_flag, check_int, draw_seed, is_int
 from treecore._core.row_order import check_order
-from treecore._core.state import stored_as
+from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import Matrix, extend_table
 from treecore._ext._runtime import Monitor, release_threads
 from treecore._ext.cart._cart import derive_seed
 from treecore.cart._bagging import Bag, BaggedTree, Bagging
-from treecore.cart._cart import CART, CARTClassifier, CARTRegressor
+from treecore.cart._cart import CART, CARTClassifier, CARTRegressor, seed_options
+from treecore.cart._draws import Draws, draw_again
+from treecore.cart._members import Members
 from treecore.cart._options import CART_DOCS, BagOptions, GrowthOptions, SplitOptions
 from treecore.cart._quantiles import LeafSamples, read_levels
 from treecore.cart._training import Training, read_directions
@@ -36,7 +39,7 @@ _TREE_OVERHEAD = 3e4
 GrowTrees = Callable[[Bagging, list[int], Bar], list[BaggedTree]]
 
 
-class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
+class Forest(Members, MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
     _tree_type: ClassVar[type[CART]]
     _keeps_bags: ClassVar[bool] = False
     # Set only within `fit_forest`.
@@ -104,7 +107,7 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
             grow_trees = self._grow_elsewhere or partial(_grow_here, job)
             with Bar(self.verbose, len(seeds), type(self).__name__, "tree") as bar:
                 grown = grow_trees(bagging, seeds, bar)
-            self.estimators_ = earlier + self._wrap([tree for tree, _ in grown], seeds, training)
+            self.estimators_ = earlier + self._wrap([tree for tree, _ in grown], seeds, bagging)
             self._keep_bags([bag for _, bag in grown if bag], training, warm=warm)
         elif not wants_oob or hasattr(self, "oob_score_"):
             warn("warm_start grows no tree unless n_estimators is raised.")
@@ -120,6 +123,33 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
         trees = self._trees()
         paths = [arrays_of(tree).paths(ends) for tree, ends in zip(trees, leaves.T, strict=True)]
         return sparse.hstack(paths, "csr"), np.cumsum([0, *(tree.node_count for tree in trees)])
+
+    @property
+    def estimator(self) -> CART:
+        """An unfitted tree with the forest's options, but for its seed and class weights."""
+        return self._tree_template()
+
+    @property
+    def estimator_(self) -> CART:
+        """`estimator`, once the forest is fitted."""
+        check_is_fitted(self)
+        return self._tree_template()
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """The rows that each tree drew, with repeats and in rising order; all without a bootstrap.
+
+        They are places in the X of the fit that grew the tree, and are drawn again at each access.
+        """
+        check_is_fitted(self)
+        self._check_state()
+        if unknown := [at for at, one in enumerate(self) if not hasattr(one, "_draws")]:
+            raise AttributeError(
+                f"estimators_samples_ is not known: tree {unknown[0]} was saved by a treecore that "
+                "did not record how it drew its rows, or was fitted outside the forest. Fit the "
+                "forest afresh."
+            )
+        return draw_again([(one._draws, one._seed(), _count_rows(one.tree_)) for one in self])
 
     def _trees(self) -> list[Tree]:
         return [estimator.tree_ for estimator in self.estimators_]
@@ -156,22 +186,25 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
             return list(map(label_keys, self._classes()))
         return ["number"] * self.n_outputs_
 
-    def _wrap(self, trees: list[Tree], seeds: list[int], training: Training) -> list[CART]:
-        """Each tree as a fitted estimator, whose ``random_state`` also decides its bag."""
-        state = self._tree_type().get_params()
-        own = {"class_weight", "verbose"}
-        state |= {name: getattr(self, name) for name in state.keys() - own}
-        state |= self._columns_and_outputs() | {"max_features_": training.max_features}
+    def _tree_template(self) -> CART:
+        own = {"class_weight", "forest_key", "random_state", "verbose"}
+        shared = self._tree_type().get_params().keys() - own
+        return self._tree_type(**{name: getattr(self, name) for name in shared})
+
+    def _wrap(self, trees: list[Tree], seeds: list[int], bagging: Bagging) -> list[CART]:
+        """Each tree as a fitted estimator, whose seed also decides its bag."""
+        state = self._tree_template().get_params(deep=False) | self._columns_and_outputs()
+        state |= {"max_features_": bagging.training.max_features, "_draws": bagging.draws()}
         estimators = [self._tree_type.__new__(self._tree_type) for _ in trees]
         for estimator, tree, seed in zip(estimators, trees, seeds, strict=True):
-            estimator.__dict__ = state | {"tree_": tree, "random_state": seed}
+            estimator.__dict__ = state | {"tree_": tree} | seed_options(seed)
         return estimators
 
     def _estimate_out_of_bag(
         self, matrix: Matrix, bagging: Bagging, n_earlier: int, n_threads: int
     ) -> None:
         training = bagging.training
-        seeds = [draw_seed(estimator.random_state) for estimator in self.estimators_]
+        seeds = [estimator._seed() for estimator in self.estimators_]
         trees = list(zip(self._valid_trees(), seeds, strict=True))
         job = Job(training.work(worst=True) * len(trees), n_threads)
         trials = job.run(partial(bagging.find_bags, trees, n_earlier))
@@ -216,7 +249,21 @@ class Forest(MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
             for estimator in self.estimators_
         ):
             raise ValueError(f"estimators_ must be a list of fitted {self._tree_type.__name__}.")
+        if not all(isinstance(one._draws, Draws) for one in self if hasattr(one, "_draws")):
+            raise ValueError("A tree's record of the rows that it drew is damaged.")
         super()._check_state()
+
+
+@migration("RandomForestClassifier", "RandomForestRegressor", to=3)
+def split_seeds(record: Record) -> None:
+    """A tree's ``random_state`` held all 64 bits of its seed."""
+    for tree in record["attributes"].get("estimators_", ()):
+        if isinstance(tree, CART) and tree.forest_key is None and is_int(tree.random_state):
+            vars(tree).update(seed_options(tree._seed()))
+
+
+def _count_rows(tree: Tree) -> int:
+    return int(arrays_of(tree).leaf_sizes().sum(dtype=np.int64))
 
 
 def fit_forest(forest: Forest, X: Any, y: Any, sample_weight: Any, grow_trees: GrowTrees) -> None:
@@ -316,6 +363,7 @@ class RandomForestClassifier(SplitOptions, ForestClassifier):
     Attributes
     ----------
     estimators_ : list of CARTClassifier
+    {members}
     classes_ : ndarray, or a list with one for each output
     oob_score_ : float
         Out-of-bag accuracy. This and the next two need ``oob_score``.
@@ -362,6 +410,7 @@ class RandomForestRegressor(SplitOptions, ForestRegressor):
     Attributes
     ----------
     estimators_ : list of CARTRegressor
+    {members}
     oob_score_ : float
         Out-of-bag R². This and the next two need ``oob_score``.
     oob_prediction_ : ndarray of shape (rows,) or (rows, outputs)

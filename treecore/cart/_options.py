@@ -30,6 +30,11 @@ class SplitOptions:
 
 
 @with_options
+class TreeOptions:
+    forest_key: int | None = None
+
+
+@with_options
 class BagOptions:
     n_estimators: int = field(default=100, kw_only=False)
     bootstrap: bool = True
@@ -75,6 +80,17 @@ CART_DOCS = {
         max_bins : int, optional
             Cut each numeric column only between this many bins of equal weight. None is exact.
     """,
+    "forest_key": """
+        forest_key : int, optional
+            A forest sets it on its trees, so that a clone of one grows as it did. It is the upper
+            32 bits of the seed, which then also breaks ties between features.
+    """,
+    "members": """
+        estimator_ : estimator
+            An unfitted tree with the forest's options.
+        estimators_samples_ : list of ndarray
+            The rows that each tree drew, with repeats.
+    """,
     "sampling": """
         bootstrap : bool, default=True
             Whether each tree gets rows drawn with replacement, in proportion to their weights.
@@ -89,6 +105,8 @@ CART_DOCS = {
     "attributes": """
         categories_ : dict
             The levels of each categorical column. Trees test a level by its place here.
+        is_categorical_ : ndarray of shape (features,), or None
+            Which columns those are; None if there are none.
         feature_importances_ : ndarray of shape (features,)
         n_outputs_ : int
         {features_in}

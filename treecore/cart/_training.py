@@ -23,7 +23,7 @@ from treecore._ext.cart._cart import (
     rank_dense,
     rank_sparse,
 )
-from treecore.tree import Tree, check_limit, collapse, make_tree, read_limits
+from treecore.tree import Tree, check_limit, collapse, make_tree, read_limits, with_classes
 
 _CLASS_CRITERIA = {"gini": "gini", "entropy": "entropy", "log_loss": "entropy"}
 _REGRESSION_CRITERIA = {
@@ -56,6 +56,7 @@ class Training:
         class_weight: Any = None,
         balances_weights: bool = False,
         in_forest: bool = False,
+        shuffles: bool = False,
     ) -> None:
         self.X, self.targets = X, targets
         self.kept = np.ones(X.shape[0], dtype=bool)
@@ -68,8 +69,9 @@ class Training:
         self.n_rows, self.n_features = self.X.shape
         self.n_outputs = len(targets)
         self.n_classes = model._n_values() if is_classifier(model) else 0
+        self._class_counts = list(map(len, model._classes()))
         self.n_levels = model._schema.n_levels
-        self.in_forest = in_forest
+        self.in_forest, self.shuffles = in_forest, in_forest or shuffles
         self.criterion = read_criterion(model.criterion, classifier=self.n_classes > 0)
         self.random_cuts = check_choice("splitter", model.splitter, ("best", "random")) == "random"
         self.limits = read_limits(model, self.n_rows)
@@ -90,7 +92,7 @@ class Training:
 
     @property
     def is_random(self) -> bool:
-        return self.random_cuts or self.max_features < self.n_features
+        return self.random_cuts or self.shuffles or self.max_features < self.n_features
 
     def work(self, *, worst: bool = False) -> float:
         """About how many nanoseconds a tree takes; at worst, it peels off a few rows a level."""
@@ -133,7 +135,7 @@ class Training:
             directions=self.directions,
             max_features=self.max_features,
             random_cuts=self.random_cuts,
-            shuffles=self.in_forest,
+            shuffles=self.shuffles,
             max_depth=self.limits.max_depth,
             max_leaves=self.limits.max_leaf_nodes,
             min_split_rows=self.limits.min_samples_split,
@@ -184,7 +186,8 @@ class Training:
             n_values=max(self.n_classes, 1),
             **arrays,
         )
-        return _prune(tree, self.ccp_alpha) if self.ccp_alpha else tree
+        tree = _prune(tree, self.ccp_alpha) if self.ccp_alpha else tree
+        return with_classes(tree, self._class_counts)
 
     def _reweigh(self, factors: np.ndarray | None) -> None:
         if factors is None:

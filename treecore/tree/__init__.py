@@ -2,15 +2,15 @@
 
 Only ``__all__`` is public. The other names are the interface for treecore's own packages:
 
-- One tree. `make_tree` takes a builder's nodes, packed by ``_ext/_nodes.pxd``. `with_values`
-  and `collapse` derive another tree. `arrays_of` gives its `TreeArrays`: depths,
+- One tree. `make_tree` takes a builder's nodes, packed by ``_ext/_nodes.pxd``. `with_values`,
+  `with_classes` and `collapse` derive another tree. `arrays_of` gives its `TreeArrays`: depths,
   parents, weights, values, paths, importances, and ``checked`` for compiled loops.
   The public attributes stay in memory once read, so read them on a `fresh_view`.
 - Walking. `find_leaves` and `sum_values` send a matrix through a list of trees.
 - An ensemble. `make_ensemble`, `with_trees` and `read_trees` make one. `parts_of` gives its
   `EnsembleParts`: schema, link, base, offsets and divisor, and how it reads rows.
-- Estimators extend `TreeClassifier` or `TreeRegressor`, and `SingleTree`; `read_limits` reads
-  their options of size.
+- Estimators extend `TreeClassifier` or `TreeRegressor`; those of one tree, `SingleTree` and
+  `SingleClassifier` or `SingleRegressor`. `read_limits` reads their options of size.
 - Rules. `branch` is the `Cut` or `Subset` that leads to a child, and `describe` puts it in words.
   `Paths` merges those on the way to a node. `output_names` and `scale_name` name the raw scores.
 """
@@ -27,7 +27,6 @@ from treecore.tree._ensemble import (
 from treecore.tree._export import export_text
 from treecore.tree._model import (
     UNLIMITED,
-    SingleTree,
     TreeClassifier,
     TreeModel,
     TreeRegressor,
@@ -38,6 +37,7 @@ from treecore.tree._onnx import export_onnx
 from treecore.tree._outputs import output_names, scale_name
 from treecore.tree._packed import COUNT_TYPES, TreeArrays, narrow
 from treecore.tree._rules import Cut, Subset, bound_text, branch, column_text, describe, label_text
+from treecore.tree._single import SingleClassifier, SingleRegressor, SingleTree
 from treecore.tree._tree import (
     Tree,
     arrays_of,
@@ -46,6 +46,7 @@ from treecore.tree._tree import (
     fresh_view,
     make_tree,
     sum_values,
+    with_classes,
     with_values,
 )
 from treecore.tree.diagram import plot_tree

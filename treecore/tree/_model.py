@@ -131,9 +131,6 @@ class TreeModel(SchemaEstimator, metaclass=ABCMeta):
     def _leaves(self, X: Matrix) -> np.ndarray:
         return find_leaves(self._valid_trees(), X, self.n_jobs)
 
-    def _mean_values(self, X: Any) -> np.ndarray:
-        return self._average(self._read_table(X))
-
     def _average(self, matrix: Matrix) -> np.ndarray:
         """The mean of the trees' leaf values, of shape (rows, outputs, values)."""
         trees = self._valid_trees()
@@ -148,34 +145,6 @@ class TreeModel(SchemaEstimator, metaclass=ABCMeta):
         self._valid_trees()
 
 
-class SingleTree(TreeModel):
-    """A model of one tree, ``tree_``."""
-
-    tree_: Tree
-
-    def apply(self, X: Any) -> np.ndarray:
-        """The node number of each row's leaf."""
-        return super().apply(X)[:, 0]
-
-    def decision_path(self, X: Any) -> Any:
-        """A sparse matrix of rows by nodes, with a 1 for each node that a row passes."""
-        leaves = self._leaves(self._read_table(X))
-        return arrays_of(self.tree_).paths(leaves[:, 0])
-
-    def get_depth(self) -> int:
-        """The most splits between the root and a leaf."""
-        check_is_fitted(self)
-        return self.tree_.max_depth
-
-    def get_n_leaves(self) -> int:
-        """The number of leaves."""
-        check_is_fitted(self)
-        return self.tree_.n_leaves
-
-    def _trees(self) -> list[Tree]:
-        return [self.tree_]
-
-
 class TreeClassifier(Classifier, TreeModel):
     """Values are class fractions. With several outputs, ``classes_`` is a list of arrays."""
 
@@ -184,23 +153,28 @@ class TreeClassifier(Classifier, TreeModel):
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row; the first of ``classes_`` on a tie."""
-        matrix = self._read_table(X)
-        counts = list(map(len, self._classes()))
-        if max(counts) <= FEW_CLASSES:
-            return self._decide(self._average(matrix))
-        return self._label(vote(self._valid_trees(), matrix, counts, self.n_jobs))
+        return self._most_probable(self._read_table(X))
 
     def predict_proba(self, X: Any) -> Any:
         """Class probabilities of shape (rows, classes), or a list of them, one an output."""
-        values = self._mean_values(X)
-        outputs = [values[:, k, : len(classes)] for k, classes in enumerate(self._classes())]
-        return outputs if self.n_outputs_ > 1 else outputs[0]
+        return self._probabilities(self._read_table(X))
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`, with -inf for 0."""
         proba = self.predict_proba(X)
         with np.errstate(divide="ignore"):
             return [np.log(part) for part in proba] if self.n_outputs_ > 1 else np.log(proba)
+
+    def _most_probable(self, matrix: Matrix) -> np.ndarray:
+        counts = list(map(len, self._classes()))
+        if max(counts) <= FEW_CLASSES:
+            return self._decide(self._average(matrix))
+        return self._label(vote(self._valid_trees(), matrix, counts, self.n_jobs))
+
+    def _probabilities(self, matrix: Matrix) -> Any:
+        values = self._average(matrix)
+        outputs = [values[:, k, : len(classes)] for k, classes in enumerate(self._classes())]
+        return outputs if self.n_outputs_ > 1 else outputs[0]
 
     def _decide(self, values: np.ndarray) -> np.ndarray:
         if values.shape[2] == 2:  # argmax is slow over so short an axis
@@ -246,7 +220,7 @@ class TreeClassifier(Classifier, TreeModel):
 class TreeRegressor(Regressor, TreeModel):
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (rows,), or (rows, outputs) if there are several."""
-        return self._decide(self._mean_values(X))
+        return self._decide(self._average(self._read_table(X)))
 
     def _decide(self, values: np.ndarray) -> np.ndarray:
         return values[:, :, 0] if self.n_outputs_ > 1 else values[:, 0, 0]

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from treecore._core.jobs import Job
 from treecore._core.memory import check_memory
+from treecore._core.options import check_int
 from treecore._core.state import Stored, stored_as
 from treecore._core.tables import Matrix, Schema, read_table
 from treecore._ext import _nodes
@@ -62,6 +63,8 @@ class Tree(Stored):
     """
 
     _packed: TreeArrays
+    # Each output's number of classes, if some have fewer than the values are padded to.
+    _class_counts: tuple[int, ...] | None
 
     def __init__(
         self,
@@ -118,6 +121,21 @@ class Tree(Stored):
     def n_outputs(self) -> int:
         return self._packed.n_outputs
 
+    @property
+    def capacity(self) -> int:
+        """``node_count``, since a tree has no room to grow."""
+        return self.node_count
+
+    @property
+    def max_n_classes(self) -> int:
+        return self._packed.n_values
+
+    @property
+    def n_classes(self) -> np.ndarray:
+        """Each output's number of classes; 1 for a number."""
+        counts = self._class_counts or [self.max_n_classes] * self.n_outputs
+        return _read_only(np.array(counts, dtype=np.intp))
+
     # The arrays below are expanded on first use, so a forest that only predicts stays small.
 
     @cached_property
@@ -136,6 +154,12 @@ class Tree(Stored):
     def threshold(self) -> np.ndarray:
         numeric = self._packed.is_inner() & ~self._has_flag(_nodes.IS_MASK | _nodes.IS_LIST)
         return _read_only(np.where(numeric, self._packed.nodes["threshold"], _UNDEFINED))
+
+    @cached_property
+    def split_kind(self) -> np.ndarray:
+        """-1 at a leaf, 0 at a threshold, and 1 at a set of ``categories``."""
+        by_set = self._has_flag(_nodes.IS_MASK | _nodes.IS_LIST)
+        return _read_only(np.where(self._packed.is_inner(), by_set, -1).astype(np.int8))
 
     @cached_property
     def missing_go_to_left(self) -> np.ndarray:
@@ -179,6 +203,26 @@ class Tree(Stored):
         """A sparse matrix of rows by nodes, with a 1 for each node that a row passes."""
         return self._packed.paths(find_leaves([self], self._read(X), n_jobs)[:, 0])
 
+    def predict(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
+        """The ``value`` of each row's leaf, without the axis of outputs if there is only one."""
+        values = sum_values([self], self._read(X), self._packed.width, n_jobs)
+        return values.reshape(len(values), self.n_outputs, -1) if self.n_outputs > 1 else values
+
+    def compute_node_depths(self) -> np.ndarray:
+        """The depth of each node, which is 1 at the root, as in scikit-learn."""
+        return self._packed.depths().astype(np.int64) + 1
+
+    def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
+        """Each feature's decrease in impurity: as a share of all, or per unit of weight."""
+        arrays = self._packed
+        if not (weights := arrays.node_weights())[0]:
+            return np.zeros(self.n_features)
+        shares = arrays.importances()
+        if normalize or not shares.any():
+            return shares
+        risk = weights / weights[0] * arrays.impurity
+        return shares * max(risk[0] - risk[~arrays.is_inner()].sum(), 0)
+
     def __repr__(self) -> str:
         return f"<Tree of {self.node_count} nodes, depth {self.max_depth}>"
 
@@ -191,29 +235,40 @@ class Tree(Stored):
     def _has_flag(self, flags: int) -> np.ndarray:
         return self._packed.nodes["test"] & flags != 0
 
-    def _adopt(self, arrays: TreeArrays) -> Self:
-        vars(self).update(_packed=arrays)
+    def _adopt(self, arrays: TreeArrays, class_counts: tuple[int, ...] | None = None) -> Self:
+        if class_counts is not None:
+            if not isinstance(class_counts, tuple) or len(class_counts) != arrays.n_outputs:
+                raise ValueError("A tree's class_counts must have an entry for each output.")
+            for count in class_counts:
+                check_int("An output's number of classes", count, 1, arrays.n_values)
+        vars(self).update(_packed=arrays, _class_counts=class_counts)
         return self
 
     def _to_state(self) -> dict[str, Any]:
-        return {name: one for name, one in vars(self._packed).items() if name != "checked"}
+        state = {name: one for name, one in vars(self._packed).items() if name != "checked"}
+        return state | {"class_counts": self._class_counts} if self._class_counts else state
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls.__new__(cls)._adopt(TreeArrays(**state))
+        arrays = dict(state)
+        class_counts = arrays.pop("class_counts", None)
+        # Of a pickle from a machine of the other byte order, NumPy converts only the plain arrays.
+        if isinstance(nodes := arrays.get("nodes"), np.ndarray) and not nodes.dtype.isnative:
+            arrays["nodes"] = nodes.astype(nodes.dtype.newbyteorder("="))
+        return cls.__new__(cls)._adopt(TreeArrays(**arrays), class_counts)
 
 
 def arrays_of(tree: Tree) -> TreeArrays:
     return tree._packed
 
 
-def tree_of(arrays: TreeArrays) -> Tree:
-    return Tree.__new__(Tree)._adopt(arrays)
+def tree_of(arrays: TreeArrays, class_counts: tuple[int, ...] | None = None) -> Tree:
+    return Tree.__new__(Tree)._adopt(arrays, class_counts)
 
 
 def fresh_view(tree: Tree) -> Tree:
     """The same tree, such that the attributes which are expanded on it do not stay with a model."""
-    return tree_of(tree._packed)
+    return tree_of(tree._packed, tree._class_counts)
 
 
 def make_tree(
@@ -259,13 +314,18 @@ def with_values(tree: Tree, values: Any) -> Tree:
     return tree_of(arrays)
 
 
+def with_classes(tree: Tree, counts: Sequence[int]) -> Tree:
+    """The same tree, knowing each output's number of classes if those differ."""
+    return tree_of(tree._packed, tuple(counts)) if len(set(counts)) > 1 else tree
+
+
 def with_counts(tree: Tree, counts: np.ndarray) -> Tree:
     """The same tree with other counts of rows, which are also its weights."""
     arrays, counts = tree._packed, narrow(counts)
     # Sparse values of inner nodes are derived from the weights, and must not follow the new ones.
     values = arrays.node_values().reshape(-1)
     dense: dict[str, Any] = {"values": values, "value_starts": None, "value_columns": None}
-    return tree_of(replace(arrays, n_samples=counts, weights=counts, **dense))
+    return tree_of(replace(arrays, n_samples=counts, weights=counts, **dense), tree._class_counts)
 
 
 def collapse(tree: Tree, to_leaf: np.ndarray) -> Tree:
@@ -284,7 +344,7 @@ def collapse(tree: Tree, to_leaf: np.ndarray) -> Tree:
         categories={node: codes for node, codes in tree.categories.items() if not to_leaf[node]},
         categories_go_left=tree.categories_go_left,
     )
-    return tree_of(replace(pruned._packed, source_ids=None))
+    return tree_of(replace(pruned._packed, source_ids=None), tree._class_counts)
 
 
 def find_leaves(trees: Sequence[Tree], X: Matrix, n_jobs: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.estimator import Estimator
@@ -30,15 +31,21 @@ class SchemaEstimator(TableEstimator):
         check_is_fitted(self)
         return dict(sorted((self._schema.levels | self._schema.orders).items()))
 
+    @property
+    def is_categorical_(self) -> np.ndarray | None:
+        """A mask of the columns in `categories_`, or None if there are none."""
+        columns = list(self.categories_)
+        return np.isin(np.arange(self._schema.n_columns), columns) if columns else None
+
     def _learn_table(self, X: Any) -> Matrix:
         matrix, schema = learn_table(X, self.categorical_features)
         self._schema = schema.replace(gaps=find_gaps(matrix))
         record_columns(self, self._schema.names, self._schema.n_columns)
         return matrix
 
-    def _read_table(self, X: Any) -> Matrix:
+    def _read_table(self, X: Any, *, needs_names: bool = True) -> Matrix:
         check_is_fitted(self)
-        return read_table(X, self._schema, type(self).__name__)
+        return read_table(X, self._schema, type(self).__name__, needs_names=needs_names)
 
     def _check_state(self) -> None:
         if not isinstance(self._schema, Schema) or self._schema.n_columns != self.n_features_in_:

@@ -7,12 +7,13 @@ own dtype if that is listed. Booleans count as uint8, so bits are never widened.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from treecore._core.options import bad_option, is_auto, is_int
+from treecore._core.options import bad_option, is_int
 from treecore._core.tables._cells import Cells, Distinct, read_columns
 from treecore._core.tables._columns import Label, column_labels, describe_column, match_columns
 from treecore._core.tables._learning import extend_type, learn_type
@@ -60,7 +61,7 @@ def learn_table(
 
     matrix, types = empty_matrix(X, dtype), {}
     for column, cells, place in each_column(X, labels):
-        found = types[column] = learn_type(cells, place, is_listed=column in listed)
+        found = types[column] = _learn_column(cells, place, categorical_features, column in listed)
         codes = matrix[:, column] = found.read(cells, place)
         if not found.levels:
             continue
@@ -78,12 +79,14 @@ def read_table(
     *,
     dtypes: Dtypes | None = None,
     labels: Sequence[Label] | None = None,
+    needs_names: bool = True,
 ) -> Matrix:
     """Read new rows as the training data was read. Sparse input comes back by rows (CSR).
 
-    ``labels`` are X's `column_labels`, if the caller has them already.
+    ``labels`` are X's `column_labels`, if the caller has them already. Unless it ``needs_names``,
+    a table without any draws no warning.
     """
-    X = _matched_table(X, schema, owner, labels)
+    X = _matched_table(X, schema, owner, labels, needs_names)
     return read_cells(X, schema, dtypes and choose_dtype(X, dtypes))
 
 
@@ -114,7 +117,7 @@ def extend_table(
     if (schema.levels or schema.empty) and not sparse.issparse(X):
         listed = listed_columns(categorical_features, schema.labels, schema.n_columns)
         types = {
-            column: learn_type(cells, place, is_listed=column in listed)
+            column: _learn_column(cells, place, categorical_features, column in listed)
             if column in schema.empty
             else extend_type(schema.types[column], cells, place)
             for column, cells, place in each_column(X, schema.labels)
@@ -175,10 +178,11 @@ def each_column(X: Any, labels: Sequence[Label] | None) -> Iterator[tuple[int, C
 
 
 def listed_columns(option: Any, labels: Sequence[Label] | None, n_columns: int) -> set[int]:
-    if is_auto(option):
+    """Those that ``categorical_features`` picks by name or by place."""
+    if option is None or (isinstance(option, str) and option in ("auto", "from_dtype")):
         return set()
     if isinstance(option, str) or not np.iterable(option):
-        expected = "'auto', or a list of column names, indices or booleans"
+        expected = "'auto', 'from_dtype', None, or a list of column names, indices or booleans"
         raise bad_option("categorical_features", option, expected)
     items = list(option)
     if items and all(isinstance(item, bool | np.bool_) for item in items):
@@ -200,11 +204,28 @@ def find_column(option: str, column: Any, labels: Sequence[Label] | None, n_colu
     )
 
 
+def _learn_column(cells: Cells, place: str, option: Any, is_listed: bool) -> ColumnType:
+    """scikit-learn's two words for ``categorical_features`` change how a category type is read."""
+    if isinstance(cells, Distinct) and cells.declared:
+        if isinstance(option, str) and option == "from_dtype":
+            is_listed = True
+        elif option is None and all(isinstance(cell, Real) for cell in cells.cells):
+            cells = Distinct(cells.codes, cells.cells)
+    return learn_type(cells, place, is_listed=is_listed)
+
+
 def _matched_table(
-    X: Any, schema: Schema, owner: str, labels: Sequence[Label] | None = None
+    X: Any,
+    schema: Schema,
+    owner: str,
+    labels: Sequence[Label] | None = None,
+    needs_names: bool = True,
 ) -> Any:
     X = as_table(X)
-    match_columns(owner, schema.labels, schema.n_columns, labels or column_labels(X), X.shape[1])
+    labels, fitted = labels or column_labels(X), schema.labels
+    if labels is None and not needs_names:
+        fitted = None
+    match_columns(owner, fitted, schema.n_columns, labels, X.shape[1])
     if not schema.is_numeric and sparse.issparse(X):
         raise ValueError(f"{owner} was fitted on categories or dates, so X cannot be sparse.")
     return X

@@ -10,11 +10,19 @@ from treecore._core.docs import documented
 from treecore._core.estimator import with_options
 from treecore._core.memory import check_memory
 from treecore._core.options import check_int
-from treecore._core.state import stored_as
+from treecore._core.state import migration, stored_as
 from treecore._core.tables import Matrix
 from treecore._ext.influence._context import ContextSearch
-from treecore.cart import CART, CART_DOCS, ForestClassifier, ForestRegressor, Training
-from treecore.tree import TreeClassifier, TreeRegressor
+from treecore.cart import (
+    CART,
+    CART_DOCS,
+    ForestClassifier,
+    ForestRegressor,
+    Training,
+    record_class_counts,
+    split_seeds,
+)
+from treecore.tree import SingleClassifier, SingleRegressor, TreeClassifier
 
 _DOCS = {
     "growth": """
@@ -103,7 +111,7 @@ class _Context:
 @stored_as("treecore.ContextCARTClassifier")
 @documented(CART_DOCS, _DOCS)
 @with_options
-class ContextCARTClassifier(_Context, TreeClassifier, CART):
+class ContextCARTClassifier(_Context, SingleClassifier, CART):
     """A classification tree that finds interactions among many features.
 
     Beside CART's cut, each node tries cuts within the coarse bins of one or two other features,
@@ -120,6 +128,7 @@ class ContextCARTClassifier(_Context, TreeClassifier, CART):
         {class_weight}
     random_state : int, RandomState or Generator, optional
         Unused with all features.
+    {forest_key}
     {running}
 
     Attributes
@@ -146,7 +155,7 @@ class ContextCARTClassifier(_Context, TreeClassifier, CART):
 @stored_as("treecore.ContextCARTRegressor")
 @documented(CART_DOCS, _DOCS)
 @with_options
-class ContextCARTRegressor(_Context, TreeRegressor, CART):
+class ContextCARTRegressor(_Context, SingleRegressor, CART):
     """A regression tree that finds interactions among many features.
 
     Beside CART's cut, each node tries cuts within the coarse bins of one or two other features,
@@ -161,6 +170,7 @@ class ContextCARTRegressor(_Context, TreeRegressor, CART):
         {max_features} Any feature can be a context.
     random_state : int, RandomState or Generator, optional
         Unused with all features.
+    {forest_key}
     {running}
 
     Attributes
@@ -202,6 +212,7 @@ class ContextForestClassifier(_Context, ForestClassifier):
     Attributes
     ----------
     estimators_ : list of ContextCARTClassifier
+    {members}
     classes_, oob_score_, oob_decision_function_, oob_importances_
         As in `RandomForestClassifier`.
     {attributes}
@@ -241,6 +252,7 @@ class ContextForestRegressor(_Context, ForestRegressor):
     Attributes
     ----------
     estimators_ : list of ContextCARTRegressor
+    {members}
     oob_score_, oob_prediction_, oob_importances_
         As in `RandomForestRegressor`.
     {attributes}
@@ -258,3 +270,7 @@ class ContextForestRegressor(_Context, ForestRegressor):
     max_features: float | str | None = 1.0
 
     _tree_type = ContextCARTRegressor
+
+
+migration("ContextCARTClassifier", to=3)(record_class_counts)
+migration("ContextForestClassifier", "ContextForestRegressor", to=3)(split_seeds)

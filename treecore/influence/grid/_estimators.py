@@ -16,7 +16,12 @@ from treecore.influence._bounds import MOST_BINS, read_bounds
 from treecore.influence.grid._cells import Cells, Grid
 from treecore.influence.grid._growth import Grown, grow_tree, warn_if_unlinked
 from treecore.influence.grid._rows import GridRows, LocalRows, RowSource
-from treecore.tree import SingleTree, TreeClassifier, TreeRegressor, check_limit
+from treecore.tree import (
+    SingleClassifier,
+    SingleRegressor,
+    SingleTree,
+    check_limit,
+)
 
 _N_FOLDS = 5
 
@@ -86,7 +91,7 @@ class GridCART(SingleTree):
     verbose: bool = False
 
     @atomic
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree.
 
         Parameters
@@ -95,7 +100,9 @@ class GridCART(SingleTree):
         y : array of shape (rows,)
         sample_weight : array of shape (rows,), optional
             A whole weight acts as that many copies of the row.
+        {check_input}
         """
+        check_flag("check_input", check_input)
         weighting = check_choice("weighting", self.weighting, ("joint", "product"))
         max_depth = check_limit("max_depth", self.max_depth, 1)
         max_leaves = check_limit("max_leaf_nodes", self.max_leaf_nodes, 2)
@@ -176,7 +183,7 @@ def _cross_validate_bins(
 @stored_as("treecore.GridCARTClassifier")
 @documented({"shared": _SHARED})
 @with_options
-class GridCARTClassifier(TreeClassifier, GridCART):
+class GridCARTClassifier(SingleClassifier, GridCART):
     """A decision tree that splits on influence, estimated on a grid.
 
     Rows fall into the cells of a grid, and each cell takes its majority class. A cut is scored by
@@ -206,7 +213,7 @@ class GridCARTClassifier(TreeClassifier, GridCART):
 
 @stored_as("treecore.GridCARTRegressor")
 @documented({"shared": _SHARED})
-class GridCARTRegressor(TreeRegressor, GridCART):
+class GridCARTRegressor(SingleRegressor, GridCART):
     """A regression tree that splits on influence, estimated on a grid.
 
     Rows fall into the cells of a grid, and each cell takes their mean. A cut is scored by the fall

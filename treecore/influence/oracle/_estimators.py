@@ -33,9 +33,10 @@ from treecore.influence.oracle._oracle import Oracle, QueryTable
 from treecore.influence.oracle._tree import build_tree
 from treecore.tree import (
     UNLIMITED,
+    SingleClassifier,
+    SingleRegressor,
     SingleTree,
     TreeClassifier,
-    TreeRegressor,
     check_limit,
     import_trees,
     sum_values,
@@ -125,7 +126,8 @@ class _InfCART(SingleTree):
     verbose: bool = False
 
     @atomic
-    def fit(self, X: Any, y: Any = None) -> Self:
+    @documented()
+    def fit(self, X: Any, y: Any = None, *, check_input: bool = True) -> Self:
         """Grow the tree.
 
         Parameters
@@ -135,7 +137,9 @@ class _InfCART(SingleTree):
             but dense.
         y : array of shape (rows,), optional
             Needed only to fit the oracle. It also names the classes of a function's probabilities.
+        {check_input}
         """
+        check_flag("check_input", check_input)
         n_bins = check_int("n_bins", self.n_bins, 2, MOST_BINS)
         n_lines = check_int("n_lines", self.n_lines, 1, 2**24)
         check_choice("mode", self.mode, ("auto", "exact", "sampled"))
@@ -258,7 +262,7 @@ class _InfCART(SingleTree):
 @stored_as("treecore.InfCARTClassifier")
 @documented({"shared": _OPTIONS, "attributes": _ATTRIBUTES})
 @with_options
-class InfCARTClassifier(TreeClassifier, _InfCART):
+class InfCARTClassifier(SingleClassifier, _InfCART):
     """A decision tree that splits on the influence of features on a function that can be asked.
 
     The oracle is asked along lines on which one feature varies, so a feature that it ignores has
@@ -290,7 +294,7 @@ class InfCARTClassifier(TreeClassifier, _InfCART):
 
 @stored_as("treecore.InfCARTRegressor")
 @documented({"shared": _OPTIONS, "attributes": _ATTRIBUTES})
-class InfCARTRegressor(TreeRegressor, _InfCART):
+class InfCARTRegressor(SingleRegressor, _InfCART):
     """A regression tree that splits on the influence of features on a function that can be asked.
 
     The oracle is asked along lines on which one feature varies, so a feature that it ignores has

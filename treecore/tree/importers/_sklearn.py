@@ -20,7 +20,7 @@ from treecore._core.memory import check_memory
 from treecore._core.tables import Schema
 from treecore.tree._building import pack_trees
 from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
-from treecore.tree._tree import Tree, tree_of
+from treecore.tree._tree import Tree, tree_of, with_classes
 from treecore.tree.importers._source import (
     Form,
     boosted_trees,
@@ -149,6 +149,7 @@ def _read_forest(model: Any) -> TreeEnsemble:
     classes = ()
     if is_classifier(model):
         classes = tuple(model.classes_) if model.n_outputs_ > 1 else (model.classes_,)
+        trees = [with_classes(tree, list(map(len, classes))) for tree in trees]
     return make_ensemble(trees, _schema(model, codings), Link(classes=classes), divisor=len(trees))
 
 
