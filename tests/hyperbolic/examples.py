@@ -2,12 +2,15 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from treecore import CARTClassifier, Tree
 
 MARKUP_COLUMNS = ["</script><b>x</b>", "dose [mg], t<5 & $\\bad$", "вік 'a\" <!--"]
 MARKUP_LEVELS = ["<img src=x onerror=alert(1)>", "$x_1^$"]
 MARKUP_LABELS = ["<i>no</i> &amp;", "$\\frac$ ]]> ${data}"]
+# For trees that are random, or have many small classes.
+VANISHING = pytest.mark.filterwarnings("ignore:Classes that the source predicts vanish")
 
 
 def tree_of(left, right, weights):
@@ -62,6 +65,14 @@ def mixed_table(n_rows=600, seed=0):
     )
     score = X["size"].fillna(2) + X["town"].isin(["a", "d"]) + np.sin(X["age"] / 9)
     return X, (score + (X["day"].dt.month == 2) + rng.normal(size=n_rows) / 2).to_numpy()
+
+
+def rare_class():
+    """3% are ill, and nowhere is that as sure as health is at the root."""
+    rng = np.random.default_rng(0)
+    X = rng.random((4000, 3))
+    risk = np.select([X[:, 0] > 0.97, X[:, 1] > 0.95], [0.7, 0.15], 0.002)
+    return X, np.where(rng.random(4000) < risk, "ill", "well")
 
 
 def markup_model():

@@ -1,5 +1,6 @@
 """The explorer page, in a real browser. It sees local files only."""
 
+import itertools
 import shutil
 
 import numpy as np
@@ -9,6 +10,7 @@ from hyperbolic.examples import (
     MARKUP_LABELS,
     markup_model,
     mixed_table,
+    rare_class,
     worked_example,
 )
 
@@ -114,6 +116,32 @@ def test_every_rule_on_the_page_is_the_merged_rule(show):
     for conditions, rule in zip(shown[1:], embedding.model.rules()[1:], strict=True):
         expected = rule.split(" -> ")[0].replace("<=", "≤").replace("is missing", "missing")
         assert conditions == [part.strip("()") for part in expected.split(" and ")]
+
+
+def test_edges_are_labelled_in_free_places_and_the_agreement_is_given(show, tree):
+    page = show(embed(worked_example(), smoothing=0).to_html())
+    labels = {one["node"]: one["lines"] for one in settled(page, "explorer.labels.placed")}
+    assert labels[1] == ["x[0] ≤ 0"] and labels[3] == ["x[0] > 0 or missing", "and 2 more"]
+    assert "80.0% of the weight" in page.inner_text("#agreement")
+    page = show(embed(tree).to_html())
+    boxes = settled(page, "explorer.labels.placed")
+    assert len(boxes) > 3 and "are smoothed" in page.inner_text("#summary")
+    for one, other in itertools.combinations(boxes, 2):
+        assert any(
+            abs(one[axis] - other[axis]) >= one[half] + other[half]
+            for axis, half in (("x", "halfWidth"), ("y", "halfHeight"))
+        )
+
+
+def test_probabilities_from_the_prior_are_the_models(show):
+    embedding = embed(CARTClassifier(min_samples_leaf=25).fit(*rare_class()), center="prior")
+    page, model = show(embedding.to_html()), embedding.model
+    for node in range(model.node_count):
+        page.evaluate(f"explorer.select({node})")
+        name, _, share = page.locator("#classes td").all_inner_texts()[3:6]
+        assert name == page.inner_text("#verdict")
+        expected = model.value[node, list(model.classes_).index(name)]
+        assert float(share[:-1]) == pytest.approx(100 * expected, abs=0.051)
 
 
 def test_the_keyboard_walks_the_tree(show):

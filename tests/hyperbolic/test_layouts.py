@@ -3,14 +3,14 @@ import itertools
 import mpmath
 import numpy as np
 import pytest
-from hyperbolic.examples import mixed_table, random_tree, tree_of, worked_example
+from hyperbolic.examples import VANISHING, mixed_table, random_tree, tree_of, worked_example
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from treecore import CARTClassifier, CARTRegressor
 from treecore._ext.hyperbolic._hyperbolic import nested_cones, sarkar
 from treecore.hyperbolic import embed, tempered
-from treecore.hyperbolic._figure import geodesics
+from treecore.hyperbolic._drawing import geodesics
 
 seeds = st.integers(0, 10**6)
 
@@ -51,6 +51,7 @@ def test_the_worked_example():
     assert fans.error == pytest.approx(7.04, abs=0.005)
 
 
+@VANISHING
 @given(seed=seeds)
 def test_radii_are_twice_the_probability_less_one(seed):
     left, right, weights = random_tree(seed)

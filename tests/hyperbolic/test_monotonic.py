@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
-from hyperbolic.examples import mixed_table, random_tree, tree_of, worked_example
+from hyperbolic.examples import VANISHING, mixed_table, random_tree, tree_of, worked_example
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import r2_score
@@ -39,6 +39,7 @@ def test_the_worked_example():
     ]
 
 
+@VANISHING
 @given(seed=seeds, n_classes=st.integers(2, 4), smoothing=st.sampled_from([0, 0.5]))
 def test_a_row_is_answered_by_the_first_most_confident_node_of_its_path(seed, n_classes, smoothing):
     left, right, weights = random_tree(seed, n_classes)
@@ -65,6 +66,7 @@ def test_a_row_is_answered_by_the_first_most_confident_node_of_its_path(seed, n_
     np.testing.assert_allclose(model.predict_proba(X), smoothed / smoothed.sum(1, keepdims=True))
 
 
+@VANISHING
 @given(seed=seeds)
 def test_swapped_labels_and_rescaled_confidence_give_the_same_tree(seed):
     left, right, weights = random_tree(seed)

@@ -9,18 +9,22 @@ from hyperbolic.examples import (
     MARKUP_COLUMNS,
     MARKUP_LABELS,
     MARKUP_LEVELS,
+    VANISHING,
     markup_model,
     mixed_table,
+    worked_example,
 )
+from imported import library
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from sklearn.metrics import r2_score
 from support import data_file, run_python
 
 from treecore import CARTClassifier, CARTRegressor, RandomForestClassifier
 from treecore.cart import LogisticBoostClassifier
-from treecore.hyperbolic import embed
+from treecore.hyperbolic import embed, monotonic_tree, tempered
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_windows")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_windows"), VANISHING]
 
 X, SCORE = mixed_table(1500)
 LONG = X.rename(columns=lambda name: f"{name} " + "WM measured at the second visit " * 4)
@@ -50,9 +54,10 @@ def assert_texts_are_apart_and_inside(ax):
         assert not box.padded(-0.5).overlaps(other_box.padded(-0.5)), (one, other)
 
 
+@pytest.mark.parametrize("center", ["even", "prior"])
 @pytest.mark.parametrize("name", MODELS)
-def test_no_text_meets_another_and_svg_says_the_same(name):
-    embedding = embed(MODELS[name]())
+def test_no_text_meets_another_and_svg_says_the_same(name, center):
+    embedding = embed(MODELS[name](), center=center)
     ax = embedding.plot()
     assert_texts_are_apart_and_inside(ax)
     assert min(text.get_fontsize() for text in ax.texts) >= 6.4
@@ -70,7 +75,7 @@ def test_given_axes_of_any_size_even_if_resized_later(name, size):
 
 
 def test_as_many_rules_as_are_asked_for():
-    ax = embed(MODELS["full"](), smoothing=0).plot(n_rules=20)
+    ax = embed(MODELS["full"](), smoothing=0).plot(n_rules=20, n_labels=30)
     assert_texts_are_apart_and_inside(ax)
     texts = [text.get_text() for text in ax.texts]
     assert all(texts.count(str(badge)) == 2 for badge in range(1, 21))
@@ -86,7 +91,7 @@ def test_adult():
 
 def test_markers_stand_at_the_points_and_grow_with_weight():
     embedding = embed(MODELS["full"]())
-    disk, ax = embedding.disks[0], embedding.plot(n_rules=0, legend=False)
+    disk, ax = embedding.disks[0], embedding.plot(n_rules=0, n_labels=0, legend=False)
     markers, edges = ax.collections[-1], ax.collections[-2]
     order = np.roll(np.argsort(-disk.tree.weight, kind="stable"), -1)
     np.testing.assert_allclose(markers.get_offsets() @ [1, 1j], 1j * disk.points[order], atol=1e-12)
@@ -140,6 +145,80 @@ def test_missing_cells_are_mentioned_for_columns_that_had_some():
     assert not any("age" in text and "missing" in text for text in texts)
 
 
+def test_a_printed_rule_covers_the_rows_that_it_counts():
+    table = pd.read_csv(data_file("tables/hypothyroid.csv.gz"))
+    y = table.pop("target")
+    texts = svg_texts(embed(CARTClassifier(max_depth=1).fit(table, y)).to_svg(n_labels=0))
+    n_rows = ((table["TSH"] <= 6.05) | table["TSH"].isna()).sum()
+    assert texts[texts.index("TSH ≤ 6.05 or missing") - 1].endswith(f" {n_rows:,} rows")
+
+
+def test_or_missing_outlasts_long_names_and_levels():
+    levels = [f"{k} " + "a very long level " * 9 for k in range(12)]
+    table = pd.DataFrame({"W" * 300: [*levels, None] * 9})
+    embedding = embed(CARTClassifier().fit(table, np.tile(np.arange(13) % 2, 9)))
+    assert sum(text.endswith("or missing") for text in svg_texts(embedding.to_svg(n_labels=0))) == 1
+
+
+def test_a_mark_for_missing_cells_is_explained():
+    table = X[["age"]].mask(X["size"].isna(), -999)
+    booster = library("xgboost").XGBRegressor(n_estimators=2, missing=-999.0).fit(table, SCORE)
+    assert "A cell of −999 is missing in 1 column" in " ".join(svg_texts(embed(booster).to_svg()))
+
+
+def test_the_agreement_is_printed_even_without_a_legend():
+    tree = CARTClassifier(max_leaf_nodes=30).fit(X, SCORE > 1)
+    share = (monotonic_tree(tree).predict(X) == tree.predict(X)).mean()
+    assert f"on {share:.1%} of the rows" in embed(tree).to_svg(legend=False) and share < 0.99
+    tree = MODELS["regression"]()
+    score = r2_score(tree.predict(X), monotonic_tree(tree).predict(X))
+    assert f"R²\xa0{score:.2f} " in embed(tree).to_svg(legend=False) and score < 0.9
+
+
+def test_a_grid_has_the_agreement_of_each_tree_and_given_rows_of_the_whole():
+    forest = RandomForestClassifier(2, max_depth=6, random_state=0).fit(X, SCORE > 1)
+    texts = svg_texts(embed(forest).to_svg())
+    assert {f"agreement {one.agreement():.1%}" for one in monotonic_tree(forest).trees} < set(texts)
+    assert "whole" not in " ".join(texts)
+    counted = embed(forest, X, SCORE > 1)
+    share = (counted.model.predict(X) == forest.predict(X)).mean()
+    assert f"ensemble has agreement {share:.1%}" in " ".join(svg_texts(counted.to_svg()))
+
+
+@pytest.mark.parametrize("options", [{}, {"legend": False}, {"n_rules": 0}])
+def test_smoothing_is_owned_up_to(options):
+    assert "are smoothed" in embed(MODELS["small"]()).to_svg(**options)
+    assert "smoothed" not in embed(MODELS["small"](), smoothing=0).to_svg(**options)
+    assert "smoothed" not in embed(MODELS["regression"]()).to_svg(**options)
+
+
+def test_the_heaviest_edges_name_their_tests_and_point_at_them():
+    embedding = embed(worked_example(), smoothing=0)
+    bare = svg_texts(embedding.to_svg(n_rules=0, n_labels=0, legend=False))
+    expected = [["x[0] ≤ 0"], ["x[1] ≤ 0"], ["x[0] > 0 or missing", "x[2] > 0 or missing"]]
+    for n_labels in (1, 2, 3):
+        ax = embedding.plot(n_rules=0, n_labels=n_labels, legend=False)
+        labels = [text.get_text() for text in ax.texts if text.get_text() not in bare]
+        assert labels == list(itertools.chain(*expected[:n_labels]))
+    disk = embedding.disks[0]
+    marks = [complex(*ring.center) / 1j for ring in ax.patches if ring.radius < 0.01]
+    for mark, node in zip(marks, (1, 2, 4), strict=True):
+        start, end = disk.points[[disk.parent[node], node]]
+        legs = tempered.poincare_distance([start, mark, start], [mark, end, end], 1)
+        assert legs[0] + legs[1] == pytest.approx(legs[2], abs=1e-4)
+
+
+def test_each_disk_of_a_boosters_grid_names_a_test():
+    table = X[["age", "size"]]
+    booster = library("lightgbm").LGBMRegressor(n_estimators=60, verbose=-1).fit(table, SCORE)
+    embedding = embed(booster)
+    assert_texts_are_apart_and_inside(embedding.plot())
+    texts = svg_texts(embedding.to_svg(trees=[0, 1, 2, 20, 40, 59]))
+    titles = [place for place, text in enumerate(texts) if text.startswith("Tree ")]
+    for start, end in itertools.pairwise([0, *titles]):
+        assert any("age" in text or "size" in text for text in texts[start + 3 : end])
+
+
 def test_a_large_tree_shows_its_heaviest_nodes_and_says_so():
     embedding = embed(MODELS["full"]())
     ax = embedding.plot(max_nodes=20, n_rules=0)
@@ -160,6 +239,10 @@ def test_markup_stays_text(tmp_path):
     for texts in (svg_texts(svg), [text.get_text() for text in ax.texts]):
         assert all(one in " ".join(texts) for one in [*MARKUP_COLUMNS, *MARKUP_LABELS])
         assert any(one in " ".join(texts) for one in MARKUP_LEVELS)
+    labelled = svg_texts(embedding.to_svg(n_rules=0))
+    assert any("</script><b>x</b>" in text for text in labelled)
+    prior = " ".join(svg_texts(embed(markup_model()[0], center="prior").to_svg()))
+    assert f"base rate ({MARKUP_LABELS[1]}: " in prior
 
 
 def test_characters_that_xml_cannot_hold_are_escaped():
@@ -192,6 +275,7 @@ def test_svg_and_html_need_no_matplotlib():
         ({"trees": []}, "trees must be"),
         ({"n_rules": -1}, "n_rules must be"),
         ({"n_rules": 2}, "a single disk"),
+        ({"n_labels": -1}, "n_labels must be"),
         ({"max_nodes": 0}, "max_nodes must be"),
         ({"ax": "left"}, "ax must be"),
     ],

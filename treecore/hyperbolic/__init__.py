@@ -3,7 +3,8 @@
 from treecore.hyperbolic import tempered
 from treecore.hyperbolic._disk import Disk
 from treecore.hyperbolic._embedding import DiskEmbedding, embed
-from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree, monotonic_tree
+from treecore.hyperbolic._extraction import monotonic_tree
+from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
 
 __all__ = [
     "Disk",

@@ -5,22 +5,26 @@ import math
 import numpy as np
 
 from treecore._draw import (
+    FONT,
     GREY,
     Palette,
     class_name,
+    clip,
     count,
     distinct,
     number,
     palette_of,
     percent,
 )
+from treecore.hyperbolic._counts import root_of
 from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
-from treecore.hyperbolic._readings import Scale
+from treecore.hyperbolic._scale import Scale
 from treecore.tree import arrays_of
 
 # Rings in order of need: where there is little room, the later ones are left out.
 _PROBABILITIES = (0.9, 0.99, 0.7, 0.8, 0.6, 0.999, 0.95, 0.9999)
 _ODDS = (10, 100, 2, 5, 1000, 20, 10_000)
+_MOST_NAMES, _WIDEST_NAME = 3, 90.0
 
 
 def make_palette(trees: list[MonotonicTree]) -> Palette:
@@ -31,7 +35,7 @@ def make_palette(trees: list[MonotonicTree]) -> Palette:
 
 def root_color(tree: MonotonicTree, palette: Palette) -> str:
     """A root has a class, but is neither above nor below itself."""
-    return str(palette.colors[tree._group[0]]) if tree.measure == "posterior" else GREY
+    return GREY if tree._scale.is_relative else str(palette.colors[tree._group[0]])
 
 
 def rings(scale: Scale) -> list[tuple[float, str]]:
@@ -41,6 +45,8 @@ def rings(scale: Scale) -> list[tuple[float, str]]:
         step = _round_below(scale.unit)
         sizes = [step * times for times in (1, 2, 4, 0.5, 3, 6, 10, 20)]
         return [(size / scale.unit, sign + number(size)) for size in sizes if size < math.inf]
+    if scale.center == "prior":
+        return [(math.log(odds), f"×{odds:,}") for odds in _ODDS]
     if len(scale.groups) > 2:
         return [(math.log(odds), f"{odds:,}:1") for odds in _ODDS]
     return [(math.log(p / (1 - p)), f"{100 * p:g}%") for p in _PROBABILITIES]
@@ -52,9 +58,61 @@ def ring_meaning(scale: Scale) -> str:
     if scale.measure == "increment":
         lead = ", less the runner-up's" if len(scale.groups) > 2 else ""
         return f"the tree's step in the {scale.quantity}{lead} (not a probability)"
+    if scale.center == "prior":
+        return "odds of the node's class, as a multiple of its odds at the root"
     if len(scale.groups) > 2:
         return "odds of the node's class against the runner-up"
     return "probability of the node's class"
+
+
+def scale_notes(scale: Scale, tree: MonotonicTree | None) -> list[str]:
+    """What is not as a reader would take it. A lone ``tree`` gives its base rate."""
+    if scale.measure != "posterior":
+        return []
+    notes = []
+    if scale.center == "prior":
+        rate = ""
+        if tree is not None and len(scale.groups) == 2:
+            root = root_of(tree._values)
+            rate = f" ({_name(scale, root.argmin())}: {_share(root.min() / root.sum())})"
+        notes.append(f"A node's class is the one most above its base rate{rate}.")
+    if scale.smoothing:
+        added = (
+            f"{number(scale.smoothing)} of a row"
+            if scale.smoothing < 1
+            else f"{number(scale.smoothing)} row{'s' * (scale.smoothing > 1)}"
+        )
+        how = ", shared out by the base rates" if scale.center == "prior" else ""
+        notes.append(f"Probabilities are smoothed: a node gets {added} more for each class{how}.")
+    return notes
+
+
+def agreement(tree: MonotonicTree) -> str:
+    """How far the picture can be trusted to show the source."""
+    if tree.measure != "posterior":
+        what = "predictions" if tree.measure == "mean" else "steps"
+        return f"Monotonic tree: {short_agreement(tree)} against its source's {what}."
+    is_counted = tree._n_rows[0] and np.array_equal(tree.weight, tree._n_rows)
+    share = f"{percent(tree.agreement())} of the {'rows' if is_counted else 'weight'}"
+    lost = _lost([tree._scale.groups[code] for code in tree._lost])
+    return f"Monotonic tree: agreement with its source on {share}.{lost}"
+
+
+def short_agreement(tree: MonotonicTree) -> str:
+    if tree.measure == "posterior":
+        return f"agreement {percent(tree.agreement())}"
+    return f"agreement R²\xa0{_r_squared(tree.agreement())}"
+
+
+def ensemble_notes(model: MonotonicTree | MonotonicEnsemble) -> list[str]:
+    if isinstance(model, MonotonicTree):
+        return []
+    lost = [class_name(model.classes_[code]) for code in model._lost]
+    if model._fidelity is None:
+        return [f"Most of the monotonic trees never predict {_few(lost)}."] if lost else []
+    value = model._fidelity.agreement
+    text = percent(value) if model._parts.link.classes else f"R²\xa0{_r_squared(value)}"
+    return [f"The whole monotonic ensemble has agreement {text} on the rows given.{_lost(lost)}"]
 
 
 def tree_title(model: MonotonicTree | MonotonicEnsemble, index: int) -> tuple[str, str]:
@@ -80,25 +138,60 @@ def leverage_rings(model: MonotonicTree | MonotonicEnsemble, index: int) -> list
     return [float(model.leverage[index] * model._reach[index]), float(model._reach[index])]
 
 
-def verdict(tree: MonotonicTree, node: int) -> str:
-    """The node's class, its prediction, or its step."""
-    group, value = tree._group[node], tree.value[node]
+def verdicts(tree: MonotonicTree, nodes: np.ndarray) -> list[str]:
+    """Each node's class, its prediction, or its step."""
+    groups, names = tree._group[nodes].tolist(), tree._scale.groups
     if tree.measure == "posterior":
-        return tree._scale.groups[group]
+        return [names[group] for group in groups]
+    values, root = tree.value[nodes], tree.value[0]
     if tree.measure == "mean":
-        return distinct([value[0], tree.value[0, 0]])(value[0])
-    step = value - tree.value[0]
-    if len(step) > 1:
-        return f"{_signed(step[group])} for {tree._scale.groups[group]}"
-    return _signed(step[0])
+        return [distinct([value, root[0]])(value) for value in values[:, 0]]
+    if len(root) == 1:
+        return list(map(_signed, values[:, 0] - root[0]))
+    steps = zip(values - root, groups, strict=True)
+    return [f"{_signed(step[group])} for {names[group]}" for step, group in steps]
 
 
-def evidence(tree: MonotonicTree, node: int) -> str:
+def evidence(tree: MonotonicTree, nodes: np.ndarray) -> list[str]:
+    """Each node's size, after the probability of its class."""
     if tree._n_rows[0]:
-        size = count(tree._n_rows[node], "row")
+        sizes = [count(n_rows, "row") for n_rows in tree._n_rows[nodes]]
     else:
-        size = f"{number(100 * tree.weight[node] / tree.weight[0], 2)}% of the weight"
-    return f"{percent(tree.value[node].max())}, {size}" if tree.measure == "posterior" else size
+        shares = tree.weight[nodes] / tree.weight[0]
+        sizes = [f"{number(100 * share, 2)}% of the weight" for share in shares]
+    if tree.measure != "posterior":
+        return sizes
+    pairs = zip(tree._probability(nodes, tree._group[nodes]), sizes, strict=True)
+    return [f"{_share(probability)}, {size}" for probability, size in pairs]
+
+
+def _lost(names: list[str]) -> str:
+    return f" It never predicts {_few(names)}, which the source does." if names else ""
+
+
+def _few(names: list[str]) -> str:
+    if len(names) > _MOST_NAMES:
+        return f"{len(names):,} classes"
+    return " or ".join(f"“{clip(name, _WIDEST_NAME, FONT)}”" for name in names)
+
+
+def _name(scale: Scale, group: int) -> str:
+    return clip(scale.groups[group], _WIDEST_NAME, FONT)
+
+
+def _share(share: float) -> str:
+    """A rare class keeps two digits."""
+    return percent(share) if share >= 0.01 else f"{number(100 * share, 2)}%"
+
+
+def _r_squared(value: float) -> str:
+    """Only a perfect match is 1."""
+    if math.isnan(value):
+        return "unknown"
+    if not -100 < value < 1:
+        return number(value, 2)
+    decimals = max(math.ceil(-math.log10(1 - value)), 2)
+    return f"{value:.{decimals}f}".replace("-", "−")
 
 
 def _signed(value: float) -> str:

@@ -17,8 +17,10 @@ from treecore._core.options import (
 )
 from treecore._draw import FilePath, count, plot, to_svg, write_or_return
 from treecore.hyperbolic._disk import LAYOUTS, Disk, make_disk
-from treecore.hyperbolic._figure import Request, compose
-from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree, monotonic_tree
+from treecore.hyperbolic._drawing import Request
+from treecore.hyperbolic._extraction import monotonic_tree
+from treecore.hyperbolic._figure import compose
+from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
 from treecore.hyperbolic._page import Explorer, make_page
 
 Trees = int | Sequence[int] | None
@@ -27,7 +29,7 @@ _GRID_TREES = 6
 _PICTURE_NODES = 1000
 _PAGE_NODES = 50_000
 _PAGE_TREES = 1000
-_MOST_RULES = 30
+_MOST_RULES = _MOST_LABELS = 30
 _MOST_ROWS = 1000
 
 
@@ -58,6 +60,7 @@ class DiskEmbedding:
         *,
         trees: Trees = None,
         n_rules: int | None = None,
+        n_labels: int | None = None,
         row: Any = None,
         legend: bool = True,
         max_nodes: int = _PICTURE_NODES,
@@ -72,6 +75,9 @@ class DiskEmbedding:
             The number of one tree, or of several. By default, the first 6.
         n_rules : int, optional
             How many rules to write beside a single disk. By default as many as fit, up to 6.
+        n_labels : int, optional
+            How many of each disk's heaviest edges name their tests, where there is a free place.
+            By default from 2 to about 6, by the size of the disk.
         row : table of one row, optional
             Show its path, and its rule.
         legend : bool, default=True
@@ -83,7 +89,7 @@ class DiskEmbedding:
         matplotlib Axes
             Its data coordinates are those of the first disk, with nodes at ``1j * points``.
         """
-        request = self._request(trees, n_rules, row, legend, max_nodes)
+        request = self._request(trees, n_rules, n_labels, row, legend, max_nodes)
         return plot(partial(compose, request), ax)
 
     def to_svg(
@@ -92,13 +98,14 @@ class DiskEmbedding:
         *,
         trees: Trees = None,
         n_rules: int | None = None,
+        n_labels: int | None = None,
         row: Any = None,
         legend: bool = True,
         max_nodes: int = _PICTURE_NODES,
     ) -> str | None:
         """Write the picture of `plot` as SVG, without matplotlib. With no path, return the text."""
         return write_or_return(
-            to_svg(compose(self._request(trees, n_rules, row, legend, max_nodes))), path
+            to_svg(compose(self._request(trees, n_rules, n_labels, row, legend, max_nodes))), path
         )
 
     def to_html(
@@ -150,20 +157,28 @@ class DiskEmbedding:
         return self.to_svg()
 
     def _request(
-        self, trees: Trees, n_rules: int | None, row: Any, legend: bool, max_nodes: int
+        self,
+        trees: Trees,
+        n_rules: int | None,
+        n_labels: int | None,
+        row: Any,
+        legend: bool,
+        max_nodes: int,
     ) -> Request:
         disks = self._choose(trees, _GRID_TREES)
         if n_rules is not None:
             n_rules = check_int("n_rules", n_rules, 0, _MOST_RULES, alternatives="None")
             if n_rules and len(disks) > 1:
                 raise ValueError("Rules are written beside a single disk. Choose one with trees=0.")
+        if n_labels is not None:
+            n_labels = check_int("n_labels", n_labels, 0, _MOST_LABELS, alternatives="None")
         answering = {
             index: int(nodes[0]) for index, nodes in self._answering("row", row, disks, 1).items()
         }
         max_nodes = check_int("max_nodes", max_nodes, 1)
         legend = check_flag("legend", legend)
         return Request(
-            self.model, disks, self.t, self.layout, n_rules, max_nodes, legend, answering
+            self.model, disks, self.t, self.layout, n_rules, n_labels, max_nodes, legend, answering
         )
 
     def _choose(self, trees: Any, n_by_default: int) -> dict[int, Disk]:
@@ -198,6 +213,7 @@ def embed(
     *,
     t: float = 1.0,
     smoothing: float = 0.5,
+    center: str = "even",
     layout: str = "cones",
     output: int | None = None,
 ) -> DiskEmbedding:
@@ -217,6 +233,9 @@ def embed(
         every finite confidence must be less than 1 / (t - 1).
     smoothing : float, default=0.5
         The weight, in rows, added to every class of a node. With 0, pure nodes lie on the rim.
+    center : {"even", "prior"}, default="even"
+        What the centre stands for: equal odds, or the class shares of each tree's root. Use
+        "prior" if a class is rare, since the root is otherwise near the rim already.
     layout : {"cones", "sarkar"}, default="cones"
         Nested cones give exact radii and edges that never cross. The modified Sarkar layout of the
         paper gives exact edge lengths, and radii that fall short by ``Disk.error``.
@@ -237,9 +256,11 @@ def embed(
     """
     t, layout = check_real("t", t), check_choice("layout", layout, LAYOUTS)
     if not isinstance(model, MonotonicTree | MonotonicEnsemble):
-        model = monotonic_tree(model, X, y, smoothing=smoothing, output=output)
-    elif not (X is None and y is None and output is None and smoothing == 0.5):
-        raise ValueError("The model is already monotonic: X, y, smoothing and output cannot apply.")
+        model = monotonic_tree(model, X, y, smoothing=smoothing, center=center, output=output)
+    elif not (X is None and y is None and output is None and (smoothing, center) == (0.5, "even")):
+        raise ValueError(
+            "The model is already monotonic: X, y, smoothing, center and output cannot apply."
+        )
     members = [(model, 1.0)]
     if isinstance(model, MonotonicEnsemble):
         members = list(zip(model.trees, model.leverage.tolist(), strict=True))

@@ -7,7 +7,6 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics import r2_score
 
 from treecore._core.estimator import expect_array
 from treecore._core.options import bad_option, check_int
@@ -15,7 +14,17 @@ from treecore._core.scoring import accuracy, r_squared
 from treecore._core.state import Stored, stored_as
 from treecore._draw import count
 from treecore._ext.hyperbolic._hyperbolic import extract
-from treecore.hyperbolic._readings import Reading, Scale, read_model
+from treecore.hyperbolic._counts import (
+    LeafCounts,
+    Member,
+    NodeValues,
+    SparseMean,
+    entries_of,
+    has_sparse_counts,
+)
+from treecore.hyperbolic._fidelity import Fidelity, leaf_classes, outvoted
+from treecore.hyperbolic._readings import Reading
+from treecore.hyperbolic._scale import Scale, relative_rates
 from treecore.tree import (
     EnsembleParts,
     Paths,
@@ -30,6 +39,7 @@ from treecore.tree import (
 
 _SHORT_RULE = 4
 _UNLIKE = 4
+_BAD_AMOUNTS = "A monotonic tree needs finite values, and weights from 0 up."
 
 
 class _MonotonicModel(ABC):
@@ -47,12 +57,12 @@ class _MonotonicModel(ABC):
 
     def predict(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
         """Labels (the first on a tie) or values."""
-        return self._predictor.predict(X, n_jobs=n_jobs)
+        return self._answerer.predict(X, n_jobs=n_jobs)
 
     @property
     def predict_proba(self) -> Callable[..., np.ndarray]:
         """``predict_proba(X, *, n_jobs=None)``: class probabilities. Only classifiers have it."""
-        return self._predictor.predict_proba
+        return self._answerer.predict_proba
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy; in regression, R²."""
@@ -61,18 +71,16 @@ class _MonotonicModel(ABC):
 
     def agreement(self, X: Any, *, n_jobs: int | None = None) -> float:
         """The share of rows that get the source's class; in regression, R² against the source."""
-        return self._agreement(
-            self._source.predict(X, n_jobs=n_jobs), self.predict(X, n_jobs=n_jobs), None
-        )
+        return self._compare(X, n_jobs).agreement
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"A {type(self).__name__} is immutable: {name} cannot be set.")
 
-    def _agreement(self, theirs: np.ndarray, ours: np.ndarray, weights: np.ndarray | None) -> float:
-        same = (theirs == ours).reshape(len(ours), -1).all(axis=1)
-        if self._parts.link.classes or same.all() or len(same) < 2:
-            return float(np.average(same, weights=weights))
-        return float(r2_score(theirs, ours, sample_weight=weights))
+    def _compare(self, X: Any, n_jobs: int | None) -> Fidelity:
+        theirs, ours = self._source.predict(X, n_jobs=n_jobs), self.predict(X, n_jobs=n_jobs)
+        if self._parts.link.classes:
+            return Fidelity.of_labels(theirs, ours, self.classes_)
+        return Fidelity.of_values(theirs, ours, None)
 
     @property
     def _parts(self) -> EnsembleParts:
@@ -81,6 +89,23 @@ class _MonotonicModel(ABC):
     @cached_property
     def _predictor(self) -> TreeEnsemble:
         return with_trees(self._source, self._predicting_trees())
+
+    @cached_property
+    def _answerer(self) -> TreeEnsemble | SparseMean:
+        """Smoothing gives every class some probability, so `_predictor` is always dense."""
+        members = [
+            Member(values.entries(tree._nodes), tree._anchor, tree._scale.added(values))
+            for tree in self._averaged
+            if isinstance(values := tree._values, LeafCounts)
+        ]
+        if len(members) == len(self._source.trees):
+            return SparseMean(self._parts, members)
+        return self._predictor
+
+    @property
+    @abstractmethod
+    def _averaged(self) -> "tuple[MonotonicTree, ...]":
+        """The trees whose mean this predicts. A booster has none."""
 
     @abstractmethod
     def _predicting_trees(self) -> list[Tree]: ...
@@ -111,18 +136,19 @@ class MonotonicTree(_MonotonicModel, Stored):
         Whether the node has children, and yet answers some rows itself.
     measure : {"posterior", "mean", "increment"}
         What confidence is computed from.
+    center : {"even", "prior"}
+        The class probabilities at which confidence is 0.
     """
 
     node_ids: np.ndarray
     parent: np.ndarray
     confidence: np.ndarray
-    value: np.ndarray
     weight: np.ndarray
     n_tests: np.ndarray
     tagged: np.ndarray
     _scale: Scale
     # Of every node of the source tree.
-    _values: np.ndarray
+    _values: NodeValues
     _weights: np.ndarray
     _anchor: np.ndarray
     # The kept nodes, by their numbers in `_tree`.
@@ -136,6 +162,16 @@ class MonotonicTree(_MonotonicModel, Stored):
     def measure(self) -> str:
         return self._scale.measure
 
+    @property
+    def center(self) -> str:
+        return self._scale.center
+
+    @cached_property
+    def value(self) -> np.ndarray:
+        value = self._value_at(np.arange(self.node_count))
+        value.flags.writeable = False
+        return value
+
     def apply(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
         """The node that answers each row."""
         return self._anchor[self._source.apply(X, n_jobs=n_jobs)[:, 0]].astype(np.intp)
@@ -145,13 +181,7 @@ class MonotonicTree(_MonotonicModel, Stored):
 
         Without X, it is over the weight that the source's leaves hold.
         """
-        if X is not None:
-            return super().agreement(X, n_jobs=n_jobs)
-        arrays = arrays_of(self._tree)
-        is_leaf, link = ~arrays.is_inner(), self._parts.link
-        theirs = link.predict(arrays.node_values()[is_leaf])
-        ours = link.predict(self.value[self._anchor[is_leaf]])
-        return self._agreement(theirs, ours, self._weights[is_leaf])
+        return self._fidelity.agreement if X is None else super().agreement(X, n_jobs=n_jobs)
 
     def rules(self, nodes: ArrayLike | None = None) -> list[str]:
         """A line for each node, or for each of ``nodes``, with one condition for each column.
@@ -163,8 +193,8 @@ class MonotonicTree(_MonotonicModel, Stored):
         paths = self._conditions()
         conditions = paths.conditions(self._nodes[chosen].tolist())
         return [
-            f"{paths.exact(merged)} -> {self._answer(node)}"
-            for node, merged in zip(chosen.tolist(), conditions, strict=True)
+            f"{paths.exact(merged)} -> {answer}"
+            for merged, answer in zip(conditions, self._answers(chosen), strict=True)
         ]
 
     def strongest(self, n: int = 6) -> np.ndarray:
@@ -172,13 +202,15 @@ class MonotonicTree(_MonotonicModel, Stored):
 
         Strength is confidence times the square root of weight, and less beyond four tests. Classes
         take turns. Of two nodes on one path, one must have at least four times the other's weight.
+        From the prior, a node weighs as if its class were as common as the others.
         """
         n = check_int("n", n, 0)
         # Without smoothing, a pure node is no surer than its size allows.
-        ceiling = np.log1p(2 * self.weight) if self.measure == "posterior" else np.inf
+        ceiling = np.log1p(2 * self._heft) if self.measure == "posterior" else np.inf
         n_tests = np.maximum(arrays_of(self._tree).depths()[self._nodes], _SHORT_RULE)
         share = self.weight / self.weight[0]
-        strength = np.minimum(self.confidence, ceiling) * np.sqrt(share / n_tests)
+        size = self._heft / self.weight[0] / n_tests
+        strength = np.minimum(self.confidence, ceiling) * np.sqrt(size)
         merit = strength.copy()
         merit[0] = 0 if self.node_count == 1 else -1
         chosen: list[int] = []
@@ -201,12 +233,49 @@ class MonotonicTree(_MonotonicModel, Stored):
 
     @cached_property
     def _group(self) -> np.ndarray:
-        return self._scale.group(self._values[self._nodes])
+        return self._scale.group(self._values, self._nodes)
+
+    @cached_property
+    def _heft(self) -> np.ndarray:
+        """The weight; from the prior, that of the node's class once the classes are balanced."""
+        if self.center == "even":
+            return self.weight
+        rates = relative_rates(self._values)[self._group]
+        nodes = np.arange(self.node_count)
+        return np.ravel(self._class_weights(nodes)[nodes, self._group]) / np.maximum(rates, 1e-100)
+
+    @cached_property
+    def _fidelity(self) -> Fidelity:
+        """Over the weight of the source's leaves."""
+        arrays = arrays_of(self._tree)
+        is_leaf = ~arrays.is_inner()
+        anchors, weights = self._anchor[is_leaf], self._weights[is_leaf]
+        weights = weights if weights.any() else np.ones(len(weights))
+        if self.measure != "posterior":
+            return Fidelity.of_values(arrays.node_values()[is_leaf], self.value[anchors], weights)
+        ours = self._scale.likeliest(self._values, self._nodes)
+        return Fidelity.of_codes(leaf_classes(arrays), ours[anchors], weights)
+
+    @property
+    def _lost(self) -> np.ndarray:
+        return self._fidelity.lost if self.measure == "posterior" else np.zeros(0, dtype=np.intp)
+
+    @property
+    def _averaged(self) -> "tuple[MonotonicTree, ...]":
+        return (self,)
 
     @cached_property
     def _n_rows(self) -> np.ndarray:
         """All 0 if the source counts none."""
-        return arrays_of(self._tree).node_sizes()[self._nodes].astype(np.int64)
+        counted = self._values.tree if isinstance(self._values, LeafCounts) else self._tree
+        return arrays_of(counted).node_sizes()[self._nodes].astype(np.int64)
+
+    def _value_at(self, nodes: np.ndarray) -> np.ndarray:
+        return self._scale.estimates(self._values, self._nodes[nodes])
+
+    def _class_weights(self, nodes: np.ndarray) -> Any:
+        """As a CSR array."""
+        return entries_of(self._values, self._nodes[nodes])
 
     def _conditions(self) -> Paths:
         return Paths(self._tree, self._parts.schema)
@@ -229,23 +298,32 @@ class MonotonicTree(_MonotonicModel, Stored):
             raise bad_option("nodes", nodes, f"a list of integers from 0 to {self.node_count - 1}")
         return chosen.astype(np.intp)
 
-    def _answer(self, node: int) -> str:
-        if self.measure == "posterior":
-            best = self._group[node]
-            text = f"{label_text(self.classes_[best])}, p = {self.value[node, best]:.4g}"
+    def _answers(self, nodes: np.ndarray) -> list[str]:
+        if self.measure == "posterior" and len(nodes):
+            best = self._scale.likeliest(self._values, self._nodes[nodes])
+            pairs = zip(self.classes_[best], self._probability(nodes, best).tolist(), strict=True)
+            texts = [f"{label_text(label)}, p = {share:.4g}" for label, share in pairs]
         else:
-            text = ", ".join(map(repr, self.value[node].tolist()))
-        n_rows = int(self._n_rows[node])
-        return f"{text} ({n_rows} row{'s' * (n_rows != 1)})" if self._n_rows[0] else text
+            texts = [", ".join(map(repr, row)) for row in self._value_at(nodes).tolist()]
+        if not self._n_rows[0]:
+            return texts
+        sizes = zip(texts, self._n_rows[nodes].tolist(), strict=True)
+        return [f"{text} ({n_rows} row{'s' * (n_rows != 1)})" for text, n_rows in sizes]
+
+    def _probability(self, nodes: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Of one class at each of the nodes."""
+        weights, added = self._class_weights(nodes), self._scale.added(self._values)
+        own = np.ravel(weights[np.arange(len(nodes)), classes]) + added[classes]
+        return own / (weights.sum(axis=1) + added.sum())
 
     def _predicting_trees(self) -> list[Tree]:
-        values = self.value[self._anchor]
+        values = self._value_at(self._anchor)
         return [with_values(self._tree, values[:, None] if self.measure == "posterior" else values)]
 
     def _to_state(self) -> dict[str, Any]:
         return {
             "source": self._source,
-            "values": self._values,
+            "values": self._values.tree if isinstance(self._values, LeafCounts) else self._values,
             "weights": self._weights,
             "scale": dict(vars(self._scale)),
         }
@@ -253,8 +331,16 @@ class MonotonicTree(_MonotonicModel, Stored):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         _check_keys(state, {"source", "values", "weights", "scale"})
-        reading = Reading(state["source"], state["values"], state["weights"])
-        return cls._extract(reading, Scale(**state["scale"]))
+        source, values, weights = state["source"], state["values"], state["weights"]
+        scale, arrays = Scale(**state["scale"]), arrays_of(source.trees[0])
+        if isinstance(values, Tree):
+            _check_weights(weights, len(arrays.nodes))
+            own = arrays_of(values)
+            is_alike = own.width == arrays.width and np.array_equal(own.nodes, arrays.nodes)
+            if not (is_alike and scale.measure == "posterior" and has_sparse_counts(values)):
+                raise ValueError("A monotonic tree's values must be class counts of its source.")
+            values = LeafCounts(values, weights[0])
+        return cls._extract(Reading(source, values, weights), scale)
 
     @classmethod
     def _extract(cls, reading: Reading, scale: Scale) -> Self:
@@ -263,13 +349,12 @@ class MonotonicTree(_MonotonicModel, Stored):
             raise ValueError("A monotonic tree's source must be one tree, of the kind it measures.")
         tree, width = arrays_of(source.trees[0]), len(source.base)
         scale.check(width)
-        shape = (len(tree.nodes), width)
-        values = expect_array("A monotonic tree's values", reading.values, np.float64, shape)
-        weights = expect_array("A monotonic tree's weights", reading.weights, np.float64, shape[:1])
-        amounts = (weights, values) if scale.measure == "posterior" else (weights,)
-        finite = np.isfinite(values).all() and np.isfinite(weights).all()
-        if not (finite and weights[0] > 0 and all(one.min() >= 0 for one in amounts)):
-            raise ValueError("A monotonic tree needs finite values, and weights from 0 up.")
+        values, weights = reading.values, _check_weights(reading.weights, len(tree.nodes))
+        if not isinstance(values, LeafCounts):
+            expect_array("A monotonic tree's values", values, np.float64, (len(weights), width))
+            if not np.isfinite(values).all() or (scale.measure == "posterior" and values.min() < 0):
+                raise ValueError(_BAD_AMOUNTS)
+            values.flags.writeable = False
 
         confidence = scale.confidence(values, weights)
         nodes, parent, n_tests, anchor = extract(tree.checked, confidence)
@@ -280,11 +365,9 @@ class MonotonicTree(_MonotonicModel, Stored):
             "node_ids": nodes if source_ids is None else source_ids[nodes].astype(np.int64),
             "parent": parent,
             "confidence": confidence[nodes],
-            "value": scale.estimates(values[nodes]),
             "weight": weights[nodes],
             "n_tests": n_tests,
             "tagged": answers & has_child,
-            "_values": values,
             "_weights": weights,
             "_anchor": anchor,
             "_nodes": nodes,
@@ -292,7 +375,7 @@ class MonotonicTree(_MonotonicModel, Stored):
         for array in arrays.values():
             array.flags.writeable = False
         model = cls.__new__(cls)
-        vars(model).update(arrays, _source=reading.source, _scale=scale)
+        vars(model).update(arrays, _values=values, _source=reading.source, _scale=scale)
         return model
 
 
@@ -314,6 +397,8 @@ class MonotonicEnsemble(_MonotonicModel, Stored):
     leverage: np.ndarray
     _adds: bool
     _reach: np.ndarray | None
+    # Of the whole ensemble, on the rows that `monotonic_tree` was given.
+    _fidelity: Fidelity | None
 
     def rules(self) -> list[str]:
         """The rules of each tree, after a line "# tree j"."""
@@ -326,6 +411,19 @@ class MonotonicEnsemble(_MonotonicModel, Stored):
     def __repr__(self) -> str:
         n_nodes = sum(tree.node_count for tree in self.trees)
         return f"<MonotonicEnsemble of {count(len(self.trees), 'tree')}, {count(n_nodes, 'node')}>"
+
+    @property
+    def _lost(self) -> np.ndarray:
+        """Without rows, a forest is judged by its trees, and a booster cannot be."""
+        if self._fidelity is not None:
+            return self._fidelity.lost
+        if self._adds or not self._parts.link.classes:
+            return np.zeros(0, dtype=np.intp)
+        return outvoted([tree._fidelity for tree in self.trees], len(self.classes_))
+
+    @property
+    def _averaged(self) -> tuple[MonotonicTree, ...]:
+        return () if self._adds else self.trees
 
     def _predicting_trees(self) -> list[Tree]:
         if not self._adds:
@@ -342,16 +440,27 @@ class MonotonicEnsemble(_MonotonicModel, Stored):
             "adds": self._adds,
             "leverage": self.leverage,
             "reach": self._reach,
+            "fidelity": self._fidelity and dict(vars(self._fidelity)),
         }
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        _check_keys(state, {"source", "trees", "adds", "leverage", "reach"})
+        state = {"fidelity": None} | state
+        _check_keys(state, {"source", "trees", "adds", "leverage", "reach", "fidelity"})
+        if state["fidelity"] is not None:
+            state["fidelity"] = Fidelity(**state["fidelity"])
+            state["fidelity"].check(sum(map(len, parts_of(state["source"]).link.classes)))
         return cls._gather(**state)
 
     @classmethod
     def _gather(
-        cls, source: TreeEnsemble, trees: Any, adds: Any, leverage: Any, reach: Any
+        cls,
+        source: TreeEnsemble,
+        trees: Any,
+        adds: Any,
+        leverage: Any,
+        reach: Any,
+        fidelity: Fidelity | None = None,
     ) -> Self:
         trees = tuple(trees)
         if len(trees) != len(source.trees) or not all(
@@ -364,59 +473,16 @@ class MonotonicEnsemble(_MonotonicModel, Stored):
         if reach is not None:
             reach = expect_array("An ensemble's reach", reach, np.float64, (len(trees),))
         model = cls.__new__(cls)
-        vars(model).update(
-            trees=trees, leverage=leverage, _source=source, _adds=bool(adds), _reach=reach
-        )
+        vars(model).update(trees=trees, leverage=leverage, _source=source, _adds=bool(adds))
+        vars(model).update(_reach=reach, _fidelity=fidelity)
         return model
 
 
-def monotonic_tree(
-    model: Any, X: Any = None, y: Any = None, *, smoothing: float = 0.5, output: int | None = None
-) -> MonotonicTree | MonotonicEnsemble:
-    """The model that keeps only the nodes which are more confident than all their ancestors.
-
-    Confidence is the log-odds of a node's class against the runner-up. In regression it is the
-    distance from the root's mean, in standard deviations. The trees of gradient boosters hold no
-    classes: without X and y, confidence is the size of a node's step.
-
-    Parameters
-    ----------
-    model : any tree model of treecore, or anything that `treecore.import_trees` takes
-    X, y : table and its targets, optional
-        Labelled rows to count at every node, in place of what the model recorded.
-    smoothing : float, default=0.5
-        The weight, in rows, added to every class of a node. With 0, a pure node has infinite
-        confidence, and a single row outranks any mixed node.
-    output : int, optional
-        Which target to take, if the model has several.
-
-    Returns
-    -------
-    MonotonicTree, or MonotonicEnsemble for a forest or a booster
-
-    References
-    ----------
-    Nock, Amid, Nielsen, Soen and Warmuth, "Hyperbolic Embeddings of Supervised Models", NeurIPS
-    2024. Smoothing, many classes, regression and gradient boosters are our additions.
-
-    Examples
-    --------
-    >>> from treecore import CARTClassifier
-    >>> from treecore.hyperbolic import monotonic_tree
-    >>> tree = CARTClassifier().fit([[0], [1], [2], [3], [4]], ["a", "a", "a", "b", "b"])
-    >>> for rule in monotonic_tree(tree).rules():
-    ...     print(rule)
-    always -> 'a', p = 0.5833 (5 rows)
-    x[0] <= 2.5 or is missing -> 'a', p = 0.875 (3 rows)
-    x[0] > 2.5 -> 'b', p = 0.8333 (2 rows)
-    """
-    readings = read_model(model, X, y, smoothing, output)
-    trees = [MonotonicTree._extract(reading, readings.scale) for reading in readings.trees]
-    if len(trees) == 1 and not readings.adds:
-        return trees[0]
-    return MonotonicEnsemble._gather(
-        readings.source, trees, readings.adds, readings.leverage, readings.reach
-    )
+def _check_weights(weights: Any, n_nodes: int) -> np.ndarray:
+    weights = expect_array("A monotonic tree's weights", weights, np.float64, (n_nodes,))
+    if not (np.isfinite(weights).all() and weights[0] > 0 and weights.min() >= 0):
+        raise ValueError(_BAD_AMOUNTS)
+    return weights
 
 
 def _check_keys(state: dict[str, Any], keys: set[str]) -> None:

@@ -19,11 +19,13 @@ from treecore._draw import POLYGONS
 from treecore.hyperbolic import _captions
 from treecore.hyperbolic._disk import Disk, heaviest
 from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
-from treecore.tree import Conditions, Merged, Paths
+from treecore.tree import Conditions, Merged, Paths, reading_notes
 
-_SCRIPTS = ("geometry.js", "painter.js", "panel.js", "explorer.js")
+_SCRIPTS = ("geometry.js", "painter.js", "labels.js", "panel.js", "explorer.js")
 _MOST_LEVELS = 12
 _MOST_CLASSES = 4
+# Of each tree, the heaviest edges: those that may be labelled, as the view leaves room.
+_LABELLED = 60
 _FRAME_HEIGHT = 640
 
 
@@ -54,7 +56,10 @@ class _Table(dict[Any, int]):
 
 
 class _Wording:
-    """Conditions by number: (column, takes missing cells, words before its name, words after)."""
+    """Conditions by number: (column, gaps, words before its name, words after).
+
+    ``gaps`` is 1 if it takes missing cells, and 2 if a counted row may also have one.
+    """
 
     def __init__(self) -> None:
         self.names, self.phrases, self.conditions = _Table(), _Table(), _Table()
@@ -66,7 +71,8 @@ class _Wording:
             column = self.names[merged.column, paths.name(merged.column)]
             # Sets of levels differ far more often than the levels in them do.
             pieces = (self.phrases[piece] for piece in re.split("(?<=[{,])|(?=})", after))
-            key = (column, int(missing), self.phrases[before], *pieces)
+            gaps = missing + (missing and merged.column in paths.columns_with_gaps)
+            key = (column, gaps, self.phrases[before], *pieces)
             self._known[merged] = self.conditions[key]
         return self._known[merged]
 
@@ -97,7 +103,7 @@ def make_page(
         "t": t,
         "layout": layout,
         "measure": scale.measure,
-        "smoothing": scale.smoothing,
+        "isRelative": scale.is_relative,
         "groups": scale.groups,
         "colors": palette.colors.tolist(),
         "shapes": palette.shapes.tolist(),
@@ -107,7 +113,7 @@ def make_page(
             for shape, corners in POLYGONS.items()
         },
         "rings": _captions.rings(scale),
-        "note": _note(model, len(disks)),
+        "note": _note(model, disks),
         "names": [name for _, name in wording.names],
         "phrases": list(wording.phrases),
         "conditions": list(wording.conditions),
@@ -128,14 +134,14 @@ def make_page(
     )
 
 
-def _note(model: MonotonicTree | MonotonicEnsemble, n_shown: int) -> str:
+def _note(model: MonotonicTree | MonotonicEnsemble, disks: dict[int, Disk]) -> str:
+    notes = _captions.ensemble_notes(model) + reading_notes(model._parts, disks, is_rounded=False)
     if isinstance(model, MonotonicTree):
-        return ""
-    notes = []
+        return " ".join(notes)
     if model.trees[0].measure == "increment" and model._parts.link.classes:
         notes.append("Probabilities need labelled rows: embed(model, X, y).")
-    if n_shown < len(model.trees):
-        notes.append(f"This page holds {n_shown:,} of {len(model.trees):,} trees.")
+    if len(disks) < len(model.trees):
+        notes.append(f"This page holds {len(disks):,} of {len(model.trees):,} trees.")
     return " ".join(notes)
 
 
@@ -155,6 +161,9 @@ def _tree_data(
         changes.append([wording.number(merged, paths) for merged in changed])
         ancestors.append((node, conditions))
     return {
+        "agreement": _captions.agreement(tree),
+        "notes": " ".join(_captions.scale_notes(tree._scale, tree)),
+        **_smoothing(tree),
         "nodeCount": tree.node_count,
         "sourceCount": tree._tree.node_count,
         "parent": parent.tolist(),
@@ -170,23 +179,34 @@ def _tree_data(
         "tagged": tree.tagged[nodes].astype(int).tolist(),
         "changes": changes,
         "answers": _answers(tree, nodes),
+        "labelled": (1 + np.argsort(-tree._heft[nodes[1:]], kind="stable"))[:_LABELLED].tolist(),
         "rowNodes": np.searchsorted(nodes, ends).tolist(),
     }
+
+
+def _smoothing(tree: MonotonicTree) -> dict[str, Any]:
+    """What is added to a node's total, and to each class: one number if all get the same."""
+    if tree.measure != "posterior":
+        return {}
+    added = tree._scale.added(tree._values)
+    each = _short(added if tree.center == "prior" else added[:1], 7)
+    return {"addedInAll": float(added.sum()), "added": each}
 
 
 def _answers(tree: MonotonicTree, nodes: np.ndarray) -> list[Any]:
     """A text for each node; or its total weight, then (class, weight) for its heaviest classes."""
     if tree.measure != "posterior":
-        return [_captions.verdict(tree, node) for node in nodes.tolist()]
-    weights = tree._values[tree._nodes[nodes]]
-    order = np.argsort(-weights, axis=1, kind="stable")[:, :_MOST_CLASSES]
-    top = np.take_along_axis(weights, order, axis=1)
-    answers = []
-    for total, classes, amounts in zip(
-        _short(tree.weight[nodes], 7), order.tolist(), top, strict=True
-    ):
-        pairs = zip(classes, _short(amounts[amounts > 0], 7), strict=False)
-        answers.append([total, *(part for pair in pairs for part in pair)])
+        return _captions.verdicts(tree, nodes)
+    weights = tree._class_weights(nodes)
+    rows = np.repeat(np.arange(len(nodes)), np.diff(weights.indptr))
+    # A node's own class comes first, though from the prior it need not be heavy.
+    is_other = weights.indices != tree._group[nodes][rows]
+    order = np.lexsort((weights.indices, -weights.data, is_other, rows))
+    order = order[np.arange(len(rows)) - weights.indptr[rows] < _MOST_CLASSES]
+    answers = [[total] for total in _short(tree.weight[nodes], 7)]
+    parts = rows[order].tolist(), weights.indices[order].tolist(), _short(weights.data[order], 7)
+    for row, *pair in zip(*parts, strict=True):
+        answers[row] += pair
     return answers
 
 

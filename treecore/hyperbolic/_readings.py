@@ -12,6 +12,9 @@ from treecore._core.tables import Schema
 from treecore._core.targets import as_array, read_numbers
 from treecore._draw import class_name
 from treecore.cart import LogisticBoostClassifier
+from treecore.hyperbolic._counts import LeafCounts, NodeValues, has_sparse_counts, root_of
+from treecore.hyperbolic._fidelity import root_mean_square
+from treecore.hyperbolic._scale import CENTERS, Scale, fractions, row_sums
 from treecore.tree import (
     EnsembleParts,
     Link,
@@ -24,82 +27,7 @@ from treecore.tree import (
     with_values,
 )
 
-MEASURES = ("posterior", "mean", "increment")
 _NEEDS_LABELS = "Pass labelled rows as X and y"
-
-
-@dataclass(frozen=True)
-class Scale:
-    """Turns the values of a tree's nodes, of shape (nodes, width), into confidences and groups.
-
-    "posterior": values are class weights, and confidence is the log-odds of the top class against
-    the next, with ``smoothing`` added to each. "mean" and "increment": values are predictions or
-    a booster's steps, and confidence is their distance from the root's, in ``unit``. Steps for
-    several classes at once are compared as log-odds are. ``groups`` names what colours stand for.
-    """
-
-    measure: str
-    groups: tuple[str, ...]
-    smoothing: float = 0.0
-    unit: float = 1.0
-    quantity: str = ""
-
-    def check(self, width: int) -> None:
-        check_choice("A monotonic tree's measure", self.measure, MEASURES)
-        check_real("A monotonic tree's smoothing", self.smoothing, 0)
-        check_real("A monotonic tree's unit", self.unit, 0, above=True)
-        n_groups = width if self.measure == "posterior" else max(width, 2)
-        texts = (*self.groups, self.quantity)
-        if len(self.groups) != n_groups or not all(isinstance(text, str) for text in texts):
-            raise ValueError(f"A monotonic tree of this width needs {n_groups} names of groups.")
-
-    def confidence(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """0 at a node of no weight, so that it is never kept."""
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            if self.measure == "posterior":
-                first, second = _top_two(values)
-                result = np.log((first + self.smoothing) / (second + self.smoothing))
-            else:
-                first, second = _top_two(values / self.unit - values[0] / self.unit)
-                result = abs(first - second)
-        return np.where((weights > 0) & (result > 0), result, 0.0)
-
-    def estimates(self, values: np.ndarray) -> np.ndarray:
-        """What the nodes predict."""
-        return fractions(values, self.smoothing) if self.measure == "posterior" else values
-
-    def group(self, values: np.ndarray) -> np.ndarray:
-        """The group of each node, given the root first."""
-        if self.measure == "posterior":
-            return values.argmax(axis=1)
-        if values.shape[1] == 1:
-            return (values[:, 0] > values[0, 0]).astype(np.intp)
-        return (values - values[0]).argmax(axis=1)
-
-
-def fractions(weights: np.ndarray, smoothing: float = 0.0) -> np.ndarray:
-    """Rows that add up to 1, in a new array. A row of zeros becomes uniform."""
-    result = weights + smoothing
-    totals = row_sums(result)
-    empty = totals == 0
-    result[empty], totals[empty] = 1, weights.shape[1]
-    result /= totals[:, None]
-    return result
-
-
-def row_sums(values: np.ndarray) -> np.ndarray:
-    """Several times as fast as ``sum`` over so short an axis."""
-    return np.einsum("ij->i", values)
-
-
-def _top_two(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The two largest entries of each row; a lone entry and 0."""
-    if values.shape[1] == 1:
-        return values[:, 0], np.zeros(len(values))
-    if values.shape[1] == 2:
-        return np.maximum(values[:, 0], values[:, 1]), np.minimum(values[:, 0], values[:, 1])
-    second, first = np.partition(values, -2, axis=1)[:, -2:].T
-    return first, second
 
 
 @dataclass(frozen=True)
@@ -107,7 +35,7 @@ class Reading:
     """One tree as a model of its own, with values (nodes, width) and weights (nodes,)."""
 
     source: TreeEnsemble
-    values: np.ndarray
+    values: NodeValues
     weights: np.ndarray
 
 
@@ -123,13 +51,15 @@ class Readings:
     reach: np.ndarray | None
 
 
-def read_model(model: Any, X: Any, y: Any, smoothing: Any, output: Any) -> Readings:
+def read_model(model: Any, X: Any, y: Any, smoothing: Any, center: Any, output: Any) -> Readings:
     smoothing = check_real("smoothing", smoothing, 0)
+    center = check_choice("center", center, CENTERS)
     source, y = _import(model, X, y, output)
     ensemble = parts_of(source)
-    n_values = sum(tree.node_count for tree in ensemble.trees) * (len(ensemble.base) + 3)
-    check_memory(24 * n_values, "Reading every node", "Use fewer or smaller trees.")
     link, n_trees = ensemble.link, len(ensemble.trees)
+    width = 1 if _stays_sparse(ensemble) else len(ensemble.base)
+    n_values = sum(tree.node_count for tree in ensemble.trees) * (width + 3)
+    check_memory(24 * n_values, "Reading every node", "Use fewer or smaller trees.")
     averages = link.name == "identity" and ensemble.divisor == n_trees and not ensemble.base.any()
     booster = model if isinstance(model, LogisticBoostClassifier) and not averages else None
     has_own_classes = link.holds_fractions or booster is not None
@@ -140,6 +70,7 @@ def read_model(model: Any, X: Any, y: Any, smoothing: Any, output: Any) -> Readi
 
     if has_own_classes or ensemble.class_weights is not None:
         trees, scale = _posteriors(ensemble, booster, smoothing)
+        scale = replace(scale, center=center)
     elif averages:
         trees, scale = _means(ensemble, X, y)
     else:
@@ -202,9 +133,13 @@ def _one_target(ensemble: EnsembleParts, target: int) -> TreeEnsemble:
         start, width = target * max(map(len, link.classes)), len(link.classes[target])
     trees = []
     for tree, offset in zip(ensemble.trees, ensemble.offsets.tolist(), strict=True):
-        values = arrays_of(tree).node_values()
-        if offset <= start < offset + values.shape[1]:
-            part = values[:, start - offset :][:, :width]
+        arrays, own = arrays_of(tree), slice(start - offset, start - offset + width)
+        if not offset <= start < offset + arrays.width:
+            continue
+        if link.holds_fractions and has_sparse_counts(tree):
+            trees.append(with_values(tree, arrays.leaf_values()[:, own]))
+        else:
+            part = arrays.node_values()[:, own]
             trees.append(with_values(tree, part[:, None] if link.holds_fractions else part))
     return make_ensemble(
         trees,
@@ -234,11 +169,18 @@ def _weights(tree: Tree) -> np.ndarray:
     return weights if 0 < weights[0] < np.inf else arrays.totals(np.ones(tree.n_leaves))
 
 
+def _stays_sparse(ensemble: EnsembleParts) -> bool:
+    return ensemble.link.holds_fractions and all(map(has_sparse_counts, ensemble.trees))
+
+
 def _posteriors(
     ensemble: EnsembleParts, booster: LogisticBoostClassifier | None, smoothing: float
 ) -> tuple[list[Reading], Scale]:
     classes, trees = ensemble.link.classes[0], list(ensemble.trees)
     groups = tuple(map(class_name, classes))
+    if _stays_sparse(ensemble):
+        readings = [_sparse_reading(_alone(ensemble, tree, classes), tree) for tree in trees]
+        return readings, Scale("posterior", groups, smoothing)
     if ensemble.class_weights is not None:
         counts = list(ensemble.class_weights)
         if not ensemble.link.holds_fractions:
@@ -258,9 +200,19 @@ def _posteriors(
     return readings, Scale("posterior", groups, smoothing)
 
 
-def _class_weights(tree: Tree, smoothing: float) -> np.ndarray:
+def _weights_in_rows(tree: Tree) -> np.ndarray:
     """Scaled to a mean of 1 a row, so that smoothing counts in rows."""
-    arrays, weights = arrays_of(tree), _weights(tree)
+    weights, n_rows = _weights(tree), arrays_of(tree).node_sizes()[0]
+    return weights / (weights[0] / n_rows) if n_rows else weights
+
+
+def _sparse_reading(source: TreeEnsemble, counted: Tree) -> Reading:
+    weights = _weights_in_rows(counted)
+    return Reading(source, LeafCounts(counted, weights[0]), weights)
+
+
+def _class_weights(tree: Tree, smoothing: float) -> np.ndarray:
+    arrays = arrays_of(tree)
     values = arrays.node_values()
     if (values < 0).any():
         raise ValueError(f"The tree has negative class fractions. {_NEEDS_LABELS}.")
@@ -269,10 +221,8 @@ def _class_weights(tree: Tree, smoothing: float) -> np.ndarray:
             f"Smoothing needs to know the size of each node, and this tree does not record it. "
             f"{_NEEDS_LABELS}, or smoothing=0."
         )
-    if n_rows := arrays.node_sizes()[0]:
-        weights /= weights[0] / n_rows
     result = fractions(values)
-    result *= weights[:, None]
+    result *= _weights_in_rows(tree)[:, None]
     return result
 
 
@@ -291,7 +241,7 @@ def _means(ensemble: EnsembleParts, X: Any, y: Any) -> tuple[list[Reading], Scal
         matrix = ensemble.read(X)
         targets = read_numbers(as_array(y).ravel(), matrix.shape[0])
         center = targets.mean()
-        unit = _root_mean_square(targets - center, np.ones(len(targets)))
+        unit = root_mean_square(targets - center, np.ones(len(targets)))
         for index, (tree, reading) in enumerate(zip(ensemble.trees, readings, strict=True)):
             leaves = ensemble.leaves(matrix, [tree])[:, 0]
             sums = np.bincount(leaves, targets - center, tree.node_count).astype(float)[:, None]
@@ -314,13 +264,8 @@ def _deviation(reading: Reading) -> float:
 def _spread(reading: Reading) -> float:
     """How far the leaves' values typically are from the root's."""
     is_leaf = ~arrays_of(reading.source.trees[0]).is_inner()
-    steps = abs(reading.values[is_leaf] - reading.values[0]).max(axis=1)
-    return _root_mean_square(steps, reading.weights[is_leaf])
-
-
-def _root_mean_square(values: np.ndarray, weights: np.ndarray) -> float:
-    peak = float(abs(values).max()) or 1.0
-    return peak * float(np.sqrt(np.average((values / peak) ** 2, weights=weights)))
+    steps = abs(reading.values[is_leaf] - root_of(reading.values)).max(axis=1)
+    return root_mean_square(steps, reading.weights[is_leaf])
 
 
 def _increments(ensemble: EnsembleParts) -> tuple[list[Reading], Scale]:

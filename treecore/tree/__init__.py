@@ -12,7 +12,8 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
 - Estimators extend `TreeClassifier` or `TreeRegressor`; those of one tree, `SingleTree` and
   `SingleClassifier` or `SingleRegressor`. `read_limits` reads their options of size.
 - Rules. `branch` is the `Cut` or `Subset` that leads to a child, and `describe` puts it in words.
-  `Paths` merges those on the way to a node. `output_names` and `scale_name` name the raw scores.
+  `Paths` merges those on the way to a node, and a `Phrase` writes one in a picture.
+  `output_names` and `scale_name` name the raw scores.
 """
 
 from treecore.tree._conditions import Conditions, Merged, Paths
@@ -35,7 +36,8 @@ from treecore.tree._model import (
 )
 from treecore.tree._onnx import export_onnx
 from treecore.tree._outputs import output_names, scale_name
-from treecore.tree._packed import COUNT_TYPES, TreeArrays, narrow
+from treecore.tree._packed import COUNT_TYPES, Leaders, TreeArrays, narrow
+from treecore.tree._phrases import Phrase, reading_notes
 from treecore.tree._rules import Cut, Subset, bound_text, branch, column_text, describe, label_text
 from treecore.tree._single import SingleClassifier, SingleRegressor, SingleTree
 from treecore.tree._tree import (

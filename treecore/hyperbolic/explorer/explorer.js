@@ -16,6 +16,7 @@ class Explorer {
     this.model = model;
     this.disk = byId("disk");
     this.painter = new Painter(this.disk, model);
+    this.labels = new Labels(this.painter, model);
     this.panel = new Panel(model);
     this.t = model.t;
     this.row = model.trees[0].rowNodes.length ? 0 : -1;
@@ -224,11 +225,15 @@ class Explorer {
   paint() {
     const { painter } = this;
     this.glide?.();
-    if (this.stale) painter.start(this.tree, this.layout(), this.t, this.view);
+    if (this.stale) {
+      painter.start(this.tree, this.layout(), this.t, this.view);
+      this.labels.place();
+    }
     this.stale = this.frame = false;
     byId("t-value").textContent = this.t.toFixed(2);
     painter.addNodes();
     painter.highlight([this.rowNode, this.selected, this.hovered].filter((node) => node >= 0));
+    this.labels.draw();
     if (painter.waiting.length || this.glide) this.requestFrame();
     else this.disk.setAttribute("aria-busy", "false");
   }

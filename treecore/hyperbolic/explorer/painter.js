@@ -97,6 +97,7 @@ class Painter {
     this.drawCircle(edges, { center: [0, 0], radius: 1 }, INK, 1.2, []);
     markers.font = "11px system-ui, sans-serif";
     markers.textAlign = "center";
+    this.ringLabels = [];
     const taken = [this.toPixel(view.isometry.apply([0, 0]))];
     const [x, y] = taken[0];
     edges.fillStyle = MUTED;
@@ -109,6 +110,7 @@ class Painter {
       const fromRim = (1 - ring.radius) * view.zoom * this.baseRadius;
       if (fromRim < 1.5 || taken.some((other) => Math.abs(other[1] - at[1]) < 14)) continue;
       taken.push(at);
+      this.ringLabels.push({ x: at[0], y: at[1] - 7, halfWidth: markers.measureText(label).width / 2, halfHeight: 7 });
       this.drawCircle(edges, ring, RING, 0.8, []);
       Object.assign(markers, { strokeStyle: PAPER, lineWidth: 3, fillStyle: MUTED });
       markers.strokeText(label, at[0], at[1] - 3);

@@ -48,33 +48,34 @@ class Panel {
       parts.push(`The heaviest ${amount(tree.parent.length)} are shown.`);
     }
     if (tree.leverage.length) parts.push("Green rings: κ, and ψ* in dashes; α = κ/ψ*.");
-    byId("summary").textContent = [...parts, this.model.note].join(" ");
+    byId("agreement").textContent = tree.agreement;
+    byId("summary").textContent = [tree.notes, ...parts, this.model.note].join(" ");
   }
 
   showNode(tree, node) {
     const { model } = this;
     const byClass = model.measure === "posterior";
     const verdict = byClass ? model.groups[tree.group[node]] : tree.answers[node];
-    byId("verdict").replaceChildren(node || byClass ? this.groupSwatch(tree.group[node]) : "", verdict);
+    byId("verdict").replaceChildren(node || !model.isRelative ? this.groupSwatch(tree.group[node]) : "", verdict);
     byId("evidence").textContent = [
       `node ${tree.id[node]}`,
       ...(tree.rows[0] ? [counted(tree.rows[node], "row")] : []),
       `${amount(100 * tree.share[node])}% of the weight`,
     ].join(" · ");
-    byId("classes").replaceChildren(...(byClass ? this.classRows(tree.answers[node]) : []));
+    byId("classes").replaceChildren(...(byClass ? this.classRows(tree, tree.answers[node]) : []));
     const conditions = this.conditions(tree, node);
     byId("rule").replaceChildren(...(node ? conditions : [element("li", "all rows")]));
   }
 
   /** Each class's weight, and its probability after smoothing. */
-  classRows([total, ...pairs]) {
-    const { groups, smoothing } = this.model;
+  classRows({ added, addedInAll }, [total, ...pairs]) {
+    const { groups } = this.model;
     const row = (...cells) => element("tr", ...cells.map((cell) => element("td", ...[cell].flat())));
-    const rows = [row("", muted("weight"), muted("probability"))];
+    const rows = [row("", muted("weight"), muted(addedInAll ? "smoothed" : "probability"))];
     let rest = total;
     for (let at = 0; at < pairs.length; at += 2) {
       const [group, weight] = pairs.slice(at, at + 2);
-      const share = (weight + smoothing) / (total + smoothing * groups.length);
+      const share = (weight + (added[group] ?? added[0])) / (total + addedInAll);
       rows.push(row([this.groupSwatch(group), groups[group]], amount(weight), percent(share)));
       rest -= weight;
     }

@@ -1,7 +1,7 @@
 """What a diagram says: a card for each node, and the words that explain the cards."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -24,22 +24,13 @@ from treecore.tree._conditions import Paths
 from treecore.tree._ensemble import EnsembleParts
 from treecore.tree._outputs import scale_name
 from treecore.tree._packed import TreeArrays
+from treecore.tree._phrases import Phrase, reading_notes
 from treecore.tree._tree import arrays_of
 from treecore.tree.diagram._folding import Outline
 
 _MOST_LEVELS = 6
 # A bar has no markers to tell classes apart, so these stand in for the palette's second turn.
 _MORE_COLORS = ("#332288", "#882255", "#999933", "#44aa99", "#aa4499", "#8c510a", "#117733")
-
-
-@dataclass(frozen=True)
-class Condition:
-    """In parts, so that a long name can be cut and the test stay whole."""
-
-    before: str
-    name: str
-    after: str
-    or_missing: bool
 
 
 @dataclass(frozen=True)
@@ -55,7 +46,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Card:
-    condition: Condition | None
+    condition: Phrase | None
     answer: Answer
     size: str
     folded: str
@@ -82,10 +73,10 @@ def write(
     """The words for tree ``index``, and for target ``output`` if the tree has several."""
     arrays = arrays_of(parts.trees[index])
     reading = _Reading(parts, index, outline, output, class_names)
-    conditions, is_rounded = _conditions(arrays, paths, outline, feature_names)
+    conditions = _conditions(arrays, paths, outline, feature_names)
     folded = np.where(outline.is_end & (outline.n_leaves > 1), outline.n_leaves, 0)
     folds = [f"{n_leaves:,} leaves folded" if n_leaves else "" for n_leaves in folded.tolist()]
-    cards = list(map(Card, conditions, reading.answers, _sizes(arrays, outline), folds))
+    cards = list(map(Card, [None, *conditions], reading.answers, _sizes(arrays, outline), folds))
 
     notes = list(reading.notes)
     if len(cards) > 1 and outline.shares[0]:
@@ -93,14 +84,7 @@ def write(
         notes.append(f"Edge widths follow the {'weight' if is_weighted else 'rows'}.")
         if is_weighted and parts.divisor > 1 and arrays.n_samples.any():
             notes.append("Rows are the distinct ones that this tree was grown on.")
-    if is_rounded:
-        notes.append("Bounds are rounded.")
-    if marked := sorted(set(parts.missing.columns) & set(arrays.features()[arrays.is_inner()])):
-        low, high = (number(round(one, 30), 7) for one in (parts.missing.low, parts.missing.high))
-        span = low if low == high else f"{low} to {high}"
-        notes.append(f"A cell of {span} is missing in {count(len(marked), 'column')} of this tree.")
-    if parts.guessed_columns:
-        notes.append("Which columns hold levels is a guess: pass X to import_trees.")
+    notes += reading_notes(parts, [index], any(one.is_rounded for one in conditions))
     titles = [f"Tree {index} ({len(parts.trees):,} in all)"] * (
         len(parts.trees) > 1
     ) + reading.titles
@@ -122,18 +106,14 @@ def target_of(parts: EnsembleParts, index: int, output: int) -> int:
 
 def _conditions(
     arrays: TreeArrays, paths: Paths, outline: Outline, names: list[str] | None
-) -> tuple[list[Condition | None], bool]:
-    """For each node, all that its path asks of the column that its parent tests."""
+) -> list[Phrase]:
+    """For each node but the root, all that its path asks of the column that its parent tests."""
     columns = arrays.features()[outline.nodes[outline.parents[1:]]].tolist()
-    conditions: list[Condition | None] = [None]
-    is_rounded = False
+    phrases = []
     for column, merged in zip(columns, paths.conditions(outline.nodes[1:].tolist()), strict=True):
-        before, after, missing = paths.brief(merged[column], _MOST_LEVELS)
-        or_missing = missing and column in paths.columns_with_gaps
-        name = plain(names[column]) if names else paths.name(column)
-        conditions.append(Condition(before, name, after, or_missing))
-        is_rounded |= paths.is_rounded(merged[column])
-    return conditions, is_rounded
+        phrase = Phrase.of(merged[column], paths, _MOST_LEVELS)
+        phrases.append(replace(phrase, name=plain(names[column])) if names else phrase)
+    return phrases
 
 
 def _sizes(arrays: TreeArrays, outline: Outline) -> list[str]:

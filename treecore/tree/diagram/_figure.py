@@ -25,9 +25,8 @@ from treecore._draw import (
     line,
     text_width,
     tint,
-    wrap,
 )
-from treecore.tree.diagram._cards import Card, Condition, Contents
+from treecore.tree.diagram._cards import Card, Contents
 from treecore.tree.diagram._layout import Layout, lay_out
 
 ORIENTATIONS = ("auto", "down", "right")
@@ -52,7 +51,8 @@ class _Face:
 
     def __init__(self, card: Card) -> None:
         self._card, answer = card, card.answer
-        self._condition = _condition_lines(card.condition) if card.condition else []
+        phrase = card.condition
+        self._condition = phrase.lines(_WIDEST_TEXT, FONT, 4, gap_apart=True) if phrase else []
         self._verdict = clip(answer.verdict, _WIDEST_VERDICT, FONT, bold=True)
         self._verdict_width = text_width(self._verdict, FONT, bold=True)
         self._detail_width = text_width(f" {answer.detail}", FONT) * bool(answer.detail)
@@ -99,15 +99,6 @@ class _Face:
         for text in self._small_print:
             place += 1j * LINE
             yield Text(place, text, FONT, MUTED, centered=True)
-
-
-def _condition_lines(condition: Condition) -> list[str]:
-    subject = condition.before + clip(condition.name, 2.2 * _WIDEST_TEXT, FONT)
-    lines = [subject + condition.after]
-    if text_width(lines[0], FONT) > _WIDEST_TEXT:
-        lines = wrap(subject, _WIDEST_TEXT, FONT, 0, 4)
-        lines += wrap(condition.after.lstrip(), _WIDEST_TEXT, FONT, 0, 6)
-    return lines + ["or missing"] * condition.or_missing
 
 
 def fits_a_page(contents: Contents, orientation: str) -> bool:
