@@ -183,7 +183,7 @@ def test_a_changed_tree_has_no_known_sample():
     with pytest.raises(ValueError, match="tree 1 cannot be drawn again"):
         _ = forest.estimators_samples_
     forest[1].fit(X, NOISE)
-    with pytest.raises(AttributeError, match="tree 1 .* fitted outside the forest"):
+    with pytest.raises(AttributeError, match=r"tree 1 .* fitted outside the forest"):
         _ = forest.estimators_samples_
 
 

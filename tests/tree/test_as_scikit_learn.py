@@ -80,7 +80,11 @@ def test_bagging_takes_a_tree_and_a_subclass_without_check_input(routing):
 @kinds(TreeModel)
 @pytest.mark.filterwarnings("ignore:.*share a line")
 def test_is_categorical_marks_the_columns_with_levels(kind):
-    for option, mask in (("auto", [0, 1, 1, 1]), ("from_dtype", [0, 1, 1, 1]), (None, [0, 1, 0, 1])):
+    for option, mask in (
+        ("auto", [0, 1, 1, 1]),
+        ("from_dtype", [0, 1, 1, 1]),
+        (None, [0, 1, 0, 1]),
+    ):
         model = small(kind, categorical_features=option).fit(FRAME, Y)
         for one in (model, *getattr(model, "estimators_", ())):
             np.testing.assert_array_equal(one.is_categorical_, np.array(mask, bool), strict=True)

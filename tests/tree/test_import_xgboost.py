@@ -25,7 +25,7 @@ from sklearn.exceptions import NotFittedError
 from treecore import load, save
 from treecore._ext._ubjson import decode
 from treecore.hyperbolic import monotonic_tree
-from treecore.tree import _ensemble, import_trees
+from treecore.tree import _missing, import_trees
 
 xgb = library("xgboost")
 
@@ -178,7 +178,7 @@ def test_a_number_that_marks_missing_values(mark):
 
 
 def test_cells_that_sparse_rows_omit_are_missing(monkeypatch):
-    monkeypatch.setattr(_ensemble, "_BLOCK_CELLS", 100)
+    monkeypatch.setattr(_missing, "_BLOCK_CELLS", 100)
     X, y = numbers(nan=False)
     X = sparse.csr_matrix(np.where(abs(X) > 0.5, X, 0))
     X.data[::7] = 0

@@ -67,7 +67,8 @@ class CART(MultiOutputMixin, SingleTree, TreeOptions, GrowthOptions):
 
         self.tree_ = job.run(grow, Bar(self.verbose, training.n_rows, type(self).__name__, "row"))
         self.max_features_ = training.max_features
-        vars(self).pop("_draws", None)
+        if hasattr(self, "_draws"):
+            del self._draws
         return self
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:

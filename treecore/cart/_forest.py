@@ -259,7 +259,7 @@ def split_seeds(record: Record) -> None:
     """A tree's ``random_state`` held all 64 bits of its seed."""
     for tree in record["attributes"].get("estimators_", ()):
         if isinstance(tree, CART) and tree.forest_key is None and is_int(tree.random_state):
-            vars(tree).update(seed_options(tree._seed()))
+            tree.set_params(**seed_options(tree._seed()))
 
 
 def _count_rows(tree: Tree) -> int:

@@ -1,6 +1,6 @@
 """`TreeEnsemble`: trees whose leaf values add up, whichever library grew them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from numbers import Number
@@ -10,17 +10,29 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
+from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
+from sklearn.utils.metaestimators import available_if
 
 from treecore._core.alerts import warn
 from treecore._core.estimator import expect_array
 from treecore._core.labels import stack_outputs
 from treecore._core.memory import by_row_blocks, check_memory
 from treecore._core.options import check_choice, check_int, check_real
+from treecore._core.scoring import accuracy, r_squared
 from treecore._core.state import Record, Stored, migration, stored_as
 from treecore._core.tables import Matrix, Schema, column_labels, densify, names_of, read_table
-from treecore.tree._tree import FEW_CLASSES, Tree, arrays_of, find_leaves, sum_values, vote
+from treecore.tree._gains import Gains, as_shares, check_gains, derive_gains
+from treecore.tree._missing import MissingCells
+from treecore.tree._tree import (
+    FEW_CLASSES,
+    Tree,
+    arrays_of,
+    find_leaves,
+    sum_values,
+    vote,
+    with_classes,
+)
 
-_BLOCK_CELLS = 2**22
 # XGBoost keeps each expectile this far above the one before.
 LEAST_GAP = 1e-6
 
@@ -123,56 +135,6 @@ class Link:
 
 
 @dataclass(frozen=True)
-class MissingCells:
-    """Cells that another library reads as missing although they are not NaN.
-
-    They are numbers from ``low`` to ``high`` in ``columns``; if ``absent``, what a sparse X omits.
-    """
-
-    columns: tuple[int, ...] = ()
-    low: float = 0.0
-    high: float = 0.0
-    absent: bool = False
-
-    def check(self, n_columns: int) -> None:
-        kinds = tuple(map(type, (self.columns, self.low, self.high, self.absent)))
-        if kinds != (tuple, float, float, bool) or not self.low <= self.high:
-            raise ValueError("An ensemble's missing cells must be columns, a range and a flag.")
-        for column in self.columns:
-            check_int("A column with a mark for missing values", column, 0, n_columns - 1)
-
-    def blocks(self, X: Matrix) -> Iterator[Matrix]:
-        """The rows of X, with NaN in every missing cell. Copies are made a block at a time."""
-        if not self.columns and not (self.absent and sparse.issparse(X)):
-            yield X
-            return
-        step = max(1, _BLOCK_CELLS // X.shape[1])
-        for start in range(0, X.shape[0], step):
-            yield self.mark(self._dense_copy(X[start : start + step]))
-
-    def mark(self, cells: np.ndarray) -> np.ndarray:
-        """Write NaN into the missing cells of a float64 matrix, and return it."""
-        if self.columns:
-            marked = np.zeros(cells.shape[1], dtype=bool)
-            marked[list(self.columns)] = True
-            cells[marked & (self.low <= cells) & (cells <= self.high)] = np.nan
-        return cells
-
-    def among(self, columns: ArrayLike) -> Self:
-        """The same, for a matrix of just these columns."""
-        if not self.columns:
-            return self
-        return replace(self, columns=tuple(np.flatnonzero(np.isin(columns, self.columns)).tolist()))
-
-    def _dense_copy(self, rows: Matrix) -> np.ndarray:
-        if not sparse.issparse(rows):
-            return np.array(rows, dtype=np.float64)
-        block = np.full(rows.shape, np.nan if self.absent else 0.0)
-        block[np.repeat(np.arange(len(block)), np.diff(rows.indptr)), rows.indices] = rows.data
-        return block
-
-
-@dataclass(frozen=True)
 class EnsembleParts:
     """What an ensemble is made of, checked and read-only.
 
@@ -190,6 +152,8 @@ class EnsembleParts:
     class_weights: tuple[np.ndarray, ...] | None
     # LightGBM keeps lists of levels but not their columns, and here other columns would fit too.
     guessed_columns: bool
+    # What each column gained in training, where the trees cannot tell.
+    gains: Gains | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.schema, Schema):
@@ -210,6 +174,8 @@ class EnsembleParts:
             raise ValueError("An ensemble's guessed_columns must be True or False.")
         self.link.check(len(base))
         self.missing.check(self.schema.n_columns)
+        if self.gains is not None:
+            check_gains(self.gains, self.schema.n_columns)
         if self.class_weights is not None:
             if len(self.link.classes) != 1 or len(self.class_weights) != len(self.trees):
                 raise ValueError("An ensemble's class_weights need one target, and every tree.")
@@ -218,6 +184,12 @@ class EnsembleParts:
                 expect_array("A tree's class_weights", weights, np.float64, shape)
         for array in (base, offsets, *self.link.classes, *(self.class_weights or ())):
             array.flags.writeable = False
+
+    def training_gains(self) -> Gains:
+        if self.gains is not None:
+            return self.gains
+        is_mean = self.divisor == len(self.trees)
+        return derive_gains(list(map(arrays_of, self.trees)), is_mean=is_mean)
 
     def read(self, X: Any) -> Matrix:
         labels = column_labels(X)
@@ -293,6 +265,7 @@ class TreeEnsemble(Stored):
     """The trees of a fitted model, with all that is needed to predict as it does.
 
     Get one from `import_trees`. It is immutable, and needs nothing of the source's library.
+    scikit-learn's scorers, displays and inspection take it as a fitted estimator.
 
     Attributes
     ----------
@@ -300,6 +273,10 @@ class TreeEnsemble(Stored):
         In the source's order. Leaf values include any learning rate.
     classes_ : array, or a list of them for several targets
         The labels of a classifier.
+    feature_importances_ : ndarray of shape (features,)
+        Each column's share of what the splits gained in training.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if they have any.
 
     Examples
     --------
@@ -323,6 +300,33 @@ class TreeEnsemble(Stored):
             raise AttributeError("This ensemble is a regressor, so it has no classes_.")
         return list(classes) if len(classes) > 1 else classes[0]
 
+    @property
+    def n_features_in_(self) -> int:
+        return self._parts.schema.n_columns
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if (names := self._parts.schema.names) is None:
+            raise AttributeError("This ensemble has no feature_names_in_: its columns are unnamed.")
+        return np.array(names, dtype=object)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of what the splits gained in training; all 0 if there are none.
+
+        That is the source's ``feature_importances_`` for treecore and scikit-learn, XGBoost's
+        "total_gain", and the "gain" of LightGBM and histogram boosting. CatBoost records no gain,
+        so a split counts by the variance of the tree's output that it explains.
+        """
+        return as_shares(self._parts.training_gains(), self.n_features_in_)
+
+    def fit(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> NoReturn:
+        """Raise TypeError. scikit-learn's tools want the method, even where they never call it."""
+        raise TypeError(
+            "A TreeEnsemble cannot be fitted again: fit its source, and import that. To keep it as "
+            "it is inside a tool that fits, wrap it in sklearn.frozen.FrozenEstimator."
+        )
+
     def apply(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
         """Each row's leaf in each tree, of shape (rows, trees).
 
@@ -342,15 +346,29 @@ class TreeEnsemble(Stored):
         """Labels or values, of shape (rows,) or (rows, targets)."""
         return self._parts.predict(self._parts.read(X), n_jobs)
 
-    @property
-    def predict_proba(self) -> Callable[..., Any]:
-        """``predict_proba(X, *, n_jobs=None)``: class probabilities, shaped as the source's.
+    @available_if(lambda self: bool(self._parts.link.classes))
+    def predict_proba(self, X: Any, *, n_jobs: int | None = None) -> Any:
+        """Class probabilities, shaped as the source's. Only classifiers have it."""
+        return self._parts.link.predict_proba(self.predict_raw(X, n_jobs=n_jobs))
 
-        Only classifiers have it.
-        """
-        if not self._parts.link.classes:
-            raise AttributeError("This ensemble is a regressor, so it has no predict_proba.")
-        return self._predict_proba
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The weighted accuracy of a classifier, or else R², whatever loss the source had."""
+        measure = accuracy if self._parts.link.classes else r_squared
+        return measure(self.predict(X), X, y, sample_weight)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Tags:
+        classes = self._parts.link.classes
+        several = (len(classes) or len(self._parts.base)) > 1
+        return Tags(
+            estimator_type="classifier" if classes else "regressor",
+            target_tags=TargetTags(required=True, multi_output=several),
+            classifier_tags=ClassifierTags(multi_label=several) if classes else None,
+            regressor_tags=None if classes else RegressorTags(),
+            input_tags=InputTags(allow_nan=True, sparse=self._parts.schema.is_numeric),
+        )
 
     def __repr__(self) -> str:
         count = len(self.trees)
@@ -358,9 +376,6 @@ class TreeEnsemble(Stored):
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"A TreeEnsemble is immutable: {name} cannot be set.")
-
-    def _predict_proba(self, X: Any, *, n_jobs: int | None = None) -> Any:
-        return self._parts.link.predict_proba(self.predict_raw(X, n_jobs=n_jobs))
 
     def _adopt(self, parts: EnsembleParts) -> Self:
         vars(self).update(trees=parts.trees, _parts=parts)
@@ -372,6 +387,7 @@ class TreeEnsemble(Stored):
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
+        state = {"gains": None} | state
         if odd := set(state) ^ {part.name for part in fields(EnsembleParts)}:
             raise ValueError(f"An ensemble's state has {sorted(odd)} missing or in excess.")
         nested: Any = {"link": Link(**state["link"]), "missing": MissingCells(**state["missing"])}
@@ -381,6 +397,15 @@ class TreeEnsemble(Stored):
 @migration("TreeEnsemble", to=3)
 def _add_guessed_columns(record: Record) -> None:
     record["state"]["guessed_columns"] = False
+
+
+@migration("TreeEnsemble", to=3)
+def _record_class_counts(record: Record) -> None:
+    state = record["state"]
+    link = Link(**state["link"])
+    if link.holds_fractions and len(link.classes) > 1:
+        counts = list(map(np.size, link.classes))
+        state["trees"] = tuple(with_classes(tree, counts) for tree in state["trees"])
 
 
 def pandas_categories(X: Any) -> dict[int, Any]:
@@ -415,8 +440,8 @@ def ensemble_of(parts: EnsembleParts) -> TreeEnsemble:
 
 
 def with_trees(ensemble: TreeEnsemble, trees: Iterable[Tree]) -> TreeEnsemble:
-    """The same ensemble with another tree in the place of each, and no class counts."""
-    return ensemble_of(replace(ensemble._parts, trees=tuple(trees), class_weights=None))
+    """The same ensemble with another tree in the place of each, and no class counts or gains."""
+    return ensemble_of(replace(ensemble._parts, trees=tuple(trees), class_weights=None, gains=None))
 
 
 def make_ensemble(
@@ -429,6 +454,7 @@ def make_ensemble(
     divisor: int = 1,
     missing: MissingCells | None = None,
     guessed_columns: bool = False,
+    gains: Gains | None = None,
 ) -> TreeEnsemble:
     """By default the base is 0, and every tree adds to every output."""
     trees = tuple(trees)
@@ -444,5 +470,6 @@ def make_ensemble(
         missing=missing or MissingCells(),
         class_weights=None,
         guessed_columns=guessed_columns,
+        gains=gains,
     )
     return ensemble_of(parts)

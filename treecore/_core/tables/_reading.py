@@ -15,7 +15,13 @@ from scipy import sparse
 
 from treecore._core.options import bad_option, is_int
 from treecore._core.tables._cells import Cells, Distinct, read_columns
-from treecore._core.tables._columns import Label, column_labels, describe_column, match_columns
+from treecore._core.tables._columns import (
+    Label,
+    column_labels,
+    describe_column,
+    match_columns,
+    names_of,
+)
 from treecore._core.tables._learning import extend_type, learn_type
 from treecore._core.tables._row import read_row
 from treecore._core.tables._schema import Schema
@@ -223,7 +229,7 @@ def _matched_table(
 ) -> Any:
     X = as_table(X)
     labels, fitted = labels or column_labels(X), schema.labels
-    if labels is None and not needs_names:
+    if (labels is None and not needs_names) or (schema.named_later and not names_of(labels)):
         fitted = None
     match_columns(owner, fitted, schema.n_columns, labels, X.shape[1])
     if not schema.is_numeric and sparse.issparse(X):

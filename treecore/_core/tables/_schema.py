@@ -26,6 +26,7 @@ class Schema(Stored):
     ``zones`` are those of `ColumnType`, for the columns that are not plain numbers or text.
     Unless ``is_known``, nobody recorded those two. ``open_ended`` columns had many rare levels.
     ``gaps`` have missing cells or unseen levels in the rows that trees count; None if not recorded.
+    If ``named_later``, the fit had no names, so a table without any is as it should be.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Schema(Stored):
         open_ended: Iterable[int] = (),
         is_known: bool = True,
         gaps: Iterable[int] | None = None,
+        named_later: bool = False,
     ) -> None:
         self.n_columns = check_int("The number of columns", n_columns, 1)
         self.names: tuple[str, ...] | None = None if names is None else Names(map(str, names))
@@ -55,6 +57,7 @@ class Schema(Stored):
         self.zones, self.is_known = dict(zones or {}), bool(is_known)
         self.open_ended = frozenset(open_ended)
         self.gaps = None if gaps is None else frozenset(gaps)
+        self.named_later = bool(named_later)
         self._check()
 
     @classmethod
@@ -168,6 +171,7 @@ class Schema(Stored):
             "open_ended": tuple(sorted(self.open_ended)),
             "is_known": self.is_known,
             "gaps": None if self.gaps is None else tuple(sorted(self.gaps)),
+            "named_later": self.named_later,
         }
 
 

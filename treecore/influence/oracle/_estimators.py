@@ -37,6 +37,7 @@ from treecore.tree import (
     SingleRegressor,
     SingleTree,
     TreeClassifier,
+    TreeEnsemble,
     check_limit,
     import_trees,
     sum_values,
@@ -210,7 +211,8 @@ class _InfCART(SingleTree):
         is_model = model is None or hasattr(model, "predict")
         if isinstance(model, type) or not (is_model or callable(model)):
             raise bad_option("oracle", model, "None, a function or a model with predict")
-        is_estimator = is_model and hasattr(model, "fit") and not isinstance(model, FrozenEstimator)
+        is_frozen = isinstance(model, FrozenEstimator | TreeEnsemble)
+        is_estimator = is_model and hasattr(model, "fit") and not is_frozen
         if y is None and (model is None or is_estimator):
             raise ValueError(
                 "This estimator requires y to be passed, but the target y is None. To explain a "

@@ -17,6 +17,7 @@ from treecore.tree._ensemble import Link, TreeEnsemble, ensemble_of, make_ensemb
 from treecore.tree._model import TreeModel
 from treecore.tree._tree import Tree, arrays_of, with_counts
 from treecore.tree.importers import _catboost, _lightgbm, _sklearn, _xgboost
+from treecore.tree.importers._naming import with_names
 from treecore.tree.importers._source import refusal, unknown_model
 
 __all__ = ["import_trees"]
@@ -31,7 +32,9 @@ _READERS = {
 _ANSWERING = ("predict", "predict_proba", "decision_function")
 
 
-def import_trees(model: Any, X: Any = None, y: Any = None) -> TreeEnsemble:
+def import_trees(
+    model: Any, X: Any = None, y: Any = None, *, feature_names: Any = None
+) -> TreeEnsemble:
     """The trees of a fitted model, sending every row to the leaves that the model sends it to.
 
     Parameters
@@ -44,6 +47,9 @@ def import_trees(model: Any, X: Any = None, y: Any = None) -> TreeEnsemble:
         models do not record their categories, and ask for the training frame here.
     y : array of shape (rows,), optional
         The targets of X. Classes are then counted at every node too.
+    feature_names : list of str, optional
+        Names for the columns of a model that was fitted without any. They must agree with those
+        that the model or X has. Later frames are checked against them, and arrays still serve.
 
     Returns
     -------
@@ -69,6 +75,8 @@ def import_trees(model: Any, X: Any = None, y: Any = None) -> TreeEnsemble:
     if X is None and y is not None:
         raise ValueError("y was given without X. Pass the rows that it belongs to.")
     ensemble = read_trees(model, X)
+    if feature_names is not None:
+        ensemble = with_names(ensemble, feature_names, X)
     return ensemble if X is None else _count_rows(ensemble, X, y)
 
 
@@ -144,4 +152,8 @@ def _count_rows(ensemble: TreeEnsemble, X: Any, y: Any) -> TreeEnsemble:
     schema = schema.replace(gaps=gaps)
     if schema.labels is None and names_of(labels) is None:
         schema = schema.replace(labels=labels)
-    return ensemble_of(replace(parts, trees=tuple(trees), schema=schema, class_weights=weights))
+    # With X's weights, the trees can no longer tell what they gained in training.
+    gains = parts.training_gains()
+    return ensemble_of(
+        replace(parts, trees=tuple(trees), schema=schema, class_weights=weights, gains=gains)
+    )

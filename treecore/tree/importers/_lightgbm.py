@@ -12,11 +12,12 @@ from treecore._core.tables import Level, Schema
 from treecore.tree._building import places_within
 from treecore.tree._ensemble import (
     Link,
-    MissingCells,
     TreeEnsemble,
     make_ensemble,
     pandas_categories,
 )
+from treecore.tree._gains import Gains, sum_gains
+from treecore.tree._missing import MissingCells
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
     boosted_trees,
@@ -114,6 +115,7 @@ def read(model: Any, X: Any) -> TreeEnsemble:
         divisor=len(members) // width if "average_output" in header else 1,
         missing=_missing_cells(model, members),
         guessed_columns=guessed,
+        gains=_gains(members),
     )
 
 
@@ -124,6 +126,12 @@ def _fields(block: str) -> Fields:
 def _numbers(members: list[Fields], name: str, dtype: type = np.int64) -> np.ndarray:
     """A field of all these trees, end to end."""
     return np.array(" ".join([member.get(name, "") for member in members]).split(), dtype=dtype)
+
+
+def _gains(members: list[Fields]) -> Gains | None:
+    # LightGBM leaves out a split that lost, as a forced one may.
+    gains = _numbers(members, "split_gain", float).clip(min=0)
+    return sum_gains(_numbers(members, "split_feature"), gains)
 
 
 def _check_options(model: Any, header: Fields, members: list[Fields], width: int) -> None:

@@ -20,6 +20,7 @@ from treecore._core.memory import check_memory
 from treecore._core.tables import Schema
 from treecore.tree._building import pack_trees
 from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
+from treecore.tree._gains import Gains, sum_gains
 from treecore.tree._tree import Tree, tree_of, with_classes
 from treecore.tree.importers._source import (
     Form,
@@ -288,7 +289,16 @@ def _read_histogram(model: Any) -> TreeEnsemble:
     trees = in_batches(build, members, (len(member.nodes) for member in members))
     offsets = np.tile(np.arange(model.n_trees_per_iteration_), len(rounds))
     schema, base = _schema(model, codings), model._baseline_prediction
-    return make_ensemble(trees, schema, _link(model), base=base, offsets=offsets)
+    gains = _histogram_gains(columns, members)
+    return make_ensemble(trees, schema, _link(model), base=base, offsets=offsets, gains=gains)
+
+
+def _histogram_gains(columns: np.ndarray, predictors: list[Any]) -> Gains | None:
+    features, gains, is_leaf = (
+        np.concatenate([one.nodes[name] for one in predictors])
+        for name in ("feature_idx", "gain", "is_leaf")
+    )
+    return sum_gains(columns[features[is_leaf == 0]], gains[is_leaf == 0])
 
 
 def _codings(model: Any, encoder: Any) -> dict[int, _Coding]:

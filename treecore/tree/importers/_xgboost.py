@@ -12,11 +12,12 @@ from treecore._ext._ubjson import decode
 from treecore.tree._ensemble import (
     LEAST_GAP,
     Link,
-    MissingCells,
     TreeEnsemble,
     make_ensemble,
     pandas_categories,
 )
+from treecore.tree._gains import Gains, sum_gains
+from treecore.tree._missing import MissingCells
 from treecore.tree._tree import Tree
 from treecore.tree.importers._source import (
     boosted_trees,
@@ -140,6 +141,7 @@ def read(model: Any, X: Any) -> TreeEnsemble:
         base=np.broadcast_to(_base_margin(model, sizes["base_score"], link, release), width),
         offsets=forest["tree_info"][:n_trees],
         missing=_missing_cells(model.missing if is_wrapper else None, schema),
+        gains=_gains([tree for tree, _ in members]),
     )
 
 
@@ -301,6 +303,17 @@ def _trees(model: Any, n_columns: int, members: list[tuple[Any, float]]) -> list
         categories={root + at: codes for root, tree in roots for at, codes in _sets(tree).items()},
         categories_go_left=np.zeros(len(left)),
     )
+
+
+def _gains(trees: list[Any]) -> Gains | None:
+    """None if any tree lacks them, as one with vector leaves did before 3.2."""
+    if not trees or not all("loss_changes" in tree for tree in trees):
+        return None
+    left, columns, gains = (
+        np.concatenate([tree[name] for tree in trees])
+        for name in ("left_children", "split_indices", "loss_changes")
+    )
+    return sum_gains(columns[left >= 0], _float32(gains[left >= 0]))
 
 
 def _width(tree: Any) -> int:
