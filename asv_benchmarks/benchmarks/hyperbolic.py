@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from treecore import CARTClassifier, Tree
+from treecore import CARTClassifier, RandomForestClassifier, Tree
 from treecore.cart import LogisticBoostClassifier
 from treecore.hyperbolic import embed, monotonic_tree
 
@@ -46,6 +46,26 @@ class Embedding:
 
     def peakmem_embed(self, nodes: int, shape: str, layout: str) -> None:
         embed(self.tree, layout=layout)
+
+
+class ManyClasses:
+    """A forest of 10 full trees on 5000 rows of 1000 classes."""
+
+    params = (["even", "prior"], [False, True])
+    param_names = ("center", "counted")
+
+    def setup(self, center: str, counted: bool) -> None:
+        rng = np.random.default_rng(0)
+        y = rng.integers(0, 1000, 5000)
+        X = rng.normal(size=(1000, 12))[y] + rng.normal(size=(5000, 12)) / 2
+        self.forest = RandomForestClassifier(10, random_state=0).fit(X, y)
+        self.rows = (X, y) if counted else ()
+
+    def time_embed(self, center: str, counted: bool) -> None:
+        embed(self.forest, *self.rows, center=center)
+
+    def peakmem_embed(self, center: str, counted: bool) -> None:
+        embed(self.forest, *self.rows, center=center)
 
 
 class Pictures:

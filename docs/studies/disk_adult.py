@@ -31,11 +31,11 @@ variants = {
     "t=0.5, smoothing=0": {"t": 0.5, "smoothing": 0},
     'layout="sarkar"': {"layout": "sarkar"},
 }
-figure, axes = plt.subplots(1, 3, figsize=(8, 2.9))
+figure, axes = plt.subplots(1, 3, figsize=(8, 3.15))
 figure.subplots_adjust(0, 0, 1, 0.92, wspace=0)
 for ax, (title, options) in zip(axes, variants.items(), strict=True):
     variant = embed(tree, **options)
-    variant.plot(ax, legend=False)
+    variant.plot(ax, n_labels=0, legend=False)
     ax.set_title(f"{title}: ρ = {variant.disks[0].error:.1f}%", fontsize=8, pad=0)
 figure.savefig("disk_layouts.png", dpi=150)
 

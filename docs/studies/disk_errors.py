@@ -6,6 +6,7 @@ cross-validation. It takes a few minutes; ``disk_errors.py trees`` prints the fi
 
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +22,14 @@ from treecore.hyperbolic import monotonic_tree
 
 TWO_CLASSES = ["adult", "credit_g", "magic", "phoneme", "banknote", "ionosphere", "sonar"]
 MANY_CLASSES = ["penguins", "pendigits"]
+RARE = {"hypothyroid": "primary_hypothyroid", "letter": "H", "abalone": 5, "adult": ">50K"}
+CENTERS = ("even", "prior")
 
 
-def folds(name):
+def folds(name, label=None):
     X = pd.read_csv(Path(os.environ["TREECORE_DATA"], f"tables/{name}.csv.gz"))
     y = X.pop("target").to_numpy()
+    y = y if label is None else y == label
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
     for train, test in StratifiedKFold(10, shuffle=True, random_state=0).split(X, y):
         yield (X.iloc[train], y[train]), (X.iloc[test], y[test])
@@ -52,6 +56,23 @@ def trees():
         print(row.format(name, *np.mean(results, axis=0), p=p))
 
 
+def rare():
+    """Each test row is predicted once. Recall is that of the rare class, in percent."""
+    print("| rare class | share | recall: tree | even | prior | error: tree | even | prior |")
+    print("|---|---|---|---|---|---|---|---|")
+    warnings.filterwarnings("ignore", "Classes that the source predicts vanish")
+    for name, label in RARE.items():
+        results = []
+        for (X, y), (X_test, y_test) in folds(name, label):
+            tree = CARTClassifier(criterion="entropy", max_leaf_nodes=100, min_samples_leaf=5)
+            models = [tree.fit(X, y), *(monotonic_tree(tree, center=one) for one in CENTERS)]
+            results.append([y_test, *(model.predict(X_test) for model in models)])
+        truth, *answers = np.hstack(results)
+        cells = [f"{100 * one[truth].mean():.1f}" for one in answers]
+        cells += [f"{100 * (one != truth).mean():.2f}" for one in answers]
+        print(f"| {name}: {label} | {100 * truth.mean():.1f} | {' | '.join(cells)} |")
+
+
 def boosting():
     print("| data | LogisticBoost | its monotonic ensemble | histogram boosting |")
     print("|---|---|---|---|")
@@ -73,7 +94,7 @@ def boosting():
 if __name__ == "__main__":
     if "TREECORE_DATA" not in os.environ:
         sys.exit("Set TREECORE_DATA to the folder of data sets.")
-    for table in (trees, boosting):
+    for table in (trees, rare, boosting):
         if table.__name__ in sys.argv[1:] or not sys.argv[1:]:
             table()
             print()

@@ -146,9 +146,11 @@ def wrap(text: str, width: float, size: float, indent: float, most_lines: int) -
     lines: list[str] = []
     while len(lines) < most_lines - 1 and text_width(text, size) > width:
         end = _fitting(text, width, size)
-        space = text.rfind(" ", end // 3, end + 1)
-        end = space if space > 0 else max(end, 1)
         width -= 0 if lines else indent
+        space = text.rfind(" ", 0, end + 1)
+        # A word that must be broken anyway does not leave a line nearly empty.
+        word_fits = text_width(text[space + 1 :].partition(" ")[0], size) <= width
+        end = space if space > 0 and (word_fits or space >= end // 3) else max(end, 1)
         lines.append(text[:end])
         text = text[end:].lstrip()
     return [*lines, clip(text, width, size)]

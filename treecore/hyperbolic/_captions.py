@@ -92,7 +92,7 @@ def agreement(tree: MonotonicTree) -> str:
     if tree.measure != "posterior":
         what = "predictions" if tree.measure == "mean" else "steps"
         return f"Monotonic tree: {short_agreement(tree)} against its source's {what}."
-    is_counted = tree._n_rows[0] and np.array_equal(tree.weight, tree._n_rows)
+    is_counted = tree._n_rows[0] and np.allclose(tree.weight, tree._n_rows)
     share = f"{percent(tree.agreement())} of the {'rows' if is_counted else 'weight'}"
     lost = _lost([tree._scale.groups[code] for code in tree._lost])
     return f"Monotonic tree: agreement with its source on {share}.{lost}"

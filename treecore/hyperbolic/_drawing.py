@@ -25,7 +25,7 @@ from treecore.hyperbolic import _captions, tempered
 from treecore.hyperbolic._disk import Disk, heaviest, lay_out, to_points
 from treecore.hyperbolic._labels import LABEL_FONT, Room
 from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
-from treecore.tree import Phrase
+from treecore.tree import Merged, Paths, Phrase
 
 LEVERAGE_COLOR = GREEN
 _RING_FONT = 6.5
@@ -103,7 +103,7 @@ class DiskDrawing:
         yield edges
         yield from (label for _, label in labels if labelled)
         yield self._markers(palette, groups)
-        marks = self._on_page(self._points), self.marker_radius(self._share), edges.controls
+        marks = self._on_page(self._points), self.marker_radius(self._share), edges
         room = Room(self._center, self._radius, self._radius + margin, *marks)
         for _, label in labels if labelled else ():
             room.reserve(label)
@@ -124,7 +124,7 @@ class DiskDrawing:
                 continue
             above, own = paths.conditions(tree._nodes[self.nodes[ends]].tolist())
             changed = [one for column, one in own.items() if above.get(column) != one]
-            phrases = [Phrase.of(merged, paths, _MOST_LEVELS) for merged in changed]
+            phrases = [_short_phrase(merged, paths, width) for merged in changed]
             if phrases and (shapes := room.label(edge, _label_lines(phrases, width))):
                 yield from shapes
                 self.is_rounded |= any(phrase.is_rounded for phrase in phrases)
@@ -182,11 +182,17 @@ def geodesics(start: np.ndarray, end: np.ndarray) -> np.ndarray:
     return np.column_stack([start, start + handle / turn, end - handle * turn, end])
 
 
+def _short_phrase(merged: Merged, paths: Paths, width: float) -> Phrase:
+    phrase = Phrase.of(merged, paths, _MOST_LEVELS)
+    is_long = len(phrase.lines(width, LABEL_FONT, _MOST_LINES)) > _MOST_LINES
+    return Phrase.of(merged, paths, 1) if is_long else phrase
+
+
 def _label_lines(phrases: list[Phrase], width: float) -> list[str]:
     """The first condition, and as many more as leave the label short."""
     lines: list[str] = []
     for place, phrase in enumerate(phrases):
-        own = phrase.lines(width, LABEL_FONT, 2)
+        own = phrase.lines(width, LABEL_FONT, _MOST_LINES)
         if lines and len(lines) + len(own) > _MOST_LINES - (place + 1 < len(phrases)):
             return [*lines, f"and {len(phrases) - place} more"]
         lines += own

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from treecore._draw import INK, MUTED, PAPER, Ring, Shape, Text, line, text_width
+from treecore._draw import INK, MUTED, PAPER, Curves, Ring, Shape, Text, line, text_width
 
 BADGE_RADIUS = 5.2
 LABEL_FONT = 6.5
@@ -18,7 +18,7 @@ _ALONG_AN_EDGE = np.array([0.5, 0.7, 0.3, 0.85])
 _ALONG_OTHERS = np.linspace(0.04, 0.96, 20)
 _ALONG_A_LEADER = np.linspace(0.15, 1, 8)
 # Labels avoid only so many of the heaviest edges, and of the largest markers.
-_MOST_EDGES, _MOST_MARKERS = 150, 200
+_MOST_EDGES, _MOST_MARKERS = 150, 80
 _HIGHEST_COST = 45
 _CELLS = 200
 
@@ -41,7 +41,7 @@ def on_curves(controls: np.ndarray, along: np.ndarray) -> np.ndarray:
 class Room:
     """What a disk holds so far. Texts stay within ``reach`` of its centre, across and down.
 
-    ``markers`` and ``radii`` are those of the nodes, and ``edges`` control points, heaviest last.
+    ``markers`` and ``radii`` are those of the nodes, and the heaviest ``edges`` come last.
     """
 
     center: complex
@@ -49,15 +49,17 @@ class Room:
     reach: float
     markers: np.ndarray
     radii: np.ndarray
-    edges: np.ndarray
+    edges: Curves
     # The middle and half the size of each text.
     _boxes: list[tuple[complex, complex]] = field(default_factory=list)
     _leaders: list[complex] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        # How many points of the edges lie above and to the left of each cell.
-        across, down = self._cells(on_curves(self.edges[-_MOST_EDGES:], _ALONG_OTHERS).ravel())
-        counts = np.bincount(across * _CELLS + down, minlength=_CELLS**2).reshape(_CELLS, _CELLS)
+        # How much of the edges lies above and to the left of each cell. A wide one counts more.
+        controls, widths = self.edges.controls[-_MOST_EDGES:], self.edges.widths[-_MOST_EDGES:]
+        across, down = self._cells(on_curves(controls, _ALONG_OTHERS).ravel())
+        amounts = (0.2 + 2 * widths**2).repeat(len(_ALONG_OTHERS))
+        counts = np.bincount(across * _CELLS + down, amounts, _CELLS**2).reshape(_CELLS, _CELLS)
         self._ink = counts.cumsum(axis=0).cumsum(axis=1)
         self._large = np.argsort(-self.radii, kind="stable")[:_MOST_MARKERS]
 
@@ -131,6 +133,7 @@ class Room:
             + choice
             + 20 * self._is_covered(marks)[choice]
             + 15 * _within(away, half + 3 + 3j)
+            + 3 * self._is_covered(leaders.ravel()).reshape(leaders.shape).sum(axis=1)
             + hidden @ (4 + 6 * radii)
             + 2 * self._edges_under(places, half + 1 + 1j).clip(max=20)
             + 18 * ((nearest < self.radius) & (farthest > self.radius))

@@ -1,6 +1,6 @@
 // Names the tests of the heaviest edges that are long enough in this view, each in a free place.
 
-const MOST_LABELS = 8;
+const MOST_LABELS = 5;
 const SHORTEST_LABELLED = 24;
 const [LABEL_FONT, LABEL_LINE] = ["11px system-ui, sans-serif", 13];
 const LONGEST_NAME = 24;
