@@ -41,8 +41,8 @@ from treecore.tree import (
     TreeEnsemble,
     arrays_of,
     make_ensemble,
-    sum_gains,
     sum_values,
+    weigh_gains,
     with_values,
 )
 
@@ -251,15 +251,10 @@ class LogisticBoostClassifier(Members, TreeClassifier):
         """Each feature's share of the decrease in entropy, with trees weighted by α ψ*."""
         check_is_fitted(self)
         self._check_state()
-        totals = self._gains()
-        return totals / (totals.sum() or 1)
-
-    def _gains(self) -> np.ndarray:
         reach = self.estimator_weights_ * self.estimator_confidences_
-        totals = np.zeros(self.n_features_in_)
-        for weight, tree in zip(reach, self._score_trees, strict=True):
-            totals += weight * arrays_of(tree).importances()
-        return totals
+        shares = np.array([arrays_of(tree).importances() for tree in self._score_trees])
+        totals = (reach[:, None] * shares).sum(axis=0)
+        return totals / (totals.sum() or 1)
 
     def _training(
         self, X: Matrix, targets: np.ndarray, weights: Any, class_weight: Any = None
@@ -352,8 +347,8 @@ class LogisticBoostClassifier(Members, TreeClassifier):
             certain = with_values(trees[0], np.ones(trees[0].node_count))
             return make_ensemble([certain], self._schema, Link(classes=classes))
         link = Link("logistic" if self._width == 1 else "softmax", classes=classes)
-        totals = self._gains()
-        gains = sum_gains(np.flatnonzero(totals), totals[totals != 0]) or {}
+        reach = self.estimator_weights_ * self.estimator_confidences_
+        gains = weigh_gains(list(map(arrays_of, trees)), reach)
         return make_ensemble(
             trees, self._schema, link, base=base, offsets=self._offsets(), gains=gains
         )

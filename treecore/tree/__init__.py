@@ -8,8 +8,8 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
   The public attributes stay in memory once read, so read them on a `fresh_view`.
 - Walking. `find_leaves` and `sum_values` send a matrix through a list of trees.
 - An ensemble. `make_ensemble`, `with_trees` and `read_trees` make one. `parts_of` gives its
-  `EnsembleParts`: schema, link, base, offsets and divisor, and how it reads rows. `sum_gains`
-  gives the importances of one whose trees do not imply them.
+  `EnsembleParts`: schema, link, base, offsets and divisor, and how it reads rows. `weigh_gains`
+  gives the importances of one whose trees have unequal say.
 - Estimators extend `TreeClassifier` or `TreeRegressor`; those of one tree, `SingleTree` and
   `SingleClassifier` or `SingleRegressor`. `read_limits` reads their options of size.
 - Rules. `branch` is the `Cut` or `Subset` that leads to a child, and `describe` puts it in words.
@@ -27,7 +27,7 @@ from treecore.tree._ensemble import (
     with_trees,
 )
 from treecore.tree._export import export_text
-from treecore.tree._gains import sum_gains
+from treecore.tree._gains import weigh_gains
 from treecore.tree._model import (
     UNLIMITED,
     TreeClassifier,

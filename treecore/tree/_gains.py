@@ -34,7 +34,7 @@ def as_shares(gains: Gains, n_columns: int) -> np.ndarray:
     shares = np.zeros(n_columns)
     shares[list(gains)] = list(gains.values())
     shares /= shares.max() or 1  # or the sum might overflow
-    return shares / (shares.sum() or 1)
+    return _shares(shares)
 
 
 def derive_gains(trees: Sequence[TreeArrays], *, is_mean: bool) -> Gains:
@@ -47,8 +47,20 @@ def derive_gains(trees: Sequence[TreeArrays], *, is_mean: bool) -> Gains:
     else:
         unit = max(float(abs(tree.values).max(initial=0)) for tree in trees) or 1.0
         gains = [_variance_drops(tree, unit) for tree in trees]
-    if is_mean:
-        gains = [drops / (drops.sum() or 1) for drops in gains]
+    return _by_column(trees, list(map(_shares, gains)) if is_mean else gains)
+
+
+def weigh_gains(trees: Sequence[TreeArrays], weights: np.ndarray) -> Gains:
+    """The decrease in impurity, with each tree's whole decrease scaled to its weight."""
+    pairs = zip(trees, weights, strict=True)
+    return _by_column(trees, [weight * _shares(impurity_drops(tree)) for tree, weight in pairs])
+
+
+def _shares(drops: np.ndarray) -> np.ndarray:
+    return drops / (drops.sum() or 1)
+
+
+def _by_column(trees: Sequence[TreeArrays], gains: list[np.ndarray]) -> Gains:
     columns = [tree.features()[tree.is_inner()] for tree in trees]
     return sum_gains(np.concatenate(columns), np.concatenate(gains)) or {}
 

@@ -91,6 +91,7 @@ class GridCART(SingleTree):
     verbose: bool = False
 
     @atomic
+    @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree.
 
