@@ -74,7 +74,7 @@ def scale_notes(scale: Scale, tree: MonotonicTree | None) -> list[str]:
         rate = ""
         if tree is not None and len(scale.groups) == 2:
             root = root_of(tree._values)
-            rate = f" ({_name(scale, root.argmin())}: {_share(root.min() / root.sum())})"
+            rate = f" ({_name(scale, int(root.argmin()))}: {_share(root.min() / root.sum())})"
         notes.append(f"A node's class is the one most above its base rate{rate}.")
     if scale.smoothing:
         added = (

@@ -43,7 +43,7 @@ class Fidelity:
     def of_values(cls, theirs: np.ndarray, ours: np.ndarray, weights: np.ndarray | None) -> Self:
         """R², averaged over the outputs. It is 0 where a constant is missed."""
         columns = (one.reshape(len(one), -1).T for one in (theirs, ours))
-        scores = [_r_squared(*pair, weights) for pair in zip(*columns, strict=True)]
+        scores = [_r_squared(one, other, weights) for one, other in zip(*columns, strict=True)]
         return cls(float(np.mean(scores)), _NO_CLASSES, _NO_CLASSES)
 
     def check(self, n_classes: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from treecore._core.alerts import warn
 from treecore._core.memory import check_memory
 from treecore._core.options import check_choice, check_int, check_real
+from treecore._core.row_order import check_order
 from treecore._core.tables import Schema
 from treecore._core.targets import as_array, read_numbers
 from treecore._draw import class_name
@@ -21,9 +22,11 @@ from treecore.tree import (
     Tree,
     TreeEnsemble,
     arrays_of,
+    count_in_leaves,
     import_trees,
     make_ensemble,
     parts_of,
+    read_trees,
     with_values,
 )
 
@@ -55,9 +58,15 @@ def read_model(model: Any, X: Any, y: Any, smoothing: Any, center: Any, output: 
     smoothing = check_real("smoothing", smoothing, 0)
     center = check_choice("center", center, CENTERS)
     source, y = _import(model, X, y, output)
+    # The trees whose sparse leaves hold the class counts, if they are to stay sparse.
+    counted = list(source.trees) if _stays_sparse(parts_of(source)) else None
+    if counted and y is not None:
+        source, counted = count_in_leaves(source, X, y)
+    elif X is not None:
+        source = import_trees(source, X, y)
     ensemble = parts_of(source)
     link, n_trees = ensemble.link, len(ensemble.trees)
-    width = 1 if _stays_sparse(ensemble) else len(ensemble.base)
+    width = 1 if counted else len(ensemble.base)
     n_values = sum(tree.node_count for tree in ensemble.trees) * (width + 3)
     check_memory(24 * n_values, "Reading every node", "Use fewer or smaller trees.")
     averages = link.name == "identity" and ensemble.divisor == n_trees and not ensemble.base.any()
@@ -69,7 +78,7 @@ def read_model(model: Any, X: Any, y: Any, smoothing: Any, center: Any, output: 
         _check_rounds(booster, ensemble)
 
     if has_own_classes or ensemble.class_weights is not None:
-        trees, scale = _posteriors(ensemble, booster, smoothing)
+        trees, scale = _posteriors(ensemble, booster, counted, smoothing)
         scale = replace(scale, center=center)
     elif averages:
         trees, scale = _means(ensemble, X, y)
@@ -89,7 +98,9 @@ def _import(model: Any, X: Any, y: Any, output: Any) -> tuple[TreeEnsemble, Any]
         model = make_ensemble(
             [model], Schema(model.n_features, is_known=False), Link(classes=classes)
         )
-    source = import_trees(model, X, y)
+    if X is None and y is not None:
+        raise ValueError("y was given without X. Pass the rows that it belongs to.")
+    source = read_trees(model, X)
     ensemble = parts_of(source)
     n_targets = len(ensemble.link.classes) or len(ensemble.base)
     if output is None and n_targets > 1:
@@ -102,11 +113,11 @@ def _import(model: Any, X: Any, y: Any, output: Any) -> tuple[TreeEnsemble, Any]
         return source, y
     if y is None:
         return _one_target(ensemble, output), None
+    check_order(X, y=y)
     y = as_array(y)
     if y.shape[1:] != (n_targets,):
         raise ValueError(f"y must have a column for each of {n_targets} targets: {y.shape}.")
-    y = y[:, output]
-    return import_trees(_one_target(ensemble, output), X, y), y
+    return _one_target(ensemble, output), y[:, output]
 
 
 def _check_rounds(booster: LogisticBoostClassifier, ensemble: EnsembleParts) -> None:
@@ -174,12 +185,16 @@ def _stays_sparse(ensemble: EnsembleParts) -> bool:
 
 
 def _posteriors(
-    ensemble: EnsembleParts, booster: LogisticBoostClassifier | None, smoothing: float
+    ensemble: EnsembleParts,
+    booster: LogisticBoostClassifier | None,
+    counted: list[Tree] | None,
+    smoothing: float,
 ) -> tuple[list[Reading], Scale]:
     classes, trees = ensemble.link.classes[0], list(ensemble.trees)
     groups = tuple(map(class_name, classes))
-    if _stays_sparse(ensemble):
-        readings = [_sparse_reading(_alone(ensemble, tree, classes), tree) for tree in trees]
+    if counted:
+        sources = [_alone(ensemble, tree, classes) for tree in trees]
+        readings = list(map(_sparse_reading, sources, counted))
         return readings, Scale("posterior", groups, smoothing)
     if ensemble.class_weights is not None:
         counts = list(ensemble.class_weights)

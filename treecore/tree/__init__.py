@@ -9,7 +9,8 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
 - Walking. `find_leaves` and `sum_values` send a matrix through a list of trees.
 - An ensemble. `make_ensemble`, `with_trees` and `read_trees` make one. `parts_of` gives its
   `EnsembleParts`: schema, link, base, offsets and divisor, and how it reads rows. `weigh_gains`
-  gives the importances of one whose trees have unequal say.
+  gives the importances of one whose trees have unequal say, and `count_in_leaves` counts labelled
+  rows sparsely.
 - Estimators extend `TreeClassifier` or `TreeRegressor`; those of one tree, `SingleTree` and
   `SingleClassifier` or `SingleRegressor`. `read_limits` reads their options of size.
 - Rules. `branch` is the `Cut` or `Subset` that leads to a child, and `describe` puts it in words.
@@ -55,5 +56,6 @@ from treecore.tree._tree import (
 )
 from treecore.tree.diagram import plot_tree
 from treecore.tree.importers import import_trees, read_trees
+from treecore.tree.importers._counting import count_in_leaves
 
 __all__ = ["Tree", "TreeEnsemble", "export_onnx", "export_text", "import_trees", "plot_tree"]

@@ -22,7 +22,7 @@ from public import ESTIMATORS, METHODS, dense, problem, small
 
 N_ROWS, N_ROWS_KEPT = 60, 12
 HELD_OUT = {"validation_fraction": 0.25, "early_stopping": True}
-TYPED = "TreeNTKRegressor-typed"
+TYPED, SPARSE = "TreeNTKRegressor-typed", "MonotonicEnsemble-sparse"
 # Options under which a class stores other attributes.
 VARIANTS = {
     "DeepWoodsClassifier-held-out": HELD_OUT,
@@ -60,6 +60,9 @@ def examples():
     for kind in (treecore.CARTClassifier, treecore.LogisticBoostClassifier):
         model = monotonic_tree(small(kind).fit(mixed, labels))
         yield type(model).__name__, model, mixed
+    many = plain["a"].argsort().argsort().to_numpy() // 3
+    forest = treecore.RandomForestClassifier(2, random_state=0).fit(mixed, many)
+    yield SPARSE, monotonic_tree(forest, mixed, many, smoothing=0.01, center="prior"), mixed
     X = mixed[["number", "text"]]
     boosting = HistGradientBoostingClassifier(
         max_iter=2, min_samples_leaf=5, categorical_features=["text"]

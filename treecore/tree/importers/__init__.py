@@ -17,6 +17,7 @@ from treecore.tree._ensemble import Link, TreeEnsemble, ensemble_of, make_ensemb
 from treecore.tree._model import TreeModel
 from treecore.tree._tree import Tree, arrays_of, with_counts
 from treecore.tree.importers import _catboost, _lightgbm, _sklearn, _xgboost
+from treecore.tree.importers._counting import count_rows
 from treecore.tree.importers._naming import with_names
 from treecore.tree.importers._source import refusal, unknown_model
 
@@ -77,7 +78,7 @@ def import_trees(
     ensemble = read_trees(model, X)
     if feature_names is not None:
         ensemble = with_names(ensemble, feature_names, X)
-    return ensemble if X is None else _count_rows(ensemble, X, y)
+    return ensemble if X is None else count_rows(ensemble, X, y)
 
 
 def read_trees(model: Any, X: Any) -> TreeEnsemble:
@@ -119,41 +120,3 @@ def _warn_of_overrides(model: Any, library: str) -> None:
             f"This {type(model).__name__} overrides {' and '.join(overridden)}, which cannot be "
             f"imported: its trees will answer as they do in {library} itself."
         )
-
-
-def _count_rows(ensemble: TreeEnsemble, X: Any, y: Any) -> TreeEnsemble:
-    """The same ensemble with X's counts, and y's class counts if it classifies one target."""
-    parts = parts_of(ensemble)
-    matrix = parts.read(X)
-    check_order(X, y=y)
-    codes, n_classes = np.zeros(matrix.shape[0], dtype=np.intp), 1
-    by_class = y is not None and len(parts.link.classes) == 1
-    if by_class:
-        codes = known_codes("y", read_y(y, len(codes)), ensemble.classes_)
-        n_classes = len(ensemble.classes_)
-    elif y is not None:
-        read_y(y, len(codes), several_outputs=True)
-    n_nodes = sum(tree.node_count for tree in ensemble.trees)
-    check_memory(16 * n_nodes * n_classes, "Counting classes at every node", "Leave out y.")
-
-    trees, class_weights = [], []
-    for tree in ensemble.trees:
-        leaves = parts.leaves(matrix, [tree])[:, 0].astype(np.intp)
-        cells = np.bincount(leaves * n_classes + codes, minlength=tree.node_count * n_classes)
-        totals = cells.reshape(-1, n_classes).astype(np.float64)
-        arrays_of(tree).checked.sum_leaves(totals)
-        trees.append(with_counts(tree, totals.sum(axis=1)))
-        class_weights.append(totals)
-    weights = tuple(class_weights) if by_class else None
-    labels = column_labels(X)
-    gaps = set().union(*map(find_gaps, parts.missing.blocks(matrix)))
-    schema = parts.schema_for(X, labels)
-    gaps.update(column for column in schema.levels if (matrix[:, column] < 0).any())
-    schema = schema.replace(gaps=gaps)
-    if schema.labels is None and names_of(labels) is None:
-        schema = schema.replace(labels=labels)
-    # With X's weights, the trees can no longer tell what they gained in training.
-    gains = parts.training_gains()
-    return ensemble_of(
-        replace(parts, trees=tuple(trees), schema=schema, class_weights=weights, gains=gains)
-    )
