@@ -17,7 +17,8 @@ from treecore._draw import (
     percent,
 )
 from treecore.hyperbolic._counts import root_of
-from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
+from treecore.hyperbolic._ensemble import MonotonicEnsemble
+from treecore.hyperbolic._monotonic import MonotonicTree
 from treecore.hyperbolic._scale import Scale
 from treecore.tree import arrays_of
 

@@ -23,8 +23,9 @@ from treecore._draw import (
 )
 from treecore.hyperbolic import _captions, tempered
 from treecore.hyperbolic._disk import Disk, heaviest, lay_out, to_points
+from treecore.hyperbolic._ensemble import MonotonicEnsemble
 from treecore.hyperbolic._labels import LABEL_FONT, Room
-from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
+from treecore.hyperbolic._monotonic import MonotonicTree
 from treecore.tree import Merged, Paths, Phrase
 
 LEVERAGE_COLOR = GREEN

@@ -18,9 +18,10 @@ from treecore._core.options import (
 from treecore._draw import FilePath, count, plot, to_svg, write_or_return
 from treecore.hyperbolic._disk import LAYOUTS, Disk, make_disk
 from treecore.hyperbolic._drawing import Request
+from treecore.hyperbolic._ensemble import MonotonicEnsemble
 from treecore.hyperbolic._extraction import monotonic_tree
 from treecore.hyperbolic._figure import compose
-from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
+from treecore.hyperbolic._monotonic import MonotonicTree
 from treecore.hyperbolic._page import Explorer, make_page
 
 Trees = int | Sequence[int] | None

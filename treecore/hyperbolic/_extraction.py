@@ -5,7 +5,8 @@ from typing import Any
 from treecore._core.alerts import warn
 from treecore._core.labels import label_keys
 from treecore._core.tables import listing
-from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
+from treecore.hyperbolic._ensemble import MonotonicEnsemble
+from treecore.hyperbolic._monotonic import MonotonicTree
 from treecore.hyperbolic._readings import read_model
 from treecore.hyperbolic._scale import Scale
 

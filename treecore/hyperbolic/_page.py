@@ -18,7 +18,8 @@ import numpy as np
 from treecore._draw import POLYGONS
 from treecore.hyperbolic import _captions
 from treecore.hyperbolic._disk import Disk, heaviest
-from treecore.hyperbolic._monotonic import MonotonicEnsemble, MonotonicTree
+from treecore.hyperbolic._ensemble import MonotonicEnsemble
+from treecore.hyperbolic._monotonic import MonotonicTree
 from treecore.tree import Conditions, Merged, Paths, reading_notes
 
 _SCRIPTS = ("geometry.js", "painter.js", "labels.js", "panel.js", "explorer.js")

@@ -43,7 +43,7 @@ def derive_gains(trees: Sequence[TreeArrays], *, is_mean: bool) -> Gains:
     As in scikit-learn, the trees of a forest have equal say, and a booster's by their decrease.
     """
     if any(tree.impurity.any() for tree in trees):
-        gains = list(map(impurity_drops, trees))
+        gains = [tree.impurity_drops() for tree in trees]
     else:
         unit = max(float(abs(tree.values).max(initial=0)) for tree in trees) or 1.0
         gains = [_variance_drops(tree, unit) for tree in trees]
@@ -53,7 +53,7 @@ def derive_gains(trees: Sequence[TreeArrays], *, is_mean: bool) -> Gains:
 def weigh_gains(trees: Sequence[TreeArrays], weights: np.ndarray) -> Gains:
     """The decrease in impurity, with each tree's whole decrease scaled to its weight."""
     pairs = zip(trees, weights, strict=True)
-    return _by_column(trees, [weight * _shares(impurity_drops(tree)) for tree, weight in pairs])
+    return _by_column(trees, [weight * _shares(tree.impurity_drops()) for tree, weight in pairs])
 
 
 def _shares(drops: np.ndarray) -> np.ndarray:
@@ -63,15 +63,6 @@ def _shares(drops: np.ndarray) -> np.ndarray:
 def _by_column(trees: Sequence[TreeArrays], gains: list[np.ndarray]) -> Gains:
     columns = [tree.features()[tree.is_inner()] for tree in trees]
     return sum_gains(np.concatenate(columns), np.concatenate(gains)) or {}
-
-
-def impurity_drops(tree: TreeArrays) -> np.ndarray:
-    """For each split, per unit of the tree's weight; 0 where it overflows."""
-    inner, weights = np.flatnonzero(tree.is_inner()), tree.node_weights()
-    with np.errstate(invalid="ignore", divide="ignore"):
-        risk = weights / weights[0] * tree.impurity
-        drops = risk[inner] - risk[inner + 1] - risk[tree.nodes["right"][inner]]
-    return np.where(np.isfinite(drops), drops, 0).clip(min=0)
 
 
 def _variance_drops(tree: TreeArrays, unit: float) -> np.ndarray:

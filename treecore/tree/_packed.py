@@ -168,15 +168,19 @@ class TreeArrays:
         """For each node, of ``start`` plus the amounts below it, none of which is negative."""
         return Leaders(*Branches(self.checked, amounts).leaders(start))
 
-    def importances(self) -> np.ndarray:
-        """Each feature's share of the decrease in impurity; all 0 if there is none."""
+    def impurity_drops(self) -> np.ndarray:
+        """For each split, per unit of the tree's weight; 0 where it overflows."""
         inner, weights = np.flatnonzero(self.is_inner()), self.node_weights()
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", divide="ignore"):
             risk = weights / weights[0] * self.impurity
-            decrease = risk[inner] - risk[inner + 1] - risk[self.nodes["right"][inner]]
-        decrease = np.where(np.isfinite(decrease), decrease, 0).clip(min=0)
-        totals = np.bincount(self.features()[inner], decrease, self.n_features).astype(np.float64)
-        return totals / (totals.sum() or 1)
+            drops = risk[inner] - risk[inner + 1] - risk[self.nodes["right"][inner]]
+        return np.where(np.isfinite(drops), drops, 0).clip(min=0)
+
+    def importances(self, *, normalize: bool = True) -> np.ndarray:
+        """Each feature's decrease in impurity, by default as a share; all 0 if there is none."""
+        columns = self.features()[self.is_inner()]
+        totals = np.bincount(columns, self.impurity_drops(), self.n_features).astype(np.float64)
+        return totals / (totals.sum() or 1) if normalize else totals
 
     def paths(self, leaves: np.ndarray) -> Any:
         """A CSR matrix with a 1 for each node on the way to each of these int32 leaves."""

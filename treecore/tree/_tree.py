@@ -17,7 +17,6 @@ from treecore._core.state import Stored, stored_as
 from treecore._core.tables import Matrix, Schema, read_table
 from treecore._ext import _nodes
 from treecore.tree._building import pack_trees
-from treecore.tree._gains import impurity_drops
 from treecore.tree._packed import TreeArrays, narrow
 
 # Up to here, labels come quicker from all the sums than from `vote`.
@@ -215,10 +214,7 @@ class Tree(Stored):
 
     def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
         """Each feature's decrease in impurity: as a share of all, or per unit of weight."""
-        arrays = self._packed
-        columns, drops = arrays.features()[arrays.is_inner()], impurity_drops(arrays)
-        totals = np.bincount(columns, drops, self.n_features).astype(np.float64)
-        return totals / (totals.sum() or 1) if normalize else totals
+        return self._packed.importances(normalize=normalize)
 
     def __repr__(self) -> str:
         return f"<Tree of {self.node_count} nodes, depth {self.max_depth}>"
