@@ -16,7 +16,7 @@ from treecore._draw import (
 )
 from treecore.hyperbolic import _captions
 from treecore.hyperbolic._drawing import LEVERAGE_COLOR, DiskDrawing, Request
-from treecore.hyperbolic._monotonic import MonotonicEnsemble
+from treecore.hyperbolic._ensemble import MonotonicEnsemble
 from treecore.tree import reading_notes
 
 _KEY_COLOR = "#a6a6a6"
