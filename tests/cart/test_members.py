@@ -182,6 +182,8 @@ def test_a_changed_tree_has_no_known_sample():
     forest[1].tree_ = CARTRegressor().fit(X, NOISE).tree_
     with pytest.raises(ValueError, match="tree 1 cannot be drawn again"):
         _ = forest.estimators_samples_
+    # Neither draws the samples.
+    assert "estimators_" in dir(forest) and "RandomForestRegressor" in forest._repr_html_()
     forest[1].fit(X, NOISE)
     with pytest.raises(AttributeError, match=r"tree 1 .* fitted outside the forest"):
         _ = forest.estimators_samples_

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from treecore import CARTClassifier, RandomForestClassifier, load, save
-from treecore.hyperbolic import MonotonicTree, _counts, embed, monotonic_tree
+from treecore.hyperbolic import MonotonicTree, _counts, _monotonic, embed, monotonic_tree
 
 pytestmark = VANISHING
 
@@ -50,6 +50,10 @@ def test_sparse_is_dense(seed, center, smoothing, n_trees, counted):
         assert (ours._n_rows == theirs._n_rows).all()
         for name in ("confidence", "value", "weight"):
             np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), 1e-9, 1e-12)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_monotonic, "_MOST_DENSE_VALUES", 0)
+        vars(sparse).pop("_answerer", None)
+        assert isinstance(sparse._answerer, _counts.SparseMean)
     probabilities = sparse.predict_proba(X)
     np.testing.assert_allclose(probabilities, dense.predict_proba(X), atol=1e-14)
     assert (sparse.predict(X) == forest.classes_[probabilities.argmax(axis=1)]).all()
@@ -74,6 +78,8 @@ def test_one_of_several_targets():
     for output in (0, 1):
         sparse, dense = both_forms(tree, output=output)
         np.testing.assert_allclose(sparse.predict_proba(X), dense.predict_proba(X))
+        bare = monotonic_tree(tree.tree_, output=output)
+        assert len(bare.classes_) == len(tree.classes_[output])
     assert isinstance(sparse._values, _counts.LeafCounts)
 
 

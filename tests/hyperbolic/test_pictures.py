@@ -17,6 +17,7 @@ from hyperbolic.examples import (
 from imported import library
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from sklearn.base import clone
 from sklearn.metrics import r2_score
 from support import data_file, run_python
 
@@ -190,6 +191,20 @@ def test_smoothing_is_owned_up_to(options):
     assert "are smoothed" in embed(MODELS["small"]()).to_svg(**options)
     assert "smoothed" not in embed(MODELS["small"](), smoothing=0).to_svg(**options)
     assert "smoothed" not in embed(MODELS["regression"]()).to_svg(**options)
+
+
+def test_weighted_shares_are_not_passed_off_as_shares_of_rows():
+    y = SCORE > 2
+    plain = CARTClassifier(max_depth=1).fit(X, y)
+    assert (
+        "weighted" not in embed(plain).to_svg() and "not of the rows" not in embed(plain).to_svg()
+    )
+    for model in (clone(plain).set_params(class_weight="balanced"), LogisticBoostClassifier(3)):
+        embedding = embed(model.fit(X, y))
+        assert "are weighted and smoothed" in embedding.to_svg(trees=-1, legend=False)
+        assert "not of the rows" in " ".join(svg_texts(embedding.to_svg()))
+        assert "not of the rows" in embedding.to_html()
+        assert "not of the rows" not in embed(model, X, y).to_html()
 
 
 def test_the_heaviest_edges_name_their_tests_and_point_at_them():

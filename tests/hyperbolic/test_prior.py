@@ -95,7 +95,8 @@ def test_two_even_classes_have_the_same_tree_from_either_center():
 def test_a_forest_warns_too(rows):
     forest = RandomForestClassifier(7, min_samples_leaf=25, max_features=None, random_state=0)
     with pytest.warns(UserWarning, match="vanish from .*: 'ill'"):
-        assert "“ill”" in embed(forest.fit(X, Y), *rows).to_svg()
+        svg = embed(forest.fit(X, Y), *rows).to_svg()
+    assert "“ill”" in svg and "1 class lost" in svg and "center=" in svg
     prior = embed(forest, *rows, center="prior")
     assert all(disk.confidence[0] == 0 for disk in prior.disks)
     assert "ill" in prior.model.predict(X)

@@ -151,6 +151,11 @@ class Forest(Members, MultiOutputMixin, TreeModel, BagOptions, GrowthOptions):
             )
         return draw_again([(one._draws, one._seed(), _count_rows(one.tree_)) for one in self])
 
+    def __dir__(self) -> list[str]:
+        # scikit-learn's dir and notebook display read every attribute, and would draw all samples.
+        names = set(object.__dir__(self)) - {"estimators_samples_"}
+        return [name for name in names if hasattr(self, name)]
+
     def _trees(self) -> list[Tree]:
         return [estimator.tree_ for estimator in self.estimators_]
 

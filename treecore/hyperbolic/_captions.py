@@ -25,6 +25,7 @@ from treecore.tree import arrays_of
 # Rings in order of need: where there is little room, the later ones are left out.
 _PROBABILITIES = (0.9, 0.99, 0.7, 0.8, 0.6, 0.999, 0.95, 0.9999)
 _ODDS = (10, 100, 2, 5, 1000, 20, 10_000)
+_SURE_ROOT = math.log(15)
 _MOST_NAMES, _WIDEST_NAME = 3, 90.0
 
 
@@ -66,17 +67,20 @@ def ring_meaning(scale: Scale) -> str:
     return "probability of the node's class"
 
 
-def scale_notes(scale: Scale, tree: MonotonicTree | None) -> list[str]:
-    """What is not as a reader would take it. A lone ``tree`` gives its base rate."""
+def scale_notes(trees: list[MonotonicTree]) -> list[str]:
+    """What is not as a reader would take it."""
+    scale, is_weighted = trees[0]._scale, any(tree._is_weighted for tree in trees)
     if scale.measure != "posterior":
-        return []
-    notes = []
+        return ["Means are weighted."] * (is_weighted and scale.measure == "mean")
+    notes = ["Probabilities are shares of the weight, not of the rows."] * is_weighted
     if scale.center == "prior":
         rate = ""
-        if tree is not None and len(scale.groups) == 2:
-            root = root_of(tree._values)
+        if len(trees) == 1 and len(scale.groups) == 2:
+            root = root_of(trees[0]._values)
             rate = f" ({_name(scale, int(root.argmin()))}: {_share(root.min() / root.sum())})"
         notes.append(f"A node's class is the one most above its base rate{rate}.")
+    elif any(tree.confidence[0] > _SURE_ROOT and tree._tree.node_count > 1 for tree in trees):
+        notes.append('So sure a root can hide a rare class: see center="prior".')
     if scale.smoothing:
         added = (
             f"{number(scale.smoothing)} of a row"
@@ -93,15 +97,16 @@ def agreement(tree: MonotonicTree) -> str:
     if tree.measure != "posterior":
         what = "predictions" if tree.measure == "mean" else "steps"
         return f"Monotonic tree: {short_agreement(tree)} against its source's {what}."
-    is_counted = tree._n_rows[0] and np.allclose(tree.weight, tree._n_rows)
-    share = f"{percent(tree.agreement())} of the {'rows' if is_counted else 'weight'}"
+    share = f"{percent(tree.agreement())} of the {'weight' if tree._is_weighted else 'rows'}"
     lost = _lost([tree._scale.groups[code] for code in tree._lost])
     return f"Monotonic tree: agreement with its source on {share}.{lost}"
 
 
 def short_agreement(tree: MonotonicTree) -> str:
     if tree.measure == "posterior":
-        return f"agreement {percent(tree.agreement())}"
+        n_lost = len(tree._lost)
+        lost = f", {n_lost:,} class{'es' * (n_lost > 1)} lost" if n_lost else ""
+        return f"agreement {percent(tree.agreement())}{lost}"
     return f"agreement R²\xa0{_r_squared(tree.agreement())}"
 
 

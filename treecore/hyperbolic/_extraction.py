@@ -91,8 +91,8 @@ def _vanishing(model: MonotonicTree | MonotonicEnsemble, scale: Scale, has_rows:
     elif scale.center == "even":
         remedy = 'If that is for rarity, use center="prior", which measures from the base rates.'
     else:
-        remedy = "Less smoothing keeps more of the small nodes."
+        remedy = "Less smoothing keeps more small nodes." if scale.smoothing else ""
     return (
         f"Classes that the source predicts vanish from {where}: {names}. "
         f"Surer nodes of other classes answer for their rows. {remedy}"
-    )
+    ).rstrip()

@@ -52,7 +52,7 @@ def legend_notes(request: Request, drawings: list[DiskDrawing], is_rounded: bool
     if tree.measure == "mean" and len(disks) == 1:
         rings += f" ({number(tree.value[0, 0], 4)})"
     notes = [rings + (f", at t\xa0=\xa0{request.t:g}." if request.t != 1 else ".")]
-    notes += _captions.scale_notes(tree._scale, tree if len(disks) == 1 else None)
+    notes += _captions.scale_notes([disk.tree for disk in disks])
     if len(disks) > 1:
         notes.append("Each monotonic tree is compared with its own source tree.")
     notes += _captions.ensemble_notes(model)
@@ -60,11 +60,12 @@ def legend_notes(request: Request, drawings: list[DiskDrawing], is_rounded: bool
     if request.layout == "sarkar":
         error = np.mean([disk.error for disk in disks])
         notes.append(f"Sarkar layout: nodes fall {error:.1f}% short of their confidence.")
+    left_out = []
     if isinstance(model, MonotonicEnsemble) and len(disks) < len(model.trees):
-        notes.append(f"Shown are {len(disks):,} of {len(model.trees):,} trees.")
+        left_out.append(f"Shown are {len(disks):,} of {len(model.trees):,} trees.")
     n_drawn = sum(len(drawing.nodes) for drawing in drawings)
     if n_drawn < (n_nodes := sum(disk.tree.node_count for disk in disks)):
-        notes.append(f"The heaviest {n_drawn:,} of {n_nodes:,} nodes.")
+        left_out.append(f"The heaviest {n_drawn:,} of {n_nodes:,} nodes.")
     if request.answering and len(disks) > 1:
         notes.append("Dark edges: the row's path.")
-    return [" ".join(notes)]
+    return [" ".join(part) for part in (notes, left_out) if part]

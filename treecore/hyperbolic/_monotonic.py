@@ -39,6 +39,7 @@ from treecore.tree import (
 
 _SHORT_RULE = 4
 _UNLIKE = 4
+_MOST_DENSE_VALUES = 2**23
 _BAD_AMOUNTS = "A monotonic tree needs finite values, and weights from 0 up."
 
 
@@ -92,7 +93,10 @@ class MonotonicModel(ABC):
 
     @cached_property
     def _answerer(self) -> TreeEnsemble | SparseMean:
-        """Smoothing gives every class some probability, so `_predictor` is always dense."""
+        """Smoothing gives every class a share, so `_predictor` is dense: quick, but large."""
+        n_nodes = sum(tree.node_count for tree in self._source.trees)
+        if n_nodes * len(self._parts.base) <= _MOST_DENSE_VALUES:
+            return self._predictor
         members = [
             Member(values.entries(tree._nodes), tree._anchor, tree._scale.added(values))
             for tree in self._averaged
@@ -267,8 +271,16 @@ class MonotonicTree(MonotonicModel, Stored):
     @cached_property
     def _n_rows(self) -> np.ndarray:
         """All 0 if the source counts none."""
-        counted = self._values.tree if isinstance(self._values, LeafCounts) else self._tree
-        return arrays_of(counted).node_sizes()[self._nodes].astype(np.int64)
+        return arrays_of(self._counted).node_sizes()[self._nodes].astype(np.int64)
+
+    @cached_property
+    def _is_weighted(self) -> bool:
+        """Whether the weights of the source's nodes are anything but their counts of rows."""
+        return not np.allclose(self._weights, arrays_of(self._counted).node_sizes())
+
+    @property
+    def _counted(self) -> Tree:
+        return self._values.tree if isinstance(self._values, LeafCounts) else self._tree
 
     def _value_at(self, nodes: np.ndarray) -> np.ndarray:
         return self._scale.estimates(self._values, self._nodes[nodes])

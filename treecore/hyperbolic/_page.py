@@ -163,7 +163,7 @@ def _tree_data(
         ancestors.append((node, conditions))
     return {
         "agreement": _captions.agreement(tree),
-        "notes": " ".join(_captions.scale_notes(tree._scale, tree)),
+        "notes": " ".join(_captions.scale_notes([tree])),
         **_smoothing(tree),
         "nodeCount": tree.node_count,
         "sourceCount": tree._tree.node_count,

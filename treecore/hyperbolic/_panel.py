@@ -86,7 +86,8 @@ def draw_panel(
         for indent, text in rule.lines:
             place += 1j * LINE
             shapes.append(Text(place + indent, text, FONT))
-    if tree._scale.smoothing:
+    ways = ["weighted"] * tree._is_weighted + ["smoothed"] * bool(tree._scale.smoothing)
+    if ways and tree.measure == "posterior":
         place += 1j * (_FOOT_HEIGHT - 2)
-        shapes.append(Text(place, "Percentages are smoothed.", FONT, MUTED))
+        shapes.append(Text(place, f"Percentages are {' and '.join(ways)}.", FONT, MUTED))
     return shapes

@@ -93,8 +93,8 @@ def read_model(model: Any, X: Any, y: Any, smoothing: Any, center: Any, output: 
 
 def _import(model: Any, X: Any, y: Any, output: Any) -> tuple[TreeEnsemble, Any]:
     """The model as an ensemble of one target, and that target's part of y."""
-    if isinstance(model, Tree) and (n_classes := arrays_of(model).n_values) > 1:
-        classes = (np.arange(n_classes),) * model.n_outputs
+    if isinstance(model, Tree) and model.max_n_classes > 1:
+        classes = tuple(map(np.arange, model.n_classes))
         model = make_ensemble(
             [model], Schema(model.n_features, is_known=False), Link(classes=classes)
         )
