@@ -358,6 +358,12 @@ def test_markup_stays_text():
     assert (left.verdict, right.verdict) == (r"\x00\ud800", r"a\nb")
 
 
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_weighted_shares_are_called_so(class_weight):
+    model = CARTClassifier(class_weight=class_weight).fit([[0], [0], [0], [1]], [0, 0, 1, 0])
+    assert ("not of the rows" in read(plot_tree(model))[1]) == bool(class_weight)
+
+
 def test_a_tree_without_counts_claims_none():
     arrays = {"children_left": [1, -1, -1], "children_right": [2, -1, -1], "feature": [0] * 3}
     cards, notes = read(plot_tree(Tree(**arrays, threshold=[0] * 3, value=[2, 1, 3])))

@@ -109,6 +109,8 @@ def test_scikit_learn(model, target):
         ("catboost", "CatBoostRegressor", "regression", {}),
     ],
 )
+# LightGBM 4.6 makes up names in fit, and then misses them.
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names, but LGBM")
 def test_boosters(name, kind, target, options):
     X, y = numbers(target)
     model = booster(name, kind, **options).fit(X, y)

@@ -79,8 +79,10 @@ def write(
     cards = list(map(Card, [None, *conditions], reading.answers, _sizes(arrays, outline), folds))
 
     notes = list(reading.notes)
+    is_weighted = not np.array_equal(arrays.node_weights(), arrays.node_sizes())
+    if is_weighted and parts.link.holds_fractions:
+        notes.append("They are shares of the weight, not of the rows.")
     if len(cards) > 1 and outline.shares[0]:
-        is_weighted = not np.array_equal(arrays.node_weights(), arrays.node_sizes())
         notes.append(f"Edge widths follow the {'weight' if is_weighted else 'rows'}.")
         if is_weighted and parts.divisor > 1 and arrays.n_samples.any():
             notes.append("Rows are the distinct ones that this tree was grown on.")
