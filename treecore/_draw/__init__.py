@@ -52,7 +52,7 @@ from treecore._draw._scene import (
     wrap,
 )
 from treecore._draw._svg import to_svg
-from treecore._draw._words import class_name, count, distinct, number, percent, plain
+from treecore._draw._words import class_name, count, distinct, number, percent, plain, signed
 
 FilePath = str | os.PathLike[str]
 

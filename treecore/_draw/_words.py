@@ -33,6 +33,10 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value + 0.0:.{digits}g}".replace("-", "−")
 
 
+def signed(value: float) -> str:
+    return "+" * bool(value > 0) + number(value)
+
+
 def distinct(values: Iterable[float], digits: int = 4) -> Callable[[float], str]:
     """A format with the fewest digits, from ``digits`` on, that tells the values apart."""
     unique = set(values)

@@ -15,6 +15,7 @@ from treecore._draw import (
     number,
     palette_of,
     percent,
+    signed,
 )
 from treecore.hyperbolic._counts import root_of
 from treecore.hyperbolic._ensemble import MonotonicEnsemble
@@ -153,9 +154,9 @@ def verdicts(tree: MonotonicTree, nodes: np.ndarray) -> list[str]:
     if tree.measure == "mean":
         return [distinct([value, root[0]])(value) for value in values[:, 0]]
     if len(root) == 1:
-        return list(map(_signed, values[:, 0] - root[0]))
+        return list(map(signed, values[:, 0] - root[0]))
     steps = zip(values - root, groups, strict=True)
-    return [f"{_signed(step[group])} for {names[group]}" for step, group in steps]
+    return [f"{signed(step[group])} for {names[group]}" for step, group in steps]
 
 
 def evidence(tree: MonotonicTree, nodes: np.ndarray) -> list[str]:
@@ -198,10 +199,6 @@ def _r_squared(value: float) -> str:
         return number(value, 2)
     decimals = max(math.ceil(-math.log10(1 - value)), 2)
     return f"{value:.{decimals}f}".replace("-", "−")
-
-
-def _signed(value: float) -> str:
-    return ("+" if value > 0 else "") + number(value)
 
 
 def _round_below(value: float) -> float:

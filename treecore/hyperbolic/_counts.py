@@ -24,9 +24,9 @@ class LeafCounts:
     def __init__(self, tree: Tree, total: float) -> None:
         self.tree, self._arrays = tree, arrays_of(tree)
         self.shape = (tree.node_count, self._arrays.width)
-        self._columns = np.asarray(self._arrays.value_columns)
         self._amounts = self._arrays.amounts() / (self._arrays.node_weights()[0] / total)
-        self.root = np.bincount(self._columns, self._amounts, self._arrays.width)
+        columns = np.asarray(self._arrays.value_columns)
+        self.root = np.bincount(columns, self._amounts, self._arrays.width)
 
     def __getitem__(self, nodes: np.ndarray) -> np.ndarray:
         size = 16 * len(nodes) * self.shape[1]

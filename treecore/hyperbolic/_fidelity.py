@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from treecore._core.estimator import expect_array
-from treecore._core.labels import encode_labels, find_labels
 from treecore.tree import TreeArrays
 
 _NO_CLASSES = np.zeros(0, dtype=np.int64)
@@ -30,14 +29,6 @@ class Fidelity:
         predicted, kept = (np.flatnonzero(np.bincount(one[counted])) for one in (theirs, ours))
         agreement = float(np.average(theirs == ours, weights=weights))
         return cls(agreement, predicted, np.setdiff1d(predicted, kept))
-
-    @classmethod
-    def of_labels(cls, theirs: np.ndarray, ours: np.ndarray, classes: np.ndarray) -> Self:
-        def codes(labels: np.ndarray) -> np.ndarray:
-            distinct, places = encode_labels(labels)
-            return find_labels(distinct, classes)[places]
-
-        return cls.of_codes(codes(theirs), codes(ours), None)
 
     @classmethod
     def of_values(cls, theirs: np.ndarray, ours: np.ndarray, weights: np.ndarray | None) -> Self:

@@ -62,10 +62,11 @@ def _single(request: Request, palette: Palette, width: float, height: float) -> 
     left = (width - panel - side) / 2
     center = complex(left + side / 2, top + side / 2)
 
+    paths = tree._conditions()
     answering = list(request.answering.values())
     for n_tried in range(n_rules, -1, -1):
         marked = list(dict.fromkeys(answering + tree.strongest(n_tried).tolist()))
-        rules = write_rules(tree, marked)
+        rules = write_rules(tree, paths, marked)
         if request.n_rules is not None or n_tried <= 1 or panel_height(rules) <= side:
             break
     drawing = DiskDrawing(request, index, center, radius, marked)

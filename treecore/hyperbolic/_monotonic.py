@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from treecore._core.estimator import expect_array
+from treecore._core.labels import known_codes
 from treecore._core.options import bad_option, check_int
 from treecore._core.scoring import accuracy, r_squared
 from treecore._core.state import Stored, stored_as
@@ -80,7 +81,10 @@ class MonotonicModel(ABC):
     def _compare(self, X: Any, n_jobs: int | None) -> Fidelity:
         theirs, ours = self._source.predict(X, n_jobs=n_jobs), self.predict(X, n_jobs=n_jobs)
         if self._parts.link.classes:
-            return Fidelity.of_labels(theirs, ours, self.classes_)
+            theirs, ours = (
+                known_codes("A prediction", one, self.classes_) for one in (theirs, ours)
+            )
+            return Fidelity.of_codes(theirs, ours, None)
         return Fidelity.of_values(theirs, ours, None)
 
     @property

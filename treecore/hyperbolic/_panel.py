@@ -21,7 +21,7 @@ from treecore._draw import (
 from treecore.hyperbolic import _captions
 from treecore.hyperbolic._labels import BADGE_RADIUS, badge
 from treecore.hyperbolic._monotonic import MonotonicTree
-from treecore.tree import Phrase
+from treecore.tree import Paths, Phrase
 
 PANEL_WIDTH = 180.0
 _TEXT_LEFT, _HANG = 2 * BADGE_RADIUS + 5, 6.0
@@ -39,8 +39,8 @@ class Rule:
     is_rounded: bool
 
 
-def write_rules(tree: MonotonicTree, nodes: list[int]) -> list[Rule]:
-    paths, rules = tree._conditions(), []
+def write_rules(tree: MonotonicTree, paths: Paths, nodes: list[int]) -> list[Rule]:
+    rules = []
     room = PANEL_WIDTH - _TEXT_LEFT - PAD - _HANG
     for node, conditions in zip(nodes, paths.conditions(tree._nodes[nodes].tolist()), strict=True):
         phrases = [Phrase.of(merged, paths, _MOST_LEVELS) for merged in conditions.values()]

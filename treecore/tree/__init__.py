@@ -5,7 +5,7 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
 - One tree. `make_tree` takes a builder's nodes, packed by ``_ext/_nodes.pxd``. `with_values`,
   `with_classes` and `collapse` derive another tree. `arrays_of` gives its `TreeArrays`: depths,
   parents, weights, values, paths, importances, and ``checked`` for compiled loops.
-  The public attributes stay in memory once read, so read them on a `fresh_view`.
+  The public attributes stay in memory once read, so prefer those arrays.
 - Walking. `find_leaves` and `sum_values` send a matrix through a list of trees.
 - An ensemble. `make_ensemble`, `with_trees` and `read_trees` make one. `parts_of` gives its
   `EnsembleParts`: schema, link, base, offsets and divisor, and how it reads rows. `weigh_gains`
@@ -13,8 +13,7 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
   rows sparsely.
 - Estimators extend `TreeClassifier` or `TreeRegressor`; those of one tree, `SingleTree` and
   `SingleClassifier` or `SingleRegressor`. `read_limits` reads their options of size.
-- Rules. `branch` is the `Cut` or `Subset` that leads to a child, and `describe` puts it in words.
-  `Paths` merges those on the way to a node, and a `Phrase` writes one in a picture.
+- Rules. `Paths` merges the tests on the way to a node, and a `Phrase` writes one in a picture.
   `output_names` and `scale_name` name the raw scores.
 """
 
@@ -41,14 +40,13 @@ from treecore.tree._onnx import export_onnx
 from treecore.tree._outputs import output_names, scale_name
 from treecore.tree._packed import COUNT_TYPES, Leaders, TreeArrays, narrow
 from treecore.tree._phrases import Phrase, reading_notes
-from treecore.tree._rules import Cut, Subset, bound_text, branch, column_text, describe, label_text
+from treecore.tree._rules import label_text
 from treecore.tree._single import SingleClassifier, SingleRegressor, SingleTree
 from treecore.tree._tree import (
     Tree,
     arrays_of,
     collapse,
     find_leaves,
-    fresh_view,
     make_tree,
     sum_values,
     with_classes,

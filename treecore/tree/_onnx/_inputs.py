@@ -15,7 +15,8 @@ from treecore._core.tables import (
     ColumnType,
     Schema,
 )
-from treecore.tree._ensemble import EnsembleParts, MissingCells
+from treecore.tree._ensemble import EnsembleParts
+from treecore.tree._missing import MissingCells
 from treecore.tree._onnx._graph import Graph, check_text, refusal
 from treecore.tree._onnx._nodes import CODE_ZERO, Columns
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from treecore._ext import _nodes
+from treecore.tree._building import places_within
 from treecore.tree._ensemble import EnsembleParts
 from treecore.tree._packed import TreeArrays
 from treecore.tree._tree import arrays_of
@@ -91,11 +92,6 @@ class Nodes:
         )
 
 
-def ranges(counts: np.ndarray) -> np.ndarray:
-    """``range(count)`` for each count, end to end."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-
-
 def _ranks(swapped: np.ndarray, right: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """The subtrees of a swapped node pass each other, and the moves of all ancestors add up."""
     first, second, end = swapped + 1, right[swapped], ends[swapped]
@@ -114,7 +110,7 @@ def _members(trees: list[TreeArrays], test: np.ndarray, threshold: np.ndarray) -
     firsts = np.repeat(firsts, [len(tree.nodes) for tree in trees])
     heads = firsts[lists] + threshold[lists].astype(np.int64)
     counts = sets[heads]
-    listed = sets[np.repeat(heads + 1, counts) + ranges(counts)]
+    listed = sets[np.repeat(heads + 1, counts) + places_within(counts)]
 
     pairs = np.append(masks[mask], np.repeat(lists, counts)), np.append(code, listed)
     return sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), shape=(len(test), 2**31))

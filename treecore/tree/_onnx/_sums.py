@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from treecore._core.memory import blocks, check_memory
+from treecore.tree._building import places_within
 from treecore.tree._ensemble import EnsembleParts
 from treecore.tree._onnx._graph import MOST_BYTES, SMALLER, Graph, check_size, refusal
-from treecore.tree._onnx._nodes import CODE_ZERO, Nodes, ranges
+from treecore.tree._onnx._nodes import CODE_ZERO, Nodes
 
 _AT_MOST, _MEMBER = 0, 6
 # A split and a leaf take at least this much of the file.
@@ -153,7 +154,7 @@ def _list_splits(
     is_split = ~nodes.is_leaf[low : bounds[-1]]
     is_split[roots - low] = True
     counts = np.where(is_split, copies[low : bounds[-1]], 0)
-    node, layer = low + np.repeat(np.arange(len(counts)), counts), ranges(counts)
+    node, layer = low + np.repeat(np.arange(len(counts)), counts), places_within(counts)
     first_copies = np.repeat(np.cumsum(copies[roots]) - copies[roots], np.diff(bounds))
 
     def key(node: np.ndarray, layer: np.ndarray) -> np.ndarray:

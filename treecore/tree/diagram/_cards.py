@@ -19,6 +19,7 @@ from treecore._draw import (
     palette_of,
     percent,
     plain,
+    signed,
 )
 from treecore.tree._conditions import Paths
 from treecore.tree._ensemble import EnsembleParts
@@ -185,7 +186,7 @@ class _Reading:
         )
         strengths = np.ptp(scores, axis=1) / (np.ptp(scores, axis=1).max() or 1)
         return [
-            Answer(self._classes[one], _signed(top), colors[one], strength, bar)
+            Answer(self._classes[one], signed(top), colors[one], strength, bar)
             for one, top, strength, bar in zip(
                 best.tolist(), tops, strengths, self._counted_bars(colors, counted), strict=True
             )
@@ -197,7 +198,7 @@ class _Reading:
         parts = self._parts
         is_mean = parts.divisor * len(set(parts.offsets.tolist())) == len(parts.trees)
         is_whole = is_mean and parts.link.name == "identity" and not parts.base.any()
-        texts = list(map(_digits_for(values) if is_whole else _signed, values))
+        texts = list(map(_digits_for(values) if is_whole else signed, values))
         whose = "" if favoured is None else f" of {self._classes[favoured]}"
         self.notes.append(
             "Numbers are the tree's predictions."
@@ -251,10 +252,6 @@ def _bar(colors: list[str], shares: np.ndarray) -> list[tuple[str, float]]:
     for one in np.flatnonzero(shares > 0).tolist():
         totals[colors[one]] = totals.get(colors[one], 0) + shares[one]
     return sorted(totals.items(), key=lambda part: part[0] == GREY)
-
-
-def _signed(value: float) -> str:
-    return "+" * bool(value > 0) + number(value)
 
 
 def _digits_for(values: np.ndarray) -> Callable[[float], str]:

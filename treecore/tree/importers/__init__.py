@@ -1,21 +1,15 @@
 """Read the trees of a fitted model. No source library is imported: the model brings its own."""
 
-from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.alerts import warn
-from treecore._core.labels import known_codes
-from treecore._core.memory import check_memory
-from treecore._core.row_order import check_order
-from treecore._core.tables import Schema, column_labels, find_gaps, names_of
-from treecore._core.targets import read_y
-from treecore.tree._ensemble import Link, TreeEnsemble, ensemble_of, make_ensemble, parts_of
+from treecore._core.tables import Schema
+from treecore.tree._ensemble import Link, TreeEnsemble, make_ensemble
 from treecore.tree._model import TreeModel
-from treecore.tree._tree import Tree, arrays_of, with_counts
+from treecore.tree._tree import Tree
 from treecore.tree.importers import _catboost, _lightgbm, _sklearn, _xgboost
 from treecore.tree.importers._counting import count_rows
 from treecore.tree.importers._naming import with_names
