@@ -293,6 +293,14 @@ def test_gridcart_fits_what_no_worker_could_hold():
         TreeNTKRegressor(solver="nystrom", n_components=150, ridge=1e-9, scaling=None),
         TreeNTKClassifier(solver="nystrom", n_components=100, splits="axis"),
         ntk.TreeNTKClassifierCV(depths=[1, 3], hardnesses=[1]),
+        ntk.TreeNTKRegressorCV(
+            depths=[2],
+            hardnesses=[1],
+            splits=("oblique", "axis"),
+            feature_probabilities={0: 2, 1: 1, 2: 1},
+            solver="cg",
+            tol=1e-9,
+        ),
     ],
     ids=repr,
 )

@@ -20,6 +20,8 @@ _FIT_ONLY_OPTIONS = frozenset({"oob_score", "oracle"})
 _LARGEST_PLAIN = 2**53
 # Metadata routing says how a pipeline calls the estimator, and is no part of the model.
 _LEFT_OUT = ("_metadata_request",)
+# As an array, a Series in one of these would go by position at the next fit.
+_OPTIONS_BY_NAME = {"feature_probabilities"}
 _COLLECTIONS: dict[type, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
 
 
@@ -126,6 +128,9 @@ class Encoder:
             given = params[option]
             if _is_code(given) and type(given) not in NAMES:
                 params[option] = NotSaved(option, _name_of(given))
+        for option in _OPTIONS_BY_NAME & params.keys():
+            if hasattr(params[option], "items"):
+                params[option] = dict(params[option].items())
         attributes = {
             name: value for name, value in record["attributes"].items() if name not in _LEFT_OUT
         }

@@ -45,7 +45,8 @@ class KernelGradientDescent(Regressor, Estimator):
     ----------
     kernel : callable, "precomputed" or None, default=None
         ``kernel(X, Y)`` gives the tangent kernel's matrix. None is ``TreeNTK()``. With
-        "precomputed", X is the kernel of its rows with the training rows.
+        "precomputed", X is the kernel of its rows with the training rows. The trees' options,
+        ``feature_probabilities`` among them, are those of the `TreeNTK`.
     loss : "squared", "logistic" or callable, default="squared"
         "logistic" takes class labels, and learns logits: one for two classes, else one for each.
         ``loss(f, y)`` must be convex in f, and return the losses and their derivatives by f.

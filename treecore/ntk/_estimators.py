@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
+from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.docs import documented
 from treecore._core.estimator import atomic, count_classes, expect_array, finite_array, with_options
@@ -32,8 +33,8 @@ class FixedRidge(TreeNTKRidge):
     depth: int | None = 3
     hardness: float = 2.0
 
-    def _kernels(self) -> list[TreeKernel]:
-        return [self._kernel_with(self.depth, self.hardness)]
+    def _grids(self) -> list[list[TreeKernel]]:
+        return [[self._kernel_with(self.depth, self.hardness, self.splits)]]
 
 
 @stored_as("treecore.TreeNTKRegressor")
@@ -55,6 +56,11 @@ class TreeNTKRegressor(Regressor, FixedRidge):
         The weight of a node's bias, which lets splits miss the origin.
     shape, splits : default="perfect" and "oblique"
         As in `tree_ntk`. Features that a shape names are columns of X.
+    feature_probabilities : array-like of shape (n_columns,) or mapping, default=None
+        In proportion to which axis splits draw the columns of X, such as a forest's
+        ``feature_importances_``. A mapping or a pandas Series goes by name, and a column that it
+        leaves out gets 0. A column's levels and its indicator of missing cells share its
+        probability as they share the rows. None draws all encoded features evenly.
     normalize : bool, default=True
         Scale the kernel to a diagonal of ones.
     ridge : float or "auto", default="auto"
@@ -115,11 +121,12 @@ class TreeNTKRegressor(Regressor, FixedRidge):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit y of shape (rows,) or (rows, outputs). A weight multiplies a row's squared error."""
         check_order(X, y=y, sample_weight=sample_weight)
-        training = self._read_training(
+        trainings = self._read_training(
             X, lambda n_rows: read_numbers(y, n_rows, several_outputs=True), sample_weight
         )
-        fit = self._fit_targets(training, training.y.reshape(len(training.y), -1), same_units=False)
-        self.amplitude_, self.target_ndim_ = fit.amplitude, training.y.ndim
+        targets = trainings[0].y
+        fit = self._fit_targets(trainings, targets.reshape(len(targets), -1), same_units=False)
+        self.amplitude_, self.target_ndim_ = fit.amplitude, targets.ndim
         self._noise, self._variance_factors = fit.solution.noise, fit.solution.variance_factors
         self._variance_options = self._solver_options()
         return self
@@ -193,7 +200,7 @@ class TreeNTKClassifier(Classifier, FixedRidge):
 
     Parameters
     ----------
-    depth, hardness, bias_scale, shape, splits, normalize
+    depth, hardness, bias_scale, shape, splits, feature_probabilities, normalize
         The kernel, with the meanings and defaults of `TreeNTKRegressor`.
     ridge, ridge_scale, tuning_rows, scaling, categorical_features
         As in `TreeNTKRegressor`.
@@ -234,13 +241,14 @@ class TreeNTKClassifier(Classifier, FixedRidge):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit labels of shape (rows,) or (rows, outputs). A weight multiplies a row's error."""
         check_order(X, y=y, sample_weight=sample_weight)
-        training = self._read_training(
+        trainings = self._read_training(
             X, lambda n_rows: read_y(y, n_rows, several_outputs=True), sample_weight
         )
-        self.classes_, codes = encode_outputs(training.y)
-        self.n_outputs_ = training.y.size // len(training.y)
+        given = trainings[0].y
+        self.classes_, codes = encode_outputs(given)
+        self.n_outputs_ = given.size // len(given)
         targets = np.where(class_members(codes.ravel(), len(self.classes_)), 1.0, -1.0)
-        fit = self._fit_targets(training, targets.reshape(len(training.X), -1), same_units=True)
+        fit = self._fit_targets(trainings, targets.reshape(len(given), -1), same_units=True)
         scores, labels = (
             self._by_output(centred + self.intercept_)
             for centred in (fit.held_out, fit.sample.group_targets)
@@ -306,12 +314,24 @@ class TunedRidge(TreeNTKRidge):
 
     _needs_trials = True
 
-    def _kernels(self) -> list[TreeKernel]:
-        for name, grid in (("depths", self.depths), ("hardnesses", self.hardnesses)):
+    @property
+    def splits_(self) -> str:
+        """The kind of split that was chosen."""
+        check_is_fitted(self)
+        return self._kernel.splits
+
+    def _grids(self) -> list[list[TreeKernel]]:
+        kinds = [self.splits] if isinstance(self.splits, str) else self.splits
+        grids = {"depths": self.depths, "hardnesses": self.hardnesses, "splits": kinds}
+        for name, grid in grids.items():
             if np.ndim(np.asarray(grid, dtype=object)) != 1 or not len(grid):
-                raise bad_option(name, grid, "a sequence of at least one value")
+                other = "a kind of split, or " if name == "splits" else ""
+                raise bad_option(name, grid, f"{other}a sequence of at least one value")
         depths = self.depths if isinstance(self.shape, str) else [None]
-        return [self._kernel_with(depth, one) for depth in depths for one in self.hardnesses]
+        return [
+            [self._kernel_with(depth, one, kind) for depth in depths for one in self.hardnesses]
+            for kind in kinds
+        ]
 
     def _choose(self, candidates: list[Candidate]) -> Candidate:
         errors = np.array([one.trial.error if one.trial else math.inf for one in candidates])
@@ -323,6 +343,8 @@ class TunedRidge(TreeNTKRidge):
             "ridge": np.array([one.ridge for one in candidates]),
             "error": errors,
         }
+        if not isinstance(self.splits, str):
+            self.cv_results_["splits"] = np.array([one.kernel.splits for one in candidates])
         return best
 
 
@@ -335,15 +357,20 @@ class TreeNTKRegressorCV(TunedRidge, TreeNTKRegressor):
     depths : sequence of int, default=(1, 3, 9, 27)
     hardnesses : sequence of float, default=(0.25, 0.5, 1, 2, 4, 8)
         Every pair is tried with its own best ridge, on at most ``tuning_rows`` distinct rows. The
-        first wins a tie. The other parameters are those of `TreeNTKRegressor`.
+        first wins a tie.
+    splits : str or sequence of str, default="oblique"
+        A sequence, such as ``("oblique", "axis")``, tries every pair with each kind of split, on
+        the table as that kind scales it. ``feature_probabilities`` then applies to the kinds that
+        are not oblique. The other parameters are those of `TreeNTKRegressor`.
 
     Attributes
     ----------
-    depth_, hardness_, ridge_
+    depth_, hardness_, splits_, ridge_
         The choice. The other attributes of `TreeNTKRegressor` are there too.
     cv_results_ : dict of ndarray
-        "depth", "hardness", "ridge" and "error" for each pair. The error is the leave-one-out mean
-        squared error, as a share of the target's variance.
+        "depth", "hardness", "ridge" and "error" for each kernel, and "splits" if that was a
+        sequence. The error is the leave-one-out mean squared error, as a share of the target's
+        variance.
 
     Examples
     --------

@@ -110,7 +110,7 @@ class TreeMKLClassifier(Classifier, KernelModel):
         check_real("C", self.C, 0, above=True)
         check_real("tol", self.tol, 0, 1, above=True)
         check_order(X, y=y, sample_weight=sample_weight)
-        rows, labels, weights, heaviest, _ = self._learn_rows(
+        rows, labels, weights, heaviest, *_ = self._learn_rows(
             X, lambda n_rows: read_y(y, n_rows), sample_weight, self._kernel_of("subsets")
         )
         self.classes_, codes = encode_labels(labels)

@@ -1,7 +1,7 @@
 """What the estimators on raw tables share: reading rows, and checking fitted arrays."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +56,7 @@ class Training(NamedTuple):
     weights: np.ndarray
     heaviest: float
     given_dtype: str
+    encoder: Encoder
 
 
 def count_scores(n_classes: int) -> int:
@@ -94,6 +95,20 @@ def logistic_loss(values: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, 
     return -members * logs, np.exp(logs) - members
 
 
+def _check_fixed_features(kernel: TreeKernel, encoder: Encoder) -> None:
+    schema = encoder.schema
+    for column, _ in paths(kernel.shape)["axes"]:
+        if column >= schema.n_columns:
+            raise ValueError(
+                f"shape splits on feature {column}, and X has only {schema.n_columns}."
+            )
+        if np.count_nonzero(encoder.code[encoder.source == column] >= 0) > 1:
+            raise ValueError(
+                f"shape splits on {schema.describe(column)}, whose levels are not one axis. "
+                "Encode that column as numbers, or use splits='oblique'."
+            )
+
+
 class TableModel(TableEstimator):
     """An estimator that sees a table through an `Encoder`, and has a tree kernel's options."""
 
@@ -111,8 +126,22 @@ class TableModel(TableEstimator):
         *,
         keep_encoder: bool = False,
     ) -> Training:
-        scaling = self._table_scaling(kernel)
-        kernel.warn_of_origin()
+        (training,) = self._learn_for_each(X, read_targets, sample_weight, [kernel], keep_encoder)
+        self._encoder = training.encoder
+        return training
+
+    def _learn_for_each(
+        self,
+        X: Any,
+        read_targets: Callable[[int], Any],
+        sample_weight: Any,
+        kernels: Sequence[TreeKernel],
+        keep_encoder: bool = False,
+    ) -> list[Training]:
+        """Read the table once, and encode it for each kernel. Those that scale alike share it."""
+        scalings = [self._table_scaling(kernel) for kernel in kernels]
+        for kernel in kernels:
+            kernel.warn_of_origin()
         if isinstance(X, RemoteTable):
             schema, n_rows = X.schema, X.n_rows
         elif keep_encoder:
@@ -128,21 +157,29 @@ class TableModel(TableEstimator):
         weights = np.ones(n_rows) if weights is None else weights / heaviest
         kept = slice(None) if weights.all() else weights > 0
 
-        learning = scaling, self._most_levels, far_rows(y[kept], weights[kept])
-        rows: np.ndarray | Rows
-        if isinstance(X, RemoteTable):
-            (rows, self._encoder), dtype = X.encode(weights, *learning), "float64"
-        else:
+        y, positive = y[kept], weights[kept]
+        trusted = far_rows(y, positive)
+        if not isinstance(X, RemoteTable):
             if sparse.issparse(X):
                 check_memory(16 * X.shape[0] * X.shape[1], "Making X dense", "Use fewer features.")
                 X = X.toarray()
             X = X[kept]
-            if not keep_encoder:
-                self._encoder = Encoder.learn(X, schema, weights[kept], *learning)
-            rows, dtype = self._encoder.transform(X), X.dtype.name
-        if kernel.fixes_features:
-            self._check_fixed_features(kernel)
-        return Training(rows, y[kept], weights[kept], heaviest, dtype)
+
+        def encode(scaling: str | None) -> Training:
+            learning = scaling, self._most_levels, trusted
+            if isinstance(X, RemoteTable):
+                rows, encoder = X.encode(weights, *learning)
+                return Training(rows, y, positive, heaviest, "float64", encoder)
+            encoder = (
+                self._encoder if keep_encoder else Encoder.learn(X, schema, positive, *learning)
+            )
+            return Training(encoder.transform(X), y, positive, heaviest, X.dtype.name, encoder)
+
+        trainings = {scaling: encode(scaling) for scaling in dict.fromkeys(scalings)}
+        for kernel, scaling in zip(kernels, scalings, strict=True):
+            if kernel.fixes_features:
+                _check_fixed_features(kernel, trainings[scaling].encoder)
+        return [trainings[scaling] for scaling in scalings]
 
     def _table_scaling(self, kernel: TreeKernel) -> str | None:
         """Check the options that all table models have, and say how the encoder scales."""
@@ -152,19 +189,6 @@ class TableModel(TableEstimator):
             raise bad_option("scaling", self.scaling, "'auto' or None")
         # An oblique split adds up all features, and an axis-aligned one sees a single feature.
         return self.scaling and ("rows" if kernel.splits == "oblique" else "columns")
-
-    def _check_fixed_features(self, kernel: TreeKernel) -> None:
-        encoder, schema = self._encoder, self._encoder.schema
-        for column, _ in paths(kernel.shape)["axes"]:
-            if column >= schema.n_columns:
-                raise ValueError(
-                    f"shape splits on feature {column}, and X has only {schema.n_columns}."
-                )
-            if np.count_nonzero(encoder.code[encoder.source == column] >= 0) > 1:
-                raise ValueError(
-                    f"shape splits on {schema.describe(column)}, whose levels are not one axis. "
-                    "Encode that column as numbers, or use splits='oblique'."
-                )
 
     def _read_rows(self, X: Any) -> Matrix:
         if not hasattr(self, "_encoder"):
@@ -204,6 +228,8 @@ class TableModel(TableEstimator):
             raise ValueError("_encoder must be an encoder that matches n_features_in_.")
         if not isinstance(kernel := getattr(self, "_kernel", None), TreeKernel):
             raise bad_option("_kernel", kernel, "a checked kernel")
+        if (drawn := kernel.feature_probabilities) and len(drawn) != encoder.n_features:
+            raise ValueError("_kernel must have a probability for each feature of _encoder.")
 
 
 class KernelModel(TableModel):

@@ -2,7 +2,8 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,10 +21,11 @@ from treecore._core.options import (
     draw_seed,
     is_auto,
 )
-from treecore._core.tables import apply_scaling, weighted_moments
+from treecore._core.tables import Encoder, apply_scaling, weighted_moments
 from treecore._core.targets import warn_if_light
 from treecore._core.threads import one_blas_thread
 from treecore.ntk._model import KernelModel, Training
+from treecore.ntk.kernels._probabilities import by_feature
 from treecore.ntk.kernels._tree import TreeKernel
 from treecore.ntk.solvers._cholesky import Cholesky
 from treecore.ntk.solvers._conjugate import ConjugateGradients
@@ -39,6 +41,15 @@ _MOST_FOR_CHOLESKY, _MOST_FOR_CG = 12_000, 60_000
 _SLIGHT_RIDGE = 0.01
 
 
+class Encoding(NamedTuple):
+    """The problem as one kind of split sees it, and the ``sample`` of it that is tuned on."""
+
+    encoder: Encoder
+    solver: str
+    problem: Problem
+    sample: Problem
+
+
 class Candidate(NamedTuple):
     """A kernel and its ridge, in the caller's units and as the penalty of the `Problem`."""
 
@@ -46,6 +57,7 @@ class Candidate(NamedTuple):
     ridge: float
     penalty: float
     trial: Trial | None
+    encoding: Encoding
 
 
 class Fit(NamedTuple):
@@ -63,7 +75,8 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
 
     bias_scale: float = 1.0
     shape: Any = "perfect"
-    splits: str = "oblique"
+    splits: Any = "oblique"
+    feature_probabilities: Any = None
     normalize: bool = True
     ridge: float | str = "auto"
     ridge_scale: str = "relative"
@@ -81,13 +94,14 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
     # Whether leave-one-out results are wanted even for a given ridge.
     _needs_trials = False
 
-    def _kernel_with(self, depth: Any, hardness: Any) -> TreeKernel:
+    def _kernel_with(self, depth: Any, hardness: Any, splits: Any) -> TreeKernel:
         return TreeKernel.checked(
-            depth, hardness, self.bias_scale, self.shape, self.splits, self.normalize
+            depth, hardness, self.bias_scale, self.shape, splits, self.normalize
         )
 
     @abstractmethod
-    def _kernels(self) -> list[TreeKernel]: ...
+    def _grids(self) -> list[list[TreeKernel]]:
+        """The kernels to try, in a list for each kind of split."""
 
     def _choose(self, candidates: list[Candidate]) -> Candidate:
         return candidates[0]
@@ -116,26 +130,35 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
         check_int("tuning_rows", self.tuning_rows, 2)
         self._solver("cg", self._solver_options())  # It takes the options of all solvers.
 
-    def _read_training(self, X: Any, read_y: Callable[[int], Any], sample_weight: Any) -> Training:
-        self._check_options()
-        return self._learn_rows(X, read_y, sample_weight, self._kernels()[0])
+    def _check_kernels(self) -> list[TreeKernel]:
+        """One kernel of each kind of split."""
+        kinds = [grid[0] for grid in self._grids()]
+        # Oblique splits ignore feature_probabilities only where others are there to use them.
+        for kernel in [one for one in kinds if one.splits != "oblique"] or kinds:
+            kernel.drawing(self.feature_probabilities)
+        return kinds
 
-    def _fit_targets(self, training: Training, targets: np.ndarray, *, same_units: bool) -> Fit:
+    def _read_training(
+        self, X: Any, read_y: Callable[[int], Any], sample_weight: Any
+    ) -> list[Training]:
+        """One for each kind of split. They differ only in how X is scaled."""
+        self._check_options()
+        return self._learn_for_each(X, read_y, sample_weight, self._check_kernels())
+
+    def _fit_targets(
+        self, trainings: list[Training], targets: np.ndarray, *, same_units: bool
+    ) -> Fit:
         """Fit targets of shape (rows, outputs).
 
         Unless they have the ``same_units``, outputs count equally in the choice of the ridge.
         """
-        seed = draw_seed(self.random_state)
+        seed, training = draw_seed(self.random_state), trainings[0]
         self.intercept_, deviation = weighted_moments(targets, training.weights)
         target_unit = np.ones_like(deviation) if same_units else np.where(deviation, deviation, 1)
         targets = apply_scaling(targets, self.intercept_, target_unit)
-        problem = Problem.merged(training.X, targets, training.weights)
-        self.solver_ = self.solver if self.solver != "auto" else _choose_solver(len(problem.X))
+        chosen = self._choose(self._search(trainings, targets))
+        self._encoder, self.solver_, problem, sample = chosen.encoding
         solver = self._solver(self.solver_, self._solver_options(), seed)
-        problem = solver.admit(problem)
-
-        sample = problem.sample(self.tuning_rows)
-        chosen = self._choose(self._tune(problem, sample, training.heaviest))
         self._kernel, self.ridge_ = chosen.kernel, chosen.ridge
         mean_weight = float(training.weights.mean()) * training.heaviest
         if not is_auto(self.ridge) and chosen.ridge > _SLIGHT_RIDGE * mean_weight:
@@ -160,27 +183,45 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
         held_out = None if chosen.trial is None else chosen.trial.held_out
         return Fit(sample, held_out, amplitude, solution)
 
-    def _tune(self, problem: Problem, sample: Problem, heaviest: float) -> list[Candidate]:
-        kernels, candidates, first = self._kernels(), [], FIRST
-        with Bar(self.verbose and len(kernels) > 1, len(kernels), "Tuning", "kernel") as bar:
-            for kernel in kernels:
-                diagonal = self._mean_diagonal(kernel, problem)
-                ridge_unit = diagonal if self.ridge_scale == "relative" else 1.0
-                typical, trial = diagonal * float(problem.weights.mean()), None
-                if is_auto(self.ridge) or self._needs_trials:
-                    search = LeaveOneOut(kernel, sample, self.n_jobs)
-                if is_auto(self.ridge):
-                    trial = search.best_trial(typical, first)
-                    penalty, first = trial.penalty, round(math.log10(trial.penalty / typical))
-                    ridge = penalty / ridge_unit * heaviest
-                else:
-                    ridge = float(self.ridge)
-                    penalty = ridge / heaviest * ridge_unit
-                    if self._needs_trials:
-                        trial = search.trial(max(penalty, 1e-8 * typical))
-                candidates.append(Candidate(kernel, ridge, penalty, trial))
-                bar.advance()
+    def _search(self, trainings: list[Training], targets: np.ndarray) -> list[Candidate]:
+        grids, candidates, given = self._grids(), [], self.feature_probabilities
+        # All encoders have the same features, and a wrong name should not wait for any tuning.
+        by_axis = None if given is None else by_feature(given, trainings[0].encoder)
+        n_kernels = sum(map(len, grids))
+        with Bar(self.verbose and n_kernels > 1, n_kernels, "Tuning", "kernel") as bar:
+            for training, grid in zip(trainings, grids, strict=True):
+                drawn = None if grid[0].splits == "oblique" else by_axis
+                kernels = [replace(kernel, feature_probabilities=drawn) for kernel in grid]
+                for one in self._tune(kernels, self._pose(training, targets), training.heaviest):
+                    candidates.append(one)
+                    bar.advance()
         return candidates
+
+    def _pose(self, training: Training, targets: np.ndarray) -> Encoding:
+        problem = Problem.merged(training.X, targets, training.weights)
+        name = self.solver if self.solver != "auto" else _choose_solver(len(problem.X))
+        problem = self._solver(name, self._solver_options()).admit(problem)
+        return Encoding(training.encoder, name, problem, problem.sample(self.tuning_rows))
+
+    def _tune(
+        self, kernels: list[TreeKernel], encoding: Encoding, heaviest: float
+    ) -> Iterator[Candidate]:
+        problem, first = encoding.problem, FIRST
+        for kernel in kernels:
+            diagonal = self._mean_diagonal(kernel, problem)
+            ridge_unit = diagonal if self.ridge_scale == "relative" else 1.0
+            typical, trial = diagonal * float(problem.weights.mean()), None
+            if is_auto(self.ridge):
+                trial = LeaveOneOut(kernel, encoding.sample, self.n_jobs).best_trial(typical, first)
+                penalty, first = trial.penalty, round(math.log10(trial.penalty / typical))
+                ridge = penalty / ridge_unit * heaviest
+            else:
+                ridge = float(self.ridge)
+                penalty = ridge / heaviest * ridge_unit
+                if self._needs_trials:
+                    least = max(penalty, 1e-8 * typical)
+                    trial = LeaveOneOut(kernel, encoding.sample, self.n_jobs).trial(least)
+            yield Candidate(kernel, ridge, penalty, trial, encoding)
 
     def _mean_diagonal(self, kernel: TreeKernel, problem: Problem) -> float:
         if kernel.normalize:
@@ -206,7 +247,7 @@ class TreeNTKRidge(MultiOutputMixin, KernelModel):
 def check_ridge_options(model: TreeNTKRidge) -> None:
     """Raise what ``fit`` would for a bad option, for a caller that has much to do before that."""
     model._check_options()
-    model._table_scaling(model._kernels()[0])
+    model._table_scaling(model._check_kernels()[0])
 
 
 def _choose_solver(n_distinct: int) -> str:

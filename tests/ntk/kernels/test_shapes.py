@@ -352,6 +352,7 @@ def test_axis_splits_without_bias_warn():
         ({"part": None}, "part"),
         ({"feature_probabilities": [1, 1]}, "axis splits"),
         ({"feature_probabilities": [1], "splits": "axis"}, "2 numbers"),
+        ({"feature_probabilities": {1: 1, 0: 2}, "splits": "axis"}, "a sequence"),
         ({"feature_probabilities": [0, 0], "splits": "axis"}, "positive"),
         ({"hardness": 1e200, "splits": "axis"}, "too large"),
     ],

@@ -14,6 +14,7 @@ from treecore._core.tables._columns import (
     record_columns,
 )
 from treecore._core.tables._encoder import (
+    IS_MISSING,
     VALUE,
     Column,
     Encoder,

@@ -1,6 +1,6 @@
 """Kernel matrices of infinite tree ensembles and of infinitely wide perceptrons."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,8 @@ def tree_ntk(
         The share of the kernel that training the inner nodes gives, or training the leaves. The two
         add up to the whole, also when normalised.
     feature_probabilities : array-like of shape (n_features,), default=None
-        In proportion to which axis splits draw their features. None is uniform.
+        In proportion to which axis splits draw their features, by position. None is uniform.
+        A feature that is never drawn costs no time.
     n_jobs : int, default=None
         The threads to use. None is all that the process may use. The result does not depend on it.
 
@@ -219,8 +220,11 @@ def _tree_planner(
     if _is_grid(depth) and (not isinstance(kernel.shape, str) or kernel.shape == "subsets"):
         raise ValueError("Several depths need shape 'perfect', 'oblivious', 'rule' or 'list'.")
     depths = [check_depth(one, kernel.shape) for one in depths]
+    if isinstance(probabilities, Mapping):
+        raise bad_option("feature_probabilities", probabilities, "None, or a sequence of numbers")
+    kernel = kernel.drawing(probabilities)
     kernel.warn_of_origin()
-    return lambda width: kernel.plan(width, part=part, depths=depths, probabilities=probabilities)
+    return lambda width: kernel.plan(width, part=part, depths=depths)
 
 
 def _matrices(X: Any, Y: Any, planner: Callable[[int], Plan], n_jobs: int | None) -> np.ndarray:

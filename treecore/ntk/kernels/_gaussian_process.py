@@ -11,6 +11,7 @@ from treecore._core.memory import check_memory
 from treecore._core.state import Configured, stored_as
 from treecore._core.tables import as_matrices, as_matrix
 from treecore.ntk.kernels._functions import tree_ntk, tree_ntk_diagonal
+from treecore.ntk.kernels._probabilities import by_column
 from treecore.ntk.kernels._tree import TreeKernel, kernel_matrices, map_rows
 
 
@@ -25,6 +26,9 @@ class TreeNTK(Configured, kernels.Kernel):
     ----------
     depth, hardness, bias_scale, shape, splits, normalize, part, n_jobs
         As in `tree_ntk`, with its defaults.
+    feature_probabilities : array-like of shape (n_features,) or mapping, default=None
+        As in `tree_ntk`. A kernel sees no names, so the keys of a mapping or a pandas Series must
+        be positions.
     hardness_bounds, bias_scale_bounds : pair of floats or "fixed", default=(1e-3, 1e3)
         Where a Gaussian process may move each. Searches are in logarithms, so a ``bias_scale``
         of 0 is fixed.
@@ -47,6 +51,7 @@ class TreeNTK(Configured, kernels.Kernel):
     splits: str = "oblique"
     normalize: bool = False
     part: str = "all"
+    feature_probabilities: Any = None
     hardness_bounds: Any = (1e-3, 1e3)
     bias_scale_bounds: Any = (1e-3, 1e3)
     n_jobs: int | None = None
@@ -70,11 +75,12 @@ class TreeNTK(Configured, kernels.Kernel):
             # As a metric, such as that of KernelRidge, it is called on each pair of rows.
             return float(self(np.asarray(X)[None], np.asarray(Y)[None])[0, 0])
         rows, others = as_matrices(X, Y, dtype=np.float64)
-        K = tree_ntk(rows, others, **self._options())
+        K = tree_ntk(rows, others, **self._options(rows))
         return (K, self._gradient(rows, K)) if eval_gradient else K
 
     def diag(self, X: ArrayLike) -> np.ndarray:
-        return tree_ntk_diagonal(as_matrix(X, dtype=np.float64), **self._options())
+        rows = as_matrix(X, dtype=np.float64)
+        return tree_ntk_diagonal(rows, **self._options(rows))
 
     def is_stationary(self) -> bool:
         return False
@@ -85,18 +91,22 @@ class TreeNTK(Configured, kernels.Kernel):
         for name in ("depth", "shape", "splits", "normalize", "part"):
             if getattr(self, name) != defaults[name]:
                 shown.append(f"{name}={getattr(self, name)!r:.60}")
+        if self.feature_probabilities is not None:
+            shown.append(f"feature_probabilities={self.feature_probabilities!r:.60}")
         return f"TreeNTK({', '.join(shown)})"
 
-    def _checked(self) -> TreeKernel:
-        return TreeKernel.checked(
+    def _checked(self, X: np.ndarray) -> TreeKernel:
+        kernel = TreeKernel.checked(
             self.depth, self.hardness, self.bias_scale, self.shape, self.splits, self.normalize
         )
+        given = self.feature_probabilities
+        return kernel if given is None else kernel.drawing(by_column(given, X.shape[1]))
 
-    def _options(self) -> dict[str, Any]:
-        return self._checked()._to_state() | {"part": self.part, "n_jobs": self.n_jobs}
+    def _options(self, X: np.ndarray) -> dict[str, Any]:
+        return self._checked(X)._to_state() | {"part": self.part, "n_jobs": self.n_jobs}
 
     def _gradient(self, X: np.ndarray, K: np.ndarray) -> np.ndarray:
-        kernel = self._checked()
+        kernel = self._checked(X)
         names = [one.name for one in self.hyperparameters if not one.fixed]
         check_memory(4 * K.nbytes, f"The kernel's gradient on {len(X)} rows", "Use fewer rows.")
 

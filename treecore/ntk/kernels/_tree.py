@@ -1,6 +1,6 @@
 """The tree kernel: its checked options, and the compiled work on its rows."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,12 +8,13 @@ import numpy as np
 from treecore._core.alerts import warn
 from treecore._core.jobs import Job
 from treecore._core.memory import check_memory
-from treecore._core.options import bad_option, check_choice, check_flag, check_int, check_real
+from treecore._core.options import check_choice, check_flag, check_int, check_real
 from treecore._core.state import Stored, stored_as
 from treecore._ext._runtime import Monitor
 from treecore._ext.ntk import _tangent_kernel
 from treecore._ext.ntk._tangent_kernel import MappedRows, Plan, Triangle
 from treecore.ntk.kernels._base import Kernel, KernelRows
+from treecore.ntk.kernels._probabilities import Probabilities, check_count, check_probabilities
 from treecore.ntk.kernels._shapes import (
     DEEPEST,
     Shape,
@@ -44,6 +45,7 @@ class TreeKernel(Kernel, Stored):
     shape: Shape
     splits: str
     normalize: bool
+    feature_probabilities: Probabilities | None = None
     _plans: dict[int, Plan] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
@@ -58,7 +60,7 @@ class TreeKernel(Kernel, Stored):
             check_real("hardness", hardness, 0, _HARDEST, above=True),
             check_real("bias_scale", bias_scale, 0),
             shape,
-            splits,
+            str(splits),
             check_flag("normalize", normalize),
         )
 
@@ -66,6 +68,24 @@ class TreeKernel(Kernel, Stored):
     def fixes_features(self) -> bool:
         is_tree = isinstance(self.shape, Tree)
         return lists_features(self.shape) or (is_tree and self.splits != "oblique")
+
+    def drawing(self, probabilities: Any) -> Self:
+        """This kernel, with splits that draw features in these proportions, or evenly if None."""
+        if probabilities is not None:
+            if self.splits == "oblique" or self.shape == "subsets" or self.fixes_features:
+                raise ValueError(
+                    "feature_probabilities needs axis splits whose features are drawn. Use "
+                    "splits='axis' or 'axis-init', and a shape that does not fix the features."
+                )
+            probabilities = check_probabilities(probabilities)
+        return replace(self, feature_probabilities=probabilities)
+
+    def feature_shares(self, n_features: int) -> list[float]:
+        """The probability that a split draws each feature."""
+        if self.feature_probabilities is None:
+            return [1 / n_features] * n_features
+        shares = np.array(check_count(self.feature_probabilities, n_features))
+        return (shares / shares.sum()).tolist()
 
     def warn_of_origin(self) -> None:
         if self.splits != "oblique" and self.bias_scale == 0:
@@ -81,14 +101,9 @@ class TreeKernel(Kernel, Stored):
         part: str | None = "all",
         depths: list[int | None] | None = None,
         derivative: str | None = None,
-        probabilities: Any = None,
     ) -> Plan:
         """``part=None`` is the output covariance, which is normalised by its own diagonal."""
         tables: dict[str, Any]
-        if probabilities is not None and (
-            self.splits == "oblique" or self.shape == "subsets" or self.fixes_features
-        ):
-            raise ValueError("feature_probabilities needs axis splits whose features are drawn.")
         if self.fixes_features:
             tables = paths(self.shape)
             if (last := tables["axes"][-1][0]) >= n_features:
@@ -99,7 +114,8 @@ class TreeKernel(Kernel, Stored):
             else:
                 tables = polynomials(self.shape, depths or [self.depth])
             if self.splits != "oblique":
-                tables["axes"] = enumerate(_check_probabilities(probabilities, n_features))
+                shares = self.feature_shares(n_features)
+                tables["axes"] = [(axis, share) for axis, share in enumerate(shares) if share]
         return make_plan(
             n_features=n_features,
             unit=self.splits,
@@ -124,11 +140,16 @@ class TreeKernel(Kernel, Stored):
         return self.plan(n_features).row_bytes(8)
 
     def _to_state(self) -> dict[str, Any]:
-        return {one.name: getattr(self, one.name) for one in fields(self) if one.init}
+        state = {one.name: getattr(self, one.name) for one in fields(self) if one.init}
+        if self.feature_probabilities is None:
+            del state["feature_probabilities"]
+        return state
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls.checked(**state)
+        options = dict(state)
+        probabilities = options.pop("feature_probabilities", None)
+        return cls.checked(**options).drawing(probabilities)
 
 
 class TreeRows(KernelRows):
@@ -177,17 +198,6 @@ def check_depth(depth: Any, shape: Shape) -> int | None:
     if depth is None and (shape == "list" or not isinstance(shape, str)):
         return None
     return check_int("depth", depth, 1, DEEPEST, alternatives="None with shape='list'")
-
-
-def _check_probabilities(given: Any, n_features: int) -> list[float]:
-    if given is None:
-        return [1 / n_features] * n_features
-    if np.shape(given) != (n_features,):
-        raise bad_option("feature_probabilities", given, f"a sequence of {n_features} numbers")
-    shares = np.array([check_real("Each of feature_probabilities", p, 0, 1e300) for p in given])
-    if not shares.any():
-        raise bad_option("feature_probabilities", given, "positive for some feature")
-    return (shares / shares.sum()).tolist()
 
 
 def map_rows(plan: Plan, X: np.ndarray, n_jobs: int | None, name: str = "X") -> MappedRows:

@@ -35,6 +35,7 @@ from treecore._core.training import (
 )
 from treecore._ext.ntk._soft_trees import Bundles, Trainer
 from treecore.ntk._model import TableModel, logistic_loss
+from treecore.ntk.kernels._probabilities import by_feature
 from treecore.ntk.kernels._tree import TreeKernel
 from treecore.ntk.soft._empirical import empirical_kernel
 from treecore.ntk.soft._layout import (
@@ -78,6 +79,7 @@ class SoftTreeEnsemble(TableModel):
     depth: int = 3
     shape: Any = "perfect"
     splits: str = "oblique"
+    feature_probabilities: Any = None
     hardness: float = 2.0
     bias_scale: float = 1.0
     init: str = "normal"
@@ -141,7 +143,7 @@ class SoftTreeEnsemble(TableModel):
         """The encoded rows, their targets and their weights."""
         kernel = TreeKernel.checked(
             self.depth, self.hardness, self.bias_scale, self.shape, self.splits, False
-        )
+        ).drawing(self.feature_probabilities)
         lay_out(kernel)
         n_trees = check_int("n_trees", self.n_trees, 1)
         paired = check_choice("init", self.init, ("normal", "paired")) == "paired"
@@ -157,6 +159,10 @@ class SoftTreeEnsemble(TableModel):
             ):
                 raise ValueError("warm_start needs the n_trees, shape and splits of the last fit.")
         training = self._learn_rows(X, read_y, sample_weight, kernel, keep_encoder=warm)
+        if self.feature_probabilities is not None:
+            kernel = kernel.drawing(by_feature(self.feature_probabilities, self._encoder))
+        if warm and kernel.feature_probabilities != self._kernel.feature_probabilities:
+            raise ValueError("warm_start needs the feature_probabilities of the last fit.")
         self._kernel = kernel
         if not warm:
             dtype = training.given_dtype if dtype == "auto" else dtype

@@ -32,6 +32,8 @@ class SoftTreeEnsembleRegressor(MultiOutputMixin, Regressor, SoftTreeEnsemble):
     n_trees : int, default=100
     depth, shape, splits, hardness, bias_scale : default=3, "perfect", "oblique", 2.0 and 1.0
         As in `tree_ntk`, for any shape that is one finite tree.
+    feature_probabilities : array-like of shape (n_columns,) or mapping, default=None
+        In proportion to which axis splits draw the columns of X, as in `TreeNTKRegressor`.
     init : {"normal", "paired"}, default="normal"
         All parameters start as standard normal draws. "paired" makes every second tree a copy of
         the one before with its leaves negated, so that f starts at 0.

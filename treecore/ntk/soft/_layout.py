@@ -101,7 +101,10 @@ def draw_parameters(
         weights = random.standard_normal((*splits, n_features))
     else:
         weights = np.zeros((*splits, n_features))
-        features = random.integers(n_features, size=splits)
+        if kernel.feature_probabilities is None:
+            features = random.integers(n_features, size=splits)
+        else:
+            features = random.choice(n_features, splits, p=kernel.feature_shares(n_features))
         if layout.features is not None:
             features[:] = layout.features
         np.put_along_axis(
