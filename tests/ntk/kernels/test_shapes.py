@@ -241,6 +241,28 @@ def test_fast_axis_forms_equal_their_long_sums(simd, splits, dtype, tolerance):
         )
 
 
+@pytest.mark.parametrize("splits", AXES)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-5)])
+def test_repeated_values_share_splits_and_change_no_bit(simd, splits, dtype, tolerance):
+    # The pairs alone are more values than a tile's table has room for.
+    X = normal(100, 36).astype(dtype)
+    X[48:96, :26] = X[:48, :26]
+    X[:, 26::2], X[:, -1] = X[:, 26::2] > 1, np.copysign(0, X[:, -1])
+    options = OPTIONS | {"splits": splits, "depth": 1}
+    K = tree_ntk(X, **options)
+    assert_close(K, sum(over_leaves(X, [((j,), 2 / 36) for j in range(36)], splits)), tolerance)
+    assert_array_equal(K, K.T)
+    for row in (0, 50, 95, 99):
+        assert_array_equal(K[[row]], tree_ntk(X[[row]], X, **options))
+    assert_allclose(tree_ntk_diagonal(X, **options), K.diagonal(), rtol=tolerance)
+
+
+def test_values_that_halve_alike_are_not_repeats():
+    X = np.array([[3], [4], [5]]) * 5e-324
+    options = {"splits": "axis", "hardness": 1e300, "bias_scale": 1e-320, "part": "nodes"}
+    assert_array_equal(tree_ntk(X, **options), [tree_ntk([x], X, **options)[0] for x in X])
+
+
 @EVERY_KERNEL
 def test_properties_of_every_kernel(simd, kernel):
     X, options = normal(150, 3), OPTIONS | kernel

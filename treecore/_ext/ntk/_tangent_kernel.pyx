@@ -18,11 +18,13 @@ cdef extern from "simd/ntk/kernel.h" nogil:
     enum:
         TILE "TC_NTK_TILE"
         TC_NTK_SLOT_BYTES
+        TC_NTK_SPARE_SLOTS
         TC_NTK_AXIS_FIELDS
         TC_NTK_LAYER_FIELDS
         TC_NTK_AXIS
         TC_NTK_ERF
         TC_NTK_RELU
+        TC_NTK_RANDOM
         TC_NTK_SUBSETS
 
     ctypedef struct Spec "tc_ntk_spec":
@@ -135,6 +137,9 @@ cdef class Plan:
         self.n_features = n_features
         self.n_tables = 2 * spec.n_shapes + TC_NTK_LAYER_FIELDS * layers
         self.scratch_bytes = 8 * TILE * TILE * spec.n_shapes + TC_NTK_SLOT_BYTES * n_slots
+        if spec.n_axes and spec.combine == TC_NTK_RANDOM:
+            self.scratch_bytes += 2 * 8 * TILE * TILE + 2 * TILE * spec.n_axes
+            self.scratch_bytes += TC_NTK_SLOT_BYTES * TC_NTK_SPARE_SLOTS
         # Roughly the nanoseconds that an entry takes on one thread.
         self.entry_work = (
             n_features // 40 + spec.n_shapes + layers + spec.n_axes

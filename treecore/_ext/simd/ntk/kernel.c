@@ -1,8 +1,8 @@
 /* The functions of kernel.h: the map from rows to panels, which works in float64 for both types,
  * and the tiles. A tile's cosines come from a register-blocked product, and become kernel values
  * while they are in cache. */
+#include "drawn.h"
 #include "perceptron.h"
-#include "shape.h"
 
 enum {
     /* Coordinates in one pass of the product: that much of a panel stays in the first cache. */
@@ -191,7 +191,9 @@ static int map_panel(const tc_ntk_spec *spec, const void *X, const tc_ntk_rows *
     if (spec->unit == TC_NTK_ERF || spec->unit == TC_NTK_RELU) return 1;
 
     real diagonal[2 * PANEL] = {0};
-    if (on_axes)
+    if (sums_drawn_axes(spec))
+        sum_own_axes(spec, rows, first, n_rows, diagonal);
+    else if (on_axes)
         axes_diagonal(spec, rows, first, n_rows, scratch, diagonal);
     else
         oblique_diagonal(cosines, (const real *)rows->slack + first, diagonal);
@@ -248,6 +250,19 @@ TREE_FINISHER(finish_axes, 1, 0, 0)
 TREE_FINISHER(finish_derivative, spec.unit != TC_NTK_OBLIQUE, 0, 1)
 #endif
 
+/* `sums` is this row's, from `sum_axes`. */
+static void finish_drawn(const tc_ntk_spec *shared_spec, const tc_ntk_rows *left, ptrdiff_t row,
+                         const tc_ntk_rows *right, ptrdiff_t column, int n_columns, real *line,
+                         real *sums)
+{
+    const tc_ntk_spec spec = *shared_spec;
+    for (int j = 0; j < n_columns; j += PANEL) {
+        dual split[GROUP];
+        EACH(g, GROUP) split[g] = get(sums + 2 * j, 0, g, 0);
+        write_shapes(&spec, left, row, right, column + j, split, line + j, 0, 0);
+    }
+}
+
 static finisher *choose_finisher(const tc_ntk_spec *spec)
 {
     if (spec->unit == TC_NTK_ERF) return finish_erf;
@@ -255,7 +270,7 @@ static finisher *choose_finisher(const tc_ntk_spec *spec)
 #if REAL_BITS == 64
     if (spec->derivative) return finish_derivative;
 #endif
-    if (spec->unit != TC_NTK_OBLIQUE) return finish_axes;
+    if (spec->unit != TC_NTK_OBLIQUE) return sums_drawn_axes(spec) ? finish_drawn : finish_axes;
     return spec->n_shapes == 1 && spec->shapes->count == 0 ? finish_perfect : finish_oblique;
 }
 
@@ -294,12 +309,15 @@ static void tile(const tc_ntk_spec *spec, const tc_ntk_rows *left, ptrdiff_t row
     const int exact_diagonal =
         spec->normalize && !spec->derivative && left == right && row == column;
     finisher *const finish = choose_finisher(spec);
-    real *entries = scratch;
+    const int drawn = sums_drawn_axes(spec);
+    real *entries = scratch, *slots = slots_of(spec, scratch);
 
     if (spec->unit != TC_NTK_AXIS)
         multiply((const real *)left->high + offset_of(left, row), n_rows,
                  (const real *)right->high + offset_of(right, column), n_columns,
                  left->n_features + 1, entries);
+    if (drawn)
+        sum_axes(spec, left, row, n_rows, axes_of(spec, right, column), n_columns, entries, slots);
     for (int i = 0; i < n_rows; i++) {
         real *line = entries + i * TILE;
         real *out = target ? (real *)target->out + i * target->stride : NULL;
@@ -307,7 +325,7 @@ static void tile(const tc_ntk_spec *spec, const tc_ntk_rows *left, ptrdiff_t row
             for (ptrdiff_t k = 0; k < spec->n_shapes; k++)
                 for (int j = 0; j < n_columns; j += LINE)
                     prefetch_for_writing(out + k * target->layer_stride + 2 * target->stride + j);
-        finish(spec, left, row + i, right, column, n_columns, line, slots_of(spec, scratch));
+        finish(spec, left, row + i, right, column, n_columns, line, slots + drawn * i * SUMS_STRIDE);
         for (ptrdiff_t k = 0; k < spec->n_shapes; k++, line += TILE * TILE) {
             if (exact_diagonal) line[i] = (real)left->diagonal[k * left->count + row + i];
             if (out) memcpy(out + k * target->layer_stride, line, n_columns * sizeof(real));
@@ -334,7 +352,7 @@ static void add_forms(const tc_ntk_spec *shared_spec, const tc_ntk_rows *rows, p
         const real *x = axes_of(&spec, rows, row), *y = axes_of(&spec, rows, column);
         for (ptrdiff_t a = 0; a < spec.n_axes; a++) {
             dual split[GROUP];
-            axis_split(&spec, x + a * AXIS_SIZE, y + a * AXIS_SIZE, dots, split, 0);
+            axis_split(&spec, x + a * AXIS_SIZE, y + a * AXIS_SIZE, dots, split, 0, 0);
             put(slots, a, split, 0);
         }
         put_constant(slots, spec.n_axes, 1, 0);

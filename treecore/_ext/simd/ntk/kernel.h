@@ -6,8 +6,8 @@
  *
  * One split's share of an entry is then a function of the cosine u_x . u_y (split.h), and the
  * shape of the tree combines such shares (shape.h). An axis-aligned split does the same with
- * one coordinate of x. Every entry goes through the same operations in the same order, so its bits
- * do not depend on its place in a tile, and K(x, y) equals K(y, x).
+ * one coordinate of x, which it may draw (drawn.h). Every entry goes through the same operations in
+ * the same order, so its bits do not depend on its place in a tile, and K(x, y) equals K(y, x).
  */
 #ifndef TC_NTK_H
 #define TC_NTK_H
@@ -19,6 +19,8 @@ enum {
     TC_NTK_TILE = 96,
     /* The most that one slot of the workspace takes, at any level. */
     TC_NTK_SLOT_BYTES = 4 * 3 * 64,
+    /* What the table of drawn.h has beyond a slot for each axis. */
+    TC_NTK_SPARE_SLOTS = 512,
     /* What a mapped row holds for each axis, and for each layer of a perceptron. */
     TC_NTK_AXIS_FIELDS = 4,
     TC_NTK_LAYER_FIELDS = 2,
@@ -93,7 +95,8 @@ typedef struct {
 } tc_ntk_target;
 
 /* `scratch` is aligned to 64 bytes. It holds TC_NTK_TILE^2 entries for each shape, then a slot for
- * each axis and each level of the paths or subsets, and one more. */
+ * each axis and each level of the paths or subsets, and one more. Axes that are drawn at random
+ * also need two more tiles, TC_NTK_TILE int16s for each axis, and TC_NTK_SPARE_SLOTS. */
 typedef struct {
     int panel_rows;
     /* Map one panel of the C-ordered X. Returns 0 if a row is too long for this type. */

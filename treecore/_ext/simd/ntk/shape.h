@@ -159,7 +159,7 @@ TC_INLINE void combine_axes(const tc_ntk_spec *spec, const real *x, const real *
     for (int k = 0; k <= largest; k++) put_constant(slots, k, k == 0, derive);
     for (ptrdiff_t a = 0; a < spec->n_axes; a++) {
         dual split[GROUP];
-        axis_split(spec, x + a * AXIS_SIZE, y + a * AXIS_SIZE, dots, split, derive);
+        axis_split(spec, x + a * AXIS_SIZE, y + a * AXIS_SIZE, dots, split, 0, derive);
         if (spec->combine == TC_NTK_RANDOM) {
             const vec probability = splat((real)spec->axes[a].probability);
             EACH(g, GROUP) total[g] = plus(total[g], scaled(split[g], probability));

@@ -160,30 +160,36 @@ TC_INLINE const real *axes_of(const tc_ntk_spec *spec, const tc_ntk_rows *rows, 
     return (const real *)rows->axes + row / PANEL * spec->n_axes * AXIS_SIZE + row % PANEL;
 }
 
+TC_INLINE vec lanes_of(const real *x, const int paired) { return paired ? load(x) : splat(*x); }
+
 /* On one axis the sine is a sum of positive terms, and needs no repair:
  *
  *     sine^2 = slack_x + slack_y - slack_x slack_y + (c bias_scale (x - y))^2 slack_x slack_y
  *
- * `dots` holds c z_x . z_y, which only TC_NTK_AXIS_INIT reads. */
+ * `dots` holds c z_x . z_y, which only TC_NTK_AXIS_INIT reads. NULL leaves that factor out.
+ * If `paired`, x is a whole panel, whose lanes meet those of y. */
 TC_INLINE void axis_split(const tc_ntk_spec *spec, const real *x, const real *y, const real *dots,
-                          dual *split, const int derive)
+                          dual *split, const int paired, const int derive)
 {
     const real bias = (real)(SQRT2 * spec->hardness * spec->bias_scale);
     const real stretch = (real)(2 * SQRT2 * spec->hardness);
     vec roots[GROUP], cosine[GROUP], gap[GROUP], sine_squared[GROUP];
     angle between[GROUP];
     EACH(g, GROUP) {
-        const real *column = y + g * LANES;
-        roots[g] = x[ROOT] * load(column + ROOT);
-        cosine[g] = x[UNIT] * load(column + UNIT) + (bias * bias) * roots[g];
+        const real *row = x + paired * g * LANES, *column = y + g * LANES;
+        roots[g] = lanes_of(row + ROOT, paired) * load(column + ROOT);
+        cosine[g] = lanes_of(row + UNIT, paired) * load(column + UNIT) + (bias * bias) * roots[g];
         gap[g] = 1 - magnitude(cosine[g]);
-        vec cross = ((x[HALF] - load(column + HALF)) * stretch) * (bias * roots[g]);
-        sine_squared[g] = (x[SLACK] + load(column + SLACK)) - roots[g] * roots[g] + cross * cross;
+        vec apart = lanes_of(row + HALF, paired) - load(column + HALF);
+        vec cross = (apart * stretch) * (bias * roots[g]);
+        vec slacks = lanes_of(row + SLACK, paired) + load(column + SLACK);
+        sine_squared[g] = slacks - roots[g] * roots[g] + cross * cross;
     }
     measure(gap, sine_squared, between);
     EACH(g, GROUP) {
         vec numerator = cosine[g];
-        if (spec->unit == TC_NTK_AXIS_INIT) numerator = load(dots + g * LANES) * roots[g];
+        if (spec->unit == TC_NTK_AXIS_INIT)
+            numerator = dots ? load(dots + g * LANES) * roots[g] : roots[g];
         split[g] = split_of(cosine[g], between[g], numerator);
         if (derive)
             differentiate(spec, cosine[g], between[g], splat(x[ROOT]), load(y + g * LANES + ROOT),
