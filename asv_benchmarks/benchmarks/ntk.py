@@ -89,6 +89,52 @@ class Shapes:
         self.call()
 
 
+def axis_table(columns, n_rows):
+    """20 columns of numbers, rounded or not, or the 60 indicators of 6 columns of text."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n_rows, 20))
+    if columns == "indicators":
+        return np.eye(10)[random.integers(10, size=(n_rows, 6))].reshape(n_rows, -1)
+    return np.round(8 * X) / 8 if columns == "rounded" else X
+
+
+class AxisKernel:
+    params = (["continuous", "rounded", "indicators"], ["float64", "float32"])
+    param_names = ("columns", "dtype")
+
+    def setup(self, columns, dtype):
+        self.X = axis_table(columns, 3000).astype(dtype)
+        self.kernel = partial(tree_ntk, splits="axis", bias_scale=1, normalize=True)
+
+    def time_matrix(self, *_):
+        self.kernel(self.X)
+
+    def time_one_row(self, *_):
+        self.kernel(self.X[:1], self.X)
+
+    def time_with_a_quarter_of_the_features_drawn(self, *_):
+        self.kernel(self.X, feature_probabilities=np.resize([1, 0, 0, 0], self.X.shape[1]))
+
+
+class Search:
+    params = (["continuous", "indicators"], ["oblique", "axis", "both"])
+    param_names = ("columns", "splits")
+
+    def setup(self, columns, splits):
+        self.X = axis_table(columns, 800)
+        self.y = self.X[:, :3].sum(axis=1) + self.X[:, 10] * self.X[:, 11] > 0
+        self.model = TreeNTKClassifierCV(splits=("oblique", "axis") if splits == "both" else splits)
+
+    def time_fit(self, *_):
+        self.model.fit(self.X, self.y)
+
+    def peakmem_fit(self, *_):
+        self.model.fit(self.X, self.y)
+
+    def track_leave_one_out_error(self, *_):
+        return float(self.model.fit(self.X, self.y).cv_results_["error"].min())
+
+
 class Models:
     params = ("cg", "nystrom", "cv", "mkl", "soft trees")
     param_names = ("model",)

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from other_kernels import KERNELS
 
+from treecore.ntk.solvers import _cholesky
 from treecore.ntk.solvers._cholesky import CholeskyFactor
 from treecore.ntk.solvers._leave_one_out import LeaveOneOut, minimize_exponent
 from treecore.ntk.solvers._problem import Problem
@@ -42,6 +43,24 @@ def test_inverse_diagonal_with_blocks_of_several_tiles(name):
     assert factor.factorize(noise)
     expected = np.linalg.inv(KERNELS[name].matrix(X, X) + np.diag(noise)).diagonal()
     assert_allclose(factor.inverse_diagonal(), expected, rtol=1e-10)
+
+
+def test_a_dear_kernel_is_computed_once_if_memory_allows(monkeypatch):
+    problem, kernel, calls = Problem.merged(*table(200)), KERNELS["rbf"], []
+    matrix = kernel.matrix
+    monkeypatch.setattr(kernel, "matrix", lambda X, Y: calls.append(1) or matrix(X, Y))
+
+    def later_trial():
+        search = LeaveOneOut(kernel, problem, None)
+        assert search.trial(-1e3).error == np.inf
+        calls.clear()
+        return search.trial(0.1).held_out
+
+    kept = later_trial()
+    assert not calls
+    monkeypatch.setattr(_cholesky, "memory_limit", lambda: 1e6)
+    assert_array_equal(later_trial(), kept)
+    assert calls
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,16 @@ cdef class Triangle:
         for row in range(height):
             memcpy(block(L, i, j) + row * L.side, &values[row, 0], width * sizeof(double))
 
+    def copy_from(self, Triangle other not None, int n_threads, Monitor monitor not None):
+        """Make K that of another triangle."""
+        if other is self or other.L.order != self.L.order:
+            raise ValueError("other must be another matrix of the same order.")
+        cdef Py_ssize_t k, n_blocks = self.L.n_blocks * (self.L.n_blocks + 1) // 2
+        cdef Py_ssize_t size = self.L.side * self.L.side
+        for k in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
+            if not stopped(&monitor.pulse):
+                memcpy(self.L.values + k * size, other.L.values + k * size, size * sizeof(double))
+
     def factorize(
         self,
         const double[::1] noise not None,

@@ -7,7 +7,7 @@ from scipy.linalg import LinAlgWarning
 
 from treecore._core.alerts import warn
 from treecore._core.jobs import Bar, Job
-from treecore._core.memory import check_memory
+from treecore._core.memory import check_memory, memory_limit
 from treecore._ext._runtime import Monitor
 from treecore._ext.ntk._tangent_kernel import Triangle, triangle_bytes
 from treecore.ntk._blas import FLOPS_PER_NANOSECOND
@@ -19,6 +19,10 @@ from treecore.ntk.solvers._rows import LocalRows
 _LEAST_PIVOT = 1e-12
 # Added in turn, as shares of the diagonal, to a matrix that is singular to working precision.
 _JITTERS = (1e-10, 1e-8, 1e-6)
+# An entry of less work is computed again about as fast as it is stored and copied.
+_LEAST_WORK_TO_KEEP = 3
+# The share of the process's memory that may go to saving time.
+_KEPT_SHARE = 1 / 8
 
 
 class Cholesky(Solver):
@@ -56,10 +60,19 @@ class Cholesky(Solver):
 
 
 class CholeskyFactor:
-    """L with L Lᵀ = A. One allocation serves any number of noises."""
+    """L with L Lᵀ = A. One allocation serves any number of noises.
 
-    def __init__(self, rows: KernelRows) -> None:
+    If it will be ``reused``, a dear kernel is computed once and kept, where memory allows.
+    """
+
+    def __init__(self, rows: KernelRows, *, reused: bool = False) -> None:
         _check_fits(len(rows))
+        self._keeps = (
+            reused
+            and rows.entry_work >= _LEAST_WORK_TO_KEEP
+            and triangle_bytes(len(rows)) <= _KEPT_SHARE * memory_limit()
+        )
+        self._K: Triangle | None = None
         self._rows, self._L = rows, Triangle(len(rows))
         self._column_work = len(rows) * rows.entry_work
         self._solve_work = len(rows) ** 2 / FLOPS_PER_NANOSECOND
@@ -69,7 +82,7 @@ class CholeskyFactor:
         rows = self._rows
 
         def factorize(n_threads: int, monitor: Monitor) -> bool:
-            rows.fill(self._L, n_threads, monitor)
+            self._fill(n_threads, monitor)
             monitor.check()
             return self._L.factorize(noise, rows.diagonal, _LEAST_PIVOT, n_threads, monitor)
 
@@ -89,6 +102,17 @@ class CholeskyFactor:
         job = self._job(len(X) * (self._column_work + self._solve_work))
         explained = job.run(lambda *run: self._rows.explained_variance(queries, self._L, *run))
         return np.maximum(queries.diagonal - explained, 0)
+
+    def _fill(self, n_threads: int, monitor: Monitor) -> None:
+        if not self._keeps:
+            self._rows.fill(self._L, n_threads, monitor)
+            return
+        if self._K is None:
+            K = Triangle(len(self._rows))
+            self._rows.fill(K, n_threads, monitor)
+            monitor.check()
+            self._K = K
+        self._L.copy_from(self._K, n_threads, monitor)
 
     def _job(self, work: float) -> Job:
         return Job(work, self._rows.n_jobs, blas=True)

@@ -36,7 +36,7 @@ class LeaveOneOut:
 
     def __init__(self, kernel: Kernel, problem: Problem, n_jobs: int | None) -> None:
         self._problem = problem
-        self._factor = CholeskyFactor(kernel.prepare(problem.X.collect(), n_jobs))
+        self._factor = CholeskyFactor(kernel.prepare(problem.X.collect(), n_jobs), reused=True)
 
     def best_trial(self, unit: float, first: int = FIRST) -> Trial:
         """The best penalty between 1e-8 and 1000 times ``unit``, from ``unit * 10**first`` on."""
