@@ -98,11 +98,11 @@ def dense(result):
     return result.toarray() if sparse.issparse(result) else np.asarray(result)
 
 
-def assert_close(results, expected):
+def assert_close(results, expected, dtype=None):
     assert results.keys() == expected.keys()
     for name, result in results.items():
         if result.dtype.kind == "f":
-            rounding = np.finfo(result.dtype).eps ** 0.6
+            rounding = np.finfo(dtype or result.dtype).eps ** 0.6
             np.testing.assert_allclose(result, expected[name], rtol=rounding, atol=rounding)
         else:
             np.testing.assert_array_equal(result, expected[name])

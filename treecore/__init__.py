@@ -37,6 +37,8 @@ from treecore.influence import (
 )
 from treecore.io import load, save
 from treecore.ntk import (
+    InfiniteForestClassifier,
+    InfiniteForestRegressor,
     KernelGradientDescent,
     SoftTreeEnsembleClassifier,
     SoftTreeEnsembleRegressor,
@@ -74,6 +76,8 @@ __all__ = [
     "GridCARTRegressor",
     "InfCARTClassifier",
     "InfCARTRegressor",
+    "InfiniteForestClassifier",
+    "InfiniteForestRegressor",
     "KernelGradientDescent",
     "LogisticBoostClassifier",
     "RandomForestClassifier",

@@ -25,7 +25,7 @@ def waived(model):
         ),
         "a bootstrap draws as many rows as it was given": options.get("bootstrap"),
         "leaving out a row of weight 2 is not leaving out one of two copies": (
-            options.get("ridge") == "auto" or type(model).__name__.endswith("CV")
+            options.get("ridge") == "auto" or re.search("CV$|^InfiniteForest", type(model).__name__)
         ),
     }
     checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]

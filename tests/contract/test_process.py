@@ -44,7 +44,10 @@ def test_every_simd_level_agrees_with_the_portable_code(kind, simd):
     model, X, _ = fitted(kind, 150)
     results = outputs(model, X)
     _runtime.set_simd("baseline")
-    assert_close(outputs(fitted(kind, 150)[0], X), results)
+    assert_close(outputs(model, X), results)
+    # The infinite forest learns its kernel in float32, and only then goes on in float64.
+    dtype = np.float32 if kind.__name__.startswith("InfiniteForest") else None
+    assert_close(outputs(fitted(kind, 150)[0], X), results, dtype)
 
 
 @every_estimator

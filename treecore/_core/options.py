@@ -68,6 +68,14 @@ def check_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def check_quantiles(quantiles: Any) -> np.ndarray:
+    levels = np.asarray(quantiles)
+    numeric = levels.dtype.kind in "iuf" and levels.ndim <= 1 and levels.size
+    if not (numeric and ((levels >= 0) & (levels <= 1)).all()):
+        raise bad_option("quantiles", quantiles, "a number from 0 to 1, or a list of them")
+    return levels.astype(np.float64)
+
+
 def draw_seed(random_state: Any) -> int:
     """The 64-bit seed of one call. A generator is advanced; None draws from NumPy's global one."""
     if random_state is None:

@@ -17,7 +17,7 @@ from treecore._core.docs import documented
 from treecore._core.estimator import atomic, with_options
 from treecore._core.jobs import Bar, Job
 from treecore._core.labels import label_keys
-from treecore._core.options import check_flag, check_int, draw_seed, is_int
+from treecore._core.options import check_flag, check_int, check_quantiles, draw_seed, is_int
 from treecore._core.row_order import check_order
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import Matrix, extend_table
@@ -28,7 +28,7 @@ from treecore.cart._cart import CART, CARTClassifier, CARTRegressor, seed_option
 from treecore.cart._draws import Draws, draw_again
 from treecore.cart._members import Members
 from treecore.cart._options import CART_DOCS, BagOptions, GrowthOptions, SplitOptions
-from treecore.cart._quantiles import LeafSamples, read_levels
+from treecore.cart._quantiles import LeafSamples
 from treecore.cart._training import Training, read_directions
 from treecore.tree import Tree, TreeClassifier, TreeModel, TreeRegressor, arrays_of
 
@@ -321,7 +321,7 @@ class ForestRegressor(TreeRegressor, Forest):
         ndarray of shape (rows, quantiles), or (rows, outputs, quantiles) with several outputs
             Without the last axis if ``quantiles`` is one number.
         """
-        levels = read_levels(quantiles)
+        levels = check_quantiles(quantiles)
         leaves = self._leaves(self._read_table(X))
         result = self._leaf_samples.quantiles(self._trees(), leaves, levels, self.n_jobs)
         if np.any(self._directions(self.estimators_[-1])):

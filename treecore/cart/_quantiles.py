@@ -8,7 +8,6 @@ import numpy as np
 
 from treecore._core.estimator import expect_array
 from treecore._core.jobs import Job
-from treecore._core.options import bad_option
 from treecore._core.state import Stored, stored_as
 from treecore._ext.cart._cart import leaf_quantiles
 from treecore.tree import COUNT_TYPES, Tree, arrays_of, narrow
@@ -85,11 +84,3 @@ class LeafSamples(Stored):
 
     def _to_state(self) -> dict[str, Any]:
         return {"targets": self.targets, "rows": self.rows, "weights": self.weights}
-
-
-def read_levels(quantiles: Any) -> np.ndarray:
-    levels = np.asarray(quantiles)
-    numeric = levels.dtype.kind in "iuf" and levels.ndim <= 1 and levels.size
-    if not (numeric and ((levels >= 0) & (levels <= 1)).all()):
-        raise bad_option("quantiles", quantiles, "a number from 0 to 1, or a list of them")
-    return levels.astype(np.float64)

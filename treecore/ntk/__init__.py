@@ -4,6 +4,7 @@
 ensembles. The estimators here encode a table, and predict ``K(x, X_fit_) @ dual_coef_ +
 intercept_``. They find those coefficients by ridge regression (_ridge.py), as a support vector
 machine on a learnt sum of kernels (_mkl.py), or by following gradient descent (_descent.py).
+``infinite`` learns its kernel first.
 
 The names that are outside ``__all__`` are for `treecore.distributed`.
 """
@@ -19,6 +20,7 @@ from treecore.ntk._estimators import (
 from treecore.ntk._mkl import TreeMKLClassifier
 from treecore.ntk._model import RemoteTable
 from treecore.ntk._ridge import TreeNTKRidge, check_ridge_options
+from treecore.ntk.infinite._estimators import InfiniteForestClassifier, InfiniteForestRegressor
 from treecore.ntk.kernels._base import Kernel, KernelRows
 from treecore.ntk.kernels._functions import mlp_ntk, tree_nngp, tree_ntk, tree_ntk_diagonal
 from treecore.ntk.kernels._gaussian_process import TreeNTK
@@ -34,6 +36,8 @@ from treecore.ntk.solvers._low_rank import (
 from treecore.ntk.solvers._rows import Sums, group_rows, row_keys
 
 __all__ = [
+    "InfiniteForestClassifier",
+    "InfiniteForestRegressor",
     "KernelGradientDescent",
     "SoftTreeEnsembleClassifier",
     "SoftTreeEnsembleRegressor",

@@ -2,25 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 from sklearn.utils.validation import check_is_fitted
 
 from treecore._core.docs import documented
-from treecore._core.estimator import atomic, count_classes, expect_array, finite_array, with_options
-from treecore._core.labels import encode_outputs
+from treecore._core.estimator import atomic, expect_array, finite_array, with_options
 from treecore._core.options import bad_option, check_flag, check_int, check_real
 from treecore._core.row_order import check_order
-from treecore._core.scoring import Classifier, Regressor
+from treecore._core.scoring import Regressor
 from treecore._core.state import Record, migration, stored_as
 from treecore._core.tables import Matrix
 from treecore._core.targets import read_numbers, read_y
 from treecore._core.threads import one_blas_thread
-from treecore.ntk._model import best_classes, class_logits, class_members, count_scores
+from treecore.ntk._classes import ScoreClassifier, softened_shares
+from treecore.ntk._model import class_logits
 from treecore.ntk._ridge import Candidate, TreeNTKRidge
 from treecore.ntk.kernels._tree import TreeKernel
 from treecore.ntk.solvers._problem import Solution
@@ -191,7 +191,7 @@ def _keep_solver_options(record: Record) -> None:
 
 
 @stored_as("treecore.TreeNTKClassifier")
-class TreeNTKClassifier(Classifier, FixedRidge):
+class TreeNTKClassifier(ScoreClassifier, FixedRidge):
     """Classification by an infinite ensemble of soft trees: kernel ridge on `tree_ntk`.
 
     Each class is fitted by least squares, as 1 against −1 for the rest, and the highest score
@@ -232,11 +232,6 @@ class TreeNTKClassifier(Classifier, FixedRidge):
 
     _needs_trials = True
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
     @atomic
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit labels of shape (rows,) or (rows, outputs). A weight multiplies a row's error."""
@@ -244,11 +239,7 @@ class TreeNTKClassifier(Classifier, FixedRidge):
         trainings = self._read_training(
             X, lambda n_rows: read_y(y, n_rows, several_outputs=True), sample_weight
         )
-        given = trainings[0].y
-        self.classes_, codes = encode_outputs(given)
-        self.n_outputs_ = given.size // len(given)
-        targets = np.where(class_members(codes.ravel(), len(self.classes_)), 1.0, -1.0)
-        fit = self._fit_targets(trainings, targets.reshape(len(given), -1), same_units=True)
+        fit = self._fit_targets(trainings, self._learn_classes(trainings[0].y), same_units=True)
         scores, labels = (
             self._by_output(centred + self.intercept_)
             for centred in (fit.held_out, fit.sample.group_targets)
@@ -256,55 +247,12 @@ class TreeNTKClassifier(Classifier, FixedRidge):
         self.sharpness_ = _fit_sharpness(scores, labels, fit.sample.group_weights)
         return self
 
-    def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Scores of shape (rows, outputs, classes).
-
-        One output has no axis. Nor have two classes: the score is then that of the second.
-        """
-        scores = self._class_scores(X)
-        return scores.squeeze(tuple(axis for axis in (1, 2) if scores.shape[axis] == 1))
-
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        """Labels of shape (rows,), or (rows, outputs) for several outputs."""
-        labels = self._scores(
-            self._read_rows(X), lambda scores: best_classes(self._by_output(scores), self.classes_)
-        )
-        return labels[:, 0] if labels.shape[1] == 1 else labels
-
-    def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """Probabilities of shape (rows, classes), or (rows, outputs, classes) for several outputs.
-
-        Several outputs of two classes are labels that are on or off: (rows, outputs) of "on".
-        """
-        return self._per_class(softmax(self._logits(X), axis=2))
-
-    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
-        return self._per_class(log_softmax(self._logits(X), axis=2))
-
-    def _logits(self, X: ArrayLike) -> np.ndarray:
-        return class_logits(self._class_scores(X))[..., : len(self.classes_)] * self.sharpness_
-
-    def _per_class(self, values: np.ndarray) -> np.ndarray:
-        if values.shape[1] == 1:
-            return values[:, 0]
-        return values[:, :, 1] if values.shape[2] == 2 else values
-
-    def _class_scores(self, X: ArrayLike) -> np.ndarray:
-        return self._by_output(self._scores(self._read_rows(X)))
-
-    def _by_output(self, scores: np.ndarray) -> np.ndarray:
-        return scores.reshape(len(scores), -1, count_scores(len(self.classes_)))
+    def _link(self, scores: np.ndarray) -> np.ndarray:
+        return class_logits(scores) * self.sharpness_
 
     def _check_state(self) -> None:
         super()._check_state()
         check_real("sharpness_", getattr(self, "sharpness_", None), 0, above=True)
-        n_outputs = check_int("n_outputs_", getattr(self, "n_outputs_", None), 1)
-        if self.dual_coef_.shape[1] != n_outputs * count_scores(count_classes(self)):
-            raise ValueError(
-                f"The {len(self.classes_)} labels of classes_ do not match the "
-                f"{self.dual_coef_.shape[1]} columns of dual_coef_."
-            )
 
 
 @with_options
@@ -402,15 +350,9 @@ class TreeNTKClassifierCV(TunedRidge, TreeNTKClassifier):
 def _fit_sharpness(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
     """The factor on held-out scores whose softmax has the least log-loss.
 
-    Both arrays have the shape (rows, outputs, scores), with targets from -1 to 1. As in Platt's
-    scaling, labels are softened by a row's worth, or separable classes would have no best factor.
+    Both arrays have the shape (rows, outputs, scores), with targets from -1 to 1.
     """
-    logits, shares = class_logits(scores), (targets + 1) / 2
-    if shares.shape[-1] == 1:
-        shares = np.concatenate([1 - shares, shares], axis=-1)
-    softening = 1 / (len(scores) + 1)
-    shares = (1 - softening) * shares + softening / shares.shape[-1]
-    shares *= (weights / weights.sum())[:, None, None]
+    logits, shares = class_logits(scores), softened_shares(targets, weights)
 
     def loss(log_factor: float) -> float:
         return -float((shares * log_softmax(math.exp(log_factor) * logits, axis=-1)).sum())

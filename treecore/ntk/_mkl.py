@@ -18,7 +18,13 @@ from treecore._core.scoring import Classifier
 from treecore._core.state import stored_as
 from treecore._core.targets import read_y, warn_if_light
 from treecore._ext.ntk._tangent_kernel import quadratic_forms, solve_margin
-from treecore.ntk._model import KernelModel, best_classes, class_members, count_scores
+from treecore.ntk._model import (
+    KernelModel,
+    TreeKernelModel,
+    best_classes,
+    class_members,
+    count_scores,
+)
 from treecore.ntk.kernels._shapes import count_subsets
 from treecore.ntk.kernels._tree import TreeKernel
 from treecore.ntk.solvers._rows import group_rows
@@ -32,7 +38,7 @@ Subset = tuple[int, ...]
 
 @stored_as("treecore.TreeMKLClassifier")
 @with_options
-class TreeMKLClassifier(Classifier, KernelModel):
+class TreeMKLClassifier(Classifier, KernelModel, TreeKernelModel):
     """Finds which sets of features matter, and classifies with trees on those sets.
 
     Each set S of at most ``max_order`` features has the tangent kernel K_S of axis-aligned

@@ -110,38 +110,21 @@ def _check_fixed_features(kernel: TreeKernel, encoder: Encoder) -> None:
 
 
 class TableModel(TableEstimator):
-    """An estimator that sees a table through an `Encoder`, and has a tree kernel's options."""
+    """An estimator that sees a table through an `Encoder`."""
 
     _encoder: Encoder
-    _kernel: TreeKernel
     # Every level costs a feature in each entry of the kernel. Lighter ones count as unseen.
     _most_levels = 1000
 
-    def _learn_rows(
+    def _encode_training(
         self,
         X: Any,
         read_targets: Callable[[int], Any],
         sample_weight: Any,
-        kernel: TreeKernel,
-        *,
-        keep_encoder: bool = False,
-    ) -> Training:
-        (training,) = self._learn_for_each(X, read_targets, sample_weight, [kernel], keep_encoder)
-        self._encoder = training.encoder
-        return training
-
-    def _learn_for_each(
-        self,
-        X: Any,
-        read_targets: Callable[[int], Any],
-        sample_weight: Any,
-        kernels: Sequence[TreeKernel],
+        scalings: Sequence[str | None],
         keep_encoder: bool = False,
     ) -> list[Training]:
-        """Read the table once, and encode it for each kernel. Those that scale alike share it."""
-        scalings = [self._table_scaling(kernel) for kernel in kernels]
-        for kernel in kernels:
-            kernel.warn_of_origin()
+        """Read the table once, and encode it for each scaling. Equal ones share the result."""
         if isinstance(X, RemoteTable):
             schema, n_rows = X.schema, X.n_rows
         elif keep_encoder:
@@ -176,19 +159,11 @@ class TableModel(TableEstimator):
             return Training(encoder.transform(X), y, positive, heaviest, X.dtype.name, encoder)
 
         trainings = {scaling: encode(scaling) for scaling in dict.fromkeys(scalings)}
-        for kernel, scaling in zip(kernels, scalings, strict=True):
-            if kernel.fixes_features:
-                _check_fixed_features(kernel, trainings[scaling].encoder)
         return [trainings[scaling] for scaling in scalings]
 
-    def _table_scaling(self, kernel: TreeKernel) -> str | None:
-        """Check the options that all table models have, and say how the encoder scales."""
+    def _check_running(self) -> None:
         check_flag("verbose", self.verbose)
         count_threads(self.n_jobs)
-        if not (self.scaling is None or is_auto(self.scaling)):
-            raise bad_option("scaling", self.scaling, "'auto' or None")
-        # An oblique split adds up all features, and an axis-aligned one sees a single feature.
-        return self.scaling and ("rows" if kernel.splits == "oblique" else "columns")
 
     def _read_rows(self, X: Any) -> Matrix:
         if not hasattr(self, "_encoder"):
@@ -226,15 +201,63 @@ class TableModel(TableEstimator):
         n_columns, encoder = check_columns(self), getattr(self, "_encoder", None)
         if not (isinstance(encoder, Encoder) and encoder.schema.n_columns == n_columns):
             raise ValueError("_encoder must be an encoder that matches n_features_in_.")
+
+
+class TreeKernelModel(TableModel):
+    """One that has a tree kernel's options."""
+
+    _kernel: TreeKernel
+
+    def _learn_rows(
+        self,
+        X: Any,
+        read_targets: Callable[[int], Any],
+        sample_weight: Any,
+        kernel: TreeKernel,
+        *,
+        keep_encoder: bool = False,
+    ) -> Training:
+        (training,) = self._learn_for_each(X, read_targets, sample_weight, [kernel], keep_encoder)
+        self._encoder = training.encoder
+        return training
+
+    def _learn_for_each(
+        self,
+        X: Any,
+        read_targets: Callable[[int], Any],
+        sample_weight: Any,
+        kernels: Sequence[TreeKernel],
+        keep_encoder: bool = False,
+    ) -> list[Training]:
+        scalings = [self._table_scaling(kernel) for kernel in kernels]
+        for kernel in kernels:
+            kernel.warn_of_origin()
+        trainings = self._encode_training(X, read_targets, sample_weight, scalings, keep_encoder)
+        for kernel, training in zip(kernels, trainings, strict=True):
+            if kernel.fixes_features:
+                _check_fixed_features(kernel, training.encoder)
+        return trainings
+
+    def _table_scaling(self, kernel: TreeKernel) -> str | None:
+        """Check the options that all these models have, and say how the encoder scales."""
+        self._check_running()
+        if not (self.scaling is None or is_auto(self.scaling)):
+            raise bad_option("scaling", self.scaling, "'auto' or None")
+        # An oblique split adds up all features, and an axis-aligned one sees a single feature.
+        return self.scaling and ("rows" if kernel.splits == "oblique" else "columns")
+
+    def _check_state(self) -> None:
+        super()._check_state()
         if not isinstance(kernel := getattr(self, "_kernel", None), TreeKernel):
             raise bad_option("_kernel", kernel, "a checked kernel")
-        if (drawn := kernel.feature_probabilities) and len(drawn) != encoder.n_features:
+        if (drawn := kernel.feature_probabilities) and len(drawn) != self._encoder.n_features:
             raise ValueError("_kernel must have a probability for each feature of _encoder.")
 
 
 class KernelModel(TableModel):
     """Scores are ``K(x, X_fit_) @ dual_coef_ + intercept_``."""
 
+    _kernel: Any
     X_fit_: np.ndarray
     dual_coef_: np.ndarray
     intercept_: np.ndarray
@@ -243,14 +266,24 @@ class KernelModel(TableModel):
         self, X: Matrix, then: Callable[[np.ndarray], np.ndarray] = np.asarray
     ) -> np.ndarray:
         """The scores; or ``then`` of them, a block of rows at a time."""
-        X_fit = np.require(self.X_fit_, requirements=["C", "A"])
+        return self._products(
+            X, self.X_fit_, self.dual_coef_, lambda products: then(products + self.intercept_)
+        )
+
+    def _products(
+        self,
+        X: Matrix,
+        X_fit: np.ndarray,
+        coefficients: np.ndarray,
+        then: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> np.ndarray:
+        X_fit = np.require(X_fit, requirements=["C", "A"])
         fitted = self._kernel.prepare(X_fit, self.n_jobs, "X_fit_")
 
-        def score(rows: np.ndarray) -> np.ndarray:
-            queries = self._kernel.prepare(rows, self.n_jobs)
-            return then(queries.product(fitted, self.dual_coef_) + self.intercept_)
+        def multiply(rows: np.ndarray) -> np.ndarray:
+            return then(self._kernel.prepare(rows, self.n_jobs).product(fitted, coefficients))
 
-        return self._by_blocks(X, score, "Predicting", width=len(self.intercept_))
+        return self._by_blocks(X, multiply, "Predicting", width=coefficients.shape[1])
 
     def _check_state(self) -> None:
         super()._check_state()

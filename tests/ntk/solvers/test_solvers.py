@@ -12,7 +12,7 @@ from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 from support import assert_interruptible
 
-from treecore.ntk import TreeNTKRegressor, _ridge, tree_ntk
+from treecore.ntk import TreeNTKRegressor, _solving, tree_ntk
 from treecore.ntk._blas import inverse_root, matmul
 from treecore.ntk.solvers._problem import Problem
 
@@ -113,8 +113,8 @@ def test_cg_reports_its_true_residual_and_the_preconditioner_pays():
 
 
 def test_auto_moves_on_as_distinct_rows_grow(monkeypatch):
-    monkeypatch.setattr(_ridge, "_MOST_FOR_CHOLESKY", 50)
-    monkeypatch.setattr(_ridge, "_MOST_FOR_CG", 100)
+    monkeypatch.setattr(_solving, "_MOST_FOR_CHOLESKY", 50)
+    monkeypatch.setattr(_solving, "_MOST_FOR_CG", 100)
     X, Y, _ = table(101)
     picks = [np.arange(500) % 50, np.arange(51), np.arange(101)]
     solvers = [TreeNTKRegressor().fit(X[rows], Y[rows]).solver_ for rows in picks]

@@ -66,7 +66,8 @@ class Encoder(Stored):
     ) -> Self:
         """``scaling`` is None, "columns" to standardise, or "rows" for a mean square of 1.
 
-        No cell of the ``trusted`` rows counts as far, nor any without scaling.
+        No cell of the ``trusted`` rows counts as far, nor any without scaling. If ``most_levels``
+        is 0, a column of over two levels stays one feature, which `is_code`.
         """
         fences = None
         if scaling is not None:
@@ -87,6 +88,9 @@ class Encoder(Stored):
         leading: list[tuple[int, int, float, float, float]] = []
         extra = []
         for index, column in enumerate(columns):
+            if not most_levels and np.count_nonzero(column.level_weights) > 2:
+                leading.append((index, VALUE, UNSEEN - 1.0, 1.0, 0.0))
+                continue
             if column.present and column.missing:
                 share = column.missing / column.total
                 extra.append((index, IS_MISSING, share, 1.0, share * (1 - share)))
@@ -121,6 +125,12 @@ class Encoder(Stored):
     @property
     def is_indicator(self) -> np.ndarray:
         return self.code != VALUE
+
+    @property
+    def is_code(self) -> np.ndarray:
+        """The features that have a number for each level, one for unseen ones and one for none."""
+        is_text = self.schema.n_levels[self.source] > 0
+        return is_text & (self.code == VALUE) & np.isfinite(self.divisor)
 
     def feature_names(self) -> list[str]:
         """Such as "age", "job=nurse" and "age is missing"."""

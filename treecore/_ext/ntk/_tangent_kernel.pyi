@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,9 @@ class Triangle:
         monitor: Monitor,
     ) -> bool: ...
     def solve(self, targets: NDArray[np.float64], monitor: Monitor) -> NDArray[np.float64]: ...
-    def inverse_diagonal(self, n_threads: int, monitor: Monitor) -> NDArray[np.float64]: ...
+    def inverse_diagonal(
+        self, start: int, n_threads: int, monitor: Monitor
+    ) -> NDArray[np.float64]: ...
     def solved_squares(
         self, columns: NDArray[np.float64], monitor: Monitor
     ) -> NDArray[np.float64]: ...
@@ -80,6 +83,28 @@ class Triangle:
         self, rows: MappedRows, queries: MappedRows, n_threads: int, monitor: Monitor
     ) -> NDArray[np.float64]: ...
 
+@disjoint_base
+class MixPlan(Plan):
+    def __init__(
+        self,
+        n_features: int,
+        features: NDArray[np.int64],
+        knots: NDArray[np.float64],
+        tables: Sequence[NDArray[np.float64]],
+        n_axis: int,
+        single: bool,
+    ) -> None: ...
+
+def invert(
+    rows: MappedRows, noise: NDArray[np.float32], out: NDArray[np.float32], monitor: Monitor
+) -> bool: ...
+def pull_back(
+    rows: MappedRows,
+    X: NDArray[np.float64],
+    M: NDArray[np.float32],
+    gradient: MixPlan,
+    monitor: Monitor,
+) -> None: ...
 def solve_margin(
     K: NDArray[np.float64],
     noise: NDArray[np.float64],

@@ -45,6 +45,7 @@ cdef extern from "simd/ntk/kernel.h" nogil:
         const void* terms
         const void* nodes
         const void* axes
+        const void* mix
 
     ctypedef struct Rows "tc_ntk_rows":
         Py_ssize_t count
@@ -146,6 +147,14 @@ cdef class Plan:
             + (len(terms) + spec.n_nodes + spec.n_axes * subsets) / 5.0
         )
 
+    cdef const Functions* functions_for(self, dtype, Py_ssize_t* itemsize) except NULL:
+        """Those that take rows of this type, and the size of the numbers that they compute in."""
+        single = dtype == np.float32 and not self.spec.derivative
+        if not (single or dtype == np.float64):
+            raise ValueError(f"X cannot be mapped in {dtype}.")
+        itemsize[0] = dtype.itemsize
+        return tc_ntk32_for(simd_level()) if single else tc_ntk64_for(simd_level())
+
     cpdef Py_ssize_t row_bytes(self, Py_ssize_t itemsize):
         """The memory that one mapped row takes, at most."""
         width = 0 if self.spec.unit == TC_NTK_AXIS else self.n_features + 1
@@ -171,13 +180,9 @@ cdef class MappedRows:
     def __init__(self, X, Plan plan not None, int n_threads, Monitor monitor not None):
         self.plan = plan
         self.rows.count, self.rows.n_features = X.shape
-        self.itemsize = X.itemsize
         if not X.size or X.shape[1] != plan.n_features:
             raise ValueError("X does not match the kernel.")
-        single = X.dtype == np.float32 and not plan.spec.derivative
-        if not (single or X.dtype == np.float64):
-            raise ValueError(f"X cannot be mapped in {X.dtype}.")
-        self.functions = tc_ntk32_for(simd_level()) if single else tc_ntk64_for(simd_level())
+        self.functions = plan.functions_for(X.dtype, &self.itemsize)
         cdef const unsigned char[:, ::1] raw = X.view(np.uint8)
         map_rows(self, &raw[0, 0], n_threads, &monitor.pulse)
 
@@ -281,3 +286,4 @@ cdef void fill_band(
 include "products.pxi"
 include "cholesky.pxi"
 include "margin.pxi"
+include "mix.pxi"

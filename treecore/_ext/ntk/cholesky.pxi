@@ -124,9 +124,14 @@ cdef class Triangle:
             solve_backward(&self.L, &values[0, 0], values.shape[1], &monitor.pulse)
         return result
 
-    def inverse_diagonal(self, int n_threads, Monitor monitor not None):
-        """The diagonal of ``inv(L @ L.T)``, at about the cost of the factorisation."""
+    def inverse_diagonal(self, Py_ssize_t start, int n_threads, Monitor monitor not None):
+        """The diagonal of ``inv(L @ L.T)`` from ``start`` on.
+
+        It costs about as much as a factorisation of those last rows alone.
+        """
         cdef Blocks* L = &self.L
+        if not 0 <= start < L.order:
+            raise ValueError("start is not a row of the matrix.")
         cdef Py_ssize_t k, band, first, n_bands = count_blocks(L.order, TILE)
         cdef Pool pool = Pool()
         cdef void** scratch = pool.per_thread(n_threads, L.order * TILE * sizeof(double))
@@ -135,7 +140,9 @@ cdef class Triangle:
         result = np.zeros(L.order)
         cdef double[::1] out = result
 
-        for band in prange(n_bands, nogil=True, num_threads=n_threads, schedule="dynamic"):
+        for band in prange(
+            start // TILE, n_bands, nogil=True, num_threads=n_threads, schedule="dynamic"
+        ):
             first = band * TILE // L.side
             width = min(<Py_ssize_t>TILE, L.order - band * TILE)
             columns = <double*>scratch[threadid()]
@@ -143,7 +150,7 @@ cdef class Triangle:
             for k in range(width):
                 columns[(band * TILE + k) * width + k] = 1
             add_solved_squares(L, first, columns, width, &out[band * TILE], &monitor.pulse)
-        return result
+        return result[start:]
 
     def solved_squares(self, double[:, ::1] columns not None, Monitor monitor not None):
         """The squared length of each column of ``inv(L) @ columns``, which replaces them."""

@@ -14,6 +14,8 @@ simd_sources = files(
   'influence/grid.c',
   'ntk/kernel.c',
   'ntk/kernel32.c',
+  'ntk/mix.c',
+  'ntk/mix32.c',
   'ntk/soft.c',
   'ntk/soft32.c',
   'tree/links.c',

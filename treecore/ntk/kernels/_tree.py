@@ -156,7 +156,7 @@ class TreeRows(KernelRows):
     """Each operation is one compiled loop, which uses a tile of the kernel while it is in cache."""
 
     def __init__(
-        self, kernel: TreeKernel, X: np.ndarray, n_jobs: int | None, mapped: MappedRows
+        self, kernel: Kernel, X: np.ndarray, n_jobs: int | None, mapped: MappedRows
     ) -> None:
         super().__init__(kernel, X, n_jobs)
         self.mapped, self.diagonal = mapped, mapped.diagonals[0]

@@ -34,7 +34,7 @@ from treecore._core.training import (
     train,
 )
 from treecore._ext.ntk._soft_trees import Bundles, Trainer
-from treecore.ntk._model import TableModel, logistic_loss
+from treecore.ntk._model import TreeKernelModel, logistic_loss
 from treecore.ntk.kernels._probabilities import by_feature
 from treecore.ntk.kernels._tree import TreeKernel
 from treecore.ntk.soft._empirical import empirical_kernel
@@ -72,7 +72,7 @@ class Schedule(NamedTuple):
 
 
 @with_options
-class SoftTreeEnsemble(TableModel):
+class SoftTreeEnsemble(TreeKernelModel):
     """Fits columns of targets. Subclasses turn ``y`` into these, and outputs back."""
 
     n_trees: int = 100

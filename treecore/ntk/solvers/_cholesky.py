@@ -12,7 +12,7 @@ from treecore._ext._runtime import Monitor
 from treecore._ext.ntk._tangent_kernel import Triangle, triangle_bytes
 from treecore.ntk._blas import FLOPS_PER_NANOSECOND
 from treecore.ntk.kernels._base import Kernel, KernelRows
-from treecore.ntk.solvers._problem import Problem, Solution, Solver, Variance
+from treecore.ntk.solvers._problem import Misses, Problem, Solution, Solver, Variance
 from treecore.ntk.solvers._rows import LocalRows
 
 # A pivot this small beside its diagonal entry is mostly the kernel's own rounding error.
@@ -30,7 +30,7 @@ class Cholesky(Solver):
         _check_fits(len(problem.X))
         return replace(problem, X=LocalRows(problem.X.collect()))
 
-    def solve(self, kernel: Kernel, problem: Problem, penalty: float) -> Solution:
+    def solve(self, kernel: Kernel, problem: Problem, penalty: float, n_last: int = 0) -> Solution:
         problem = self.admit(problem)
         rows = kernel.prepare(problem.X.collect(), self.n_jobs)
         factor = CholeskyFactor(rows)
@@ -50,7 +50,11 @@ class Cholesky(Solver):
                 "diagonal was added to the ridge. Give a larger ridge, or 'auto'.",
                 LinAlgWarning,
             )
-        return Solution.exact(problem, factor.solve(problem.group_targets), noise)
+        solution = Solution.exact(problem, factor.solve(problem.group_targets), noise)
+        if not n_last:
+            return solution
+        inverse = factor.inverse_diagonal(len(rows) - n_last)
+        return solution._replace(misses=Misses.exact(solution.coefficients, noise, inverse))
 
     def variance(self, kernel: Kernel, solution: Solution) -> Variance:
         factor = CholeskyFactor(kernel.prepare(solution.X, self.n_jobs))
@@ -94,8 +98,9 @@ class CholeskyFactor:
         job = Job(self._solve_work * (40 + 2 * targets.shape[1]), blas=True)
         return job.run(lambda _, monitor: self._L.solve(targets, monitor))
 
-    def inverse_diagonal(self) -> np.ndarray:
-        return self._job(len(self._rows) * self._solve_work / 3).run(self._L.inverse_diagonal)
+    def inverse_diagonal(self, start: int = 0) -> np.ndarray:
+        job = self._job((len(self._rows) - start) ** 3 / FLOPS_PER_NANOSECOND / 3)
+        return job.run(lambda *run: self._L.inverse_diagonal(start, *run))
 
     def variance(self, X: np.ndarray) -> np.ndarray:
         queries = self._rows.kernel.prepare(X, self._rows.n_jobs)

@@ -16,12 +16,13 @@ from treecore._core.memory import blocks
 from treecore.ntk._blas import inverse_root, matmul
 from treecore.ntk.kernels._base import Kernel
 from treecore.ntk.solvers._low_rank import pivoted_cholesky
-from treecore.ntk.solvers._problem import Problem, Solution, Solver, Variance
+from treecore.ntk.solvers._problem import Misses, Problem, Solution, Solver, Variance
 from treecore.ntk.solvers._rows import LocalOperator, Operator
 
 # Below this share of the kernel's diagonal, Woodbury's subtraction would leave no digits.
 _LEAST_DIAGONAL = 1e-9
 _QUERIES_AT_ONCE = 96
+_ROWS_PER_SIGN = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +34,24 @@ class ConjugateGradients(Solver):
     max_iter: int = 1000
     seed: int = 0
 
-    def solve(self, kernel: Kernel, problem: Problem, penalty: float) -> Solution:
+    def solve(self, kernel: Kernel, problem: Problem, penalty: float, n_last: int = 0) -> Solution:
         noise = problem.noise(penalty)
-        system = _System(problem.X.operator(kernel, self.n_jobs), noise, self)
-        coefficients, n_iter, residual = system.solve(problem.group_targets)
-        del system
+        K, n_outputs = problem.X.operator(kernel, self.n_jobs), problem.targets.shape[1]
+        probes = _probes(len(noise), n_last, self.seed)
+        solved, n_iter, residual = _System(K, noise, self).solve(
+            np.hstack([problem.group_targets, probes])
+        )
+        coefficients, misses = np.ascontiguousarray(solved[:, :n_outputs]), None
+        if n_last:
+            # The true diagonal lies within these bounds.
+            inverse = np.einsum("ij,ij->i", probes, solved[:, n_outputs:])
+            inverse = np.clip(inverse, 1 / (K.diagonal + noise), 1 / noise)[-n_last:]
+            misses = Misses.exact(coefficients, noise, inverse)
         return Solution.exact(problem, coefficients, noise)._replace(
-            n_iter=max(n_iter, 1), residual=residual, converged=self._check_residual(residual)
+            n_iter=max(n_iter, 1),
+            residual=residual,
+            converged=self._check_residual(residual),
+            misses=misses,
         )
 
     def variance(self, kernel: Kernel, solution: Solution) -> Variance:
@@ -126,6 +138,18 @@ class _System:
                 if not worst < before / 2:
                     break
         return solution * lengths, n_iter, worst
+
+
+def _probes(n_rows: int, n_last: int, seed: int) -> np.ndarray:
+    """Columns of random signs, with one sign for each of the last rows.
+
+    A⁻¹ is large only between near rows, and those of one column seldom are. So its product with a
+    column holds their entries of its diagonal, with no bias and errors of about a tenth at most.
+    """
+    probes = np.zeros((n_rows, -(-n_last // max(n_rows // _ROWS_PER_SIGN, 1))))
+    signs = np.random.default_rng(seed).choice([-1.0, 1.0], n_last)
+    probes[np.arange(n_rows - n_last, n_rows), np.arange(n_last) % max(probes.shape[1], 1)] = signs
+    return probes
 
 
 def _dots(A: np.ndarray, B: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 from treecore._core.threads import one_blas_thread
 from treecore.ntk.kernels._base import Kernel
 from treecore.ntk.solvers._cholesky import CholeskyFactor
-from treecore.ntk.solvers._problem import Problem
+from treecore.ntk.solvers._problem import Misses, Problem
 
 # Powers of ten of the penalty, in units of the mean diagonal times the mean weight.
 FIRST, _LOWEST, _HIGHEST = -1, -8, 3
@@ -24,11 +24,12 @@ _LEAST_GAIN = 1e-3
 
 
 class Trial(NamedTuple):
-    """``held_out`` predicts each group of equal rows from the other groups."""
+    """``held_out`` predicts each group from the other groups. ``residuals`` are for single rows."""
 
     error: float
     penalty: float
     held_out: np.ndarray
+    residuals: np.ndarray
 
 
 class LeaveOneOut:
@@ -52,24 +53,17 @@ class LeaveOneOut:
         return min(trials, key=lambda trial: trial.error)
 
     def trial(self, penalty: float) -> Trial:
-        """The weighted mean squared error when each row is predicted by a fit to all others.
-
-        One row is left out, not its whole group: its equals stay, as they would for a new row.
-        """
+        """The weighted mean squared error when each row is predicted by a fit to all others."""
         problem, factor = self._problem, self._factor
         noise = problem.noise(penalty)
         if not factor.factorize(noise):
-            return Trial(math.inf, penalty, problem.group_targets)
-        groups = problem.groups
+            return Trial(math.inf, penalty, problem.group_targets, problem.targets)
         coefficients, inverse = factor.solve(problem.group_targets), factor.inverse_diagonal()
-        group_residuals = noise[:, None] * coefficients
-        residuals = (problem.targets - problem.group_targets[groups]) + group_residuals[groups]
-        # A group's leverage is 1 - noise * inverse diagonal, and a row has its share of that.
-        shares = problem.weights / problem.group_weights[groups]
-        residuals /= ((1 - shares) + shares * (noise * inverse)[groups])[:, None]
+        residuals = problem.left_out_residuals(Misses.exact(coefficients, noise, inverse))
         squares = np.einsum("i,ij,ij->", problem.weights, residuals, residuals)
+        error = float(squares / problem.weights.sum()) / residuals.shape[1]
         held_out = problem.group_targets - coefficients / inverse[:, None]
-        return Trial(float(squares / problem.weights.sum()) / residuals.shape[1], penalty, held_out)
+        return Trial(error, penalty, held_out, residuals)
 
 
 def minimize_exponent(error: Callable[[float], float], best: int = FIRST) -> float:

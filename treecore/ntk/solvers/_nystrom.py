@@ -14,8 +14,8 @@ from treecore._core.jobs import Bar
 from treecore._core.memory import blocks
 from treecore.ntk._blas import inverse_root, matmul, mirrored
 from treecore.ntk.kernels._base import Kernel
-from treecore.ntk.solvers._low_rank import LocalFactor, pivoted_cholesky
-from treecore.ntk.solvers._problem import Problem, Solution, Solver, Variance
+from treecore.ntk.solvers._low_rank import LocalFactor, pivoted_cholesky, row_squares
+from treecore.ntk.solvers._problem import Misses, Problem, Solution, Solver, Variance
 
 _DEFAULT_RANK = 2000
 # Centres are the pivots of a sample that is so many times larger.
@@ -33,7 +33,7 @@ class Nystrom(Solver):
     rank: int | None = None
     seed: int = 0
 
-    def solve(self, kernel: Kernel, problem: Problem, penalty: float) -> Solution:
+    def solve(self, kernel: Kernel, problem: Problem, penalty: float, n_last: int = 0) -> Solution:
         X, weights, targets = problem.X, problem.group_weights, problem.group_targets
         n_jobs, rank = self.n_jobs, self.rank or _DEFAULT_RANK
         sample = np.sort(np.random.default_rng(self.seed).permutation(len(X))[: _CANDIDATES * rank])
@@ -64,11 +64,19 @@ class Nystrom(Solver):
         root = inverse_root(gram, n_jobs)
         explained, whitened_root = matmul(root, moments, n_jobs), matmul(root, W, n_jobs)
         left = np.einsum("i,ij,ij->j", weights, targets, targets) - (explained**2).sum(axis=0)
+        coefficients, misses = matmul(whitened_root.T, explained, n_jobs), None
+        if n_last:
+            last = np.arange(len(X) - n_last, len(X))
+            k = kernel.prepare(X[last], n_jobs).matrix(kernel.prepare(centres, n_jobs))
+            leverage = weights[last] * row_squares(matmul(k, whitened_root.T, n_jobs))
+            slack = np.maximum(1 - leverage, penalty / (penalty + trace))
+            misses = Misses(targets[last] - matmul(k, coefficients, n_jobs), slack)
         return Solution(
             centres,
-            matmul(whitened_root.T, explained, n_jobs),
+            coefficients,
             left / (len(X) * noise),
             variance_factors=np.stack([W, np.sqrt(penalty) * whitened_root]),
+            misses=misses,
         )
 
     def variance(self, kernel: Kernel, solution: Solution) -> Variance:

@@ -6,7 +6,7 @@ shrinks the matrix, and removes the one cause of singularity that ordinary table
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -37,26 +37,50 @@ class Problem:
         if len(rows) == len(X):
             return cls(rows, weights, targets, groups, weights, targets)
         group_weights = np.bincount(groups, weights)
-        shares = weights / group_weights[groups]
+        return cls(rows, group_weights, targets[first], groups, weights, targets)._averaged()
+
+    def with_targets(self, targets: np.ndarray) -> Self:
+        """The same rows, with other targets."""
+        group_targets = np.zeros((len(self.X), targets.shape[1]))
+        group_targets[self.groups] = targets
+        return replace(self, targets=targets, group_targets=group_targets)._averaged()
+
+    def _averaged(self) -> Self:
+        """From the targets of one row of each group to their mean, in place."""
+        shares = self.weights / self.group_weights[self.groups]
         # Averaging differences keeps the mean of equal targets exact.
-        group_targets = targets[first]
-        for column, means in zip(targets.T, group_targets.T, strict=True):
-            means += np.bincount(groups, shares * (column - means[groups]))
-        return cls(rows, group_weights, group_targets, groups, weights, targets)
+        for column, means in zip(self.targets.T, self.group_targets.T, strict=True):
+            means += np.bincount(self.groups, shares * (column - means[self.groups]))
+        return self
 
     def sample(self, n_groups: int) -> Self:
         """At most so many of the groups, the same ones every time."""
-        chosen = np.zeros(len(self.X), dtype=bool)
-        chosen[np.random.RandomState(0).permutation(len(self.X))[:n_groups]] = True
-        kept = chosen[self.groups]
+        return self.take(np.sort(np.random.RandomState(0).permutation(len(self.X))[:n_groups]))
+
+    def take(self, chosen: np.ndarray) -> Self:
+        """These groups, in this order. Their rows keep their own order."""
+        places = np.full(len(self.X), -1)
+        places[chosen] = np.arange(len(chosen))
+        kept = places[self.groups] >= 0
         return type(self)(
             LocalRows(self.X[chosen]),
             self.group_weights[chosen],
             self.group_targets[chosen],
-            (np.cumsum(chosen) - 1)[self.groups[kept]],
+            places[self.groups[kept]],
             self.weights[kept],
             self.targets[kept],
         )
+
+    def left_out_residuals(self, misses: "Misses") -> np.ndarray:
+        """By how much a fit to all other rows misses each row's targets.
+
+        One row is left out, not its whole group: its equals stay, as they would for a new row.
+        """
+        groups = self.groups
+        residuals = (self.targets - self.group_targets[groups]) + misses.residuals[groups]
+        # A row has its share of its group's leverage.
+        shares = self.weights / self.group_weights[groups]
+        return residuals / ((1 - shares) + shares * misses.slack[groups])[:, None]
 
     def noise(self, penalty: float) -> np.ndarray:
         """What the penalty adds to the kernel's diagonal."""
@@ -67,6 +91,19 @@ class Problem:
     def has_conflicts(self) -> bool:
         """Whether equal rows have different targets."""
         return bool((self.targets != self.group_targets[self.groups]).any())
+
+
+class Misses(NamedTuple):
+    """For some groups, their targets less the fit, and 1 less their leverage."""
+
+    residuals: np.ndarray
+    slack: np.ndarray
+
+    @classmethod
+    def exact(cls, coefficients: np.ndarray, noise: np.ndarray, inverse: np.ndarray) -> Self:
+        """Those of the last groups, from their part of the diagonal of A⁻¹."""
+        last = slice(len(noise) - len(inverse), None)
+        return cls(noise[last, None] * coefficients[last], noise[last] * inverse)
 
 
 class Solution(NamedTuple):
@@ -83,6 +120,7 @@ class Solution(NamedTuple):
     n_iter: int = 1
     residual: float | None = None
     converged: bool = True
+    misses: Misses | None = None
 
     @classmethod
     def exact(cls, problem: Problem, coefficients: np.ndarray, noise: np.ndarray) -> Self:
@@ -102,7 +140,8 @@ class Solver(ABC):
         return problem
 
     @abstractmethod
-    def solve(self, kernel: Kernel, problem: Problem, penalty: float) -> Solution: ...
+    def solve(self, kernel: Kernel, problem: Problem, penalty: float, n_last: int = 0) -> Solution:
+        """With the ``misses`` of so many last groups, if any. Those should be a random sample."""
 
     @abstractmethod
     def variance(self, kernel: Kernel, solution: Solution) -> Variance:

@@ -2,14 +2,12 @@
  * and the tiles. A tile's cosines come from a register-blocked product, and become kernel values
  * while they are in cache. */
 #include "drawn.h"
+#include "mirror.h"
 #include "perceptron.h"
 
 enum {
     /* Coordinates in one pass of the product: that much of a panel stays in the first cache. */
     CHUNK = 128,
-    /* The mirror image of a larger matrix lands on memory that has left the caches. */
-    CACHED_BYTES = 1 << 25,
-    LINE = 512 / REAL_BITS,
 };
 
 _Static_assert(TILE % PANEL == 0 && PANEL % STRIP == 0, "strips fill panels, panels fill tiles");
@@ -272,32 +270,6 @@ static finisher *choose_finisher(const tc_ntk_spec *spec)
 #endif
     if (spec->unit != TC_NTK_OBLIQUE) return sums_drawn_axes(spec) ? finish_drawn : finish_axes;
     return spec->n_shapes == 1 && spec->shapes->count == 0 ? finish_perfect : finish_oblique;
-}
-
-static void write_mirror(const real *entries, int n_rows, int n_columns, real *mirror,
-                         ptrdiff_t stride)
-{
-    const int streamed = stride * stride * sizeof(real) > CACHED_BYTES;
-    for (int j = 0; j < n_columns; j++, mirror += stride) {
-        int i = 0;
-        if (streamed) {
-            /* Only whole cache lines can bypass the cache. Those at the two ends are shared. */
-            if (j + 8 < n_columns) {
-                prefetch_for_writing(mirror + 8 * stride);
-                prefetch_for_writing(mirror + 8 * stride + n_rows - 1);
-            }
-            for (; i < n_rows && (uintptr_t)(mirror + i) % 64; i++)
-                mirror[i] = entries[i * TILE + j];
-            for (; i + LINE <= n_rows; i += LINE)
-                EACH(part, LINE / LANES) {
-                    real lanes[LANES];
-                    EACH(lane, LANES) lanes[lane] = entries[(i + part * LANES + lane) * TILE + j];
-                    stream(mirror + i + part * LANES, load(lanes));
-                }
-        }
-        for (; i < n_rows; i++) mirror[i] = entries[i * TILE + j];
-    }
-    if (streamed) finish_streams();
 }
 
 static void tile(const tc_ntk_spec *spec, const tc_ntk_rows *left, ptrdiff_t row,

@@ -68,6 +68,8 @@ typedef struct {
     const tc_ntk_term *terms;
     const tc_ntk_node *nodes;
     const tc_ntk_axis *axes;
+    /* All that the functions of mix.h read. */
+    const struct tc_mix *mix;
 } tc_ntk_spec;
 
 /* Mapped rows. The arrays start as zeros, and have room for `padded` rows, in whole panels. */
