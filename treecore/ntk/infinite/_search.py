@@ -24,8 +24,7 @@ from treecore.ntk.infinite._parameters import Parameters
 from treecore.ntk.solvers._problem import Problem
 
 N_FOLDS = 4
-# The first steps need only a rough direction, which half the rows give for a sixth of the work.
-_BATCH_ROWS, _EARLY_ROWS, _EARLY_SHARE = 768, 384, 0.7
+_BATCH_ROWS, _EARLY_STEPS = 768, 12
 # More rows than a batch have more to teach, and their solve outweighs the search.
 _FEWEST_STEPS, _MOST_STEPS, _ROWS_PER_STEP = 18, 60, 150
 _FEWEST_ROWS = 2 * N_FOLDS
@@ -48,16 +47,16 @@ class Batch(NamedTuple):
 
 
 class Objective:
-    """``evidence`` times the log of the leave-one-out error, on batches of at most ``n_rows``."""
+    """The log of the leave-one-out error, on batches of at most ``n_rows``."""
 
-    def __init__(self, n_rows: int, evidence: float, *, robust: bool) -> None:
+    def __init__(self, n_rows: int, *, robust: bool) -> None:
         self._room = np.empty((2, n_rows**2), np.float32)
-        self._evidence, self._robust = evidence, robust
+        self._robust = robust
 
     def derivatives(
-        self, kernel: MixedKernel, noise: float, batch: Batch, monitor: Monitor
+        self, kernel: MixedKernel, noise: float, batch: Batch, evidence: float, monitor: Monitor
     ) -> tuple[Tables, float] | None:
-        """By the kernel's tables and by the noise. None if float32 cannot tell."""
+        """Times ``evidence``, by the kernel's tables and the noise. None if float32 cannot tell."""
         X, targets, weights = batch
         inverse, M = (one[: len(X) ** 2].reshape(len(X), -1) for one in self._room)
         rows = MappedRows(X, kernel.plan(kernel.tables, single=True), 1, monitor)
@@ -70,7 +69,7 @@ class Objective:
         coefficients, diagonal = inverse @ targets, inverse.diagonal()[:, None].copy()
         residuals = coefficients / diagonal
         squares = np.einsum("ij,ij->i", residuals, residuals)
-        pulls = self._pulls(squares, weights)[:, None] / diagonal
+        pulls = np.float32(evidence) * self._pulls(squares, weights)[:, None] / diagonal
 
         # g / d is pulls times the residuals, so the second term is a matrix times its transpose.
         back = inverse @ (pulls * residuals) / 2
@@ -91,7 +90,7 @@ class Objective:
             bend = _ROBUST**2 * max(float(np.mean(weights * squares)), 1e-20)
             roots = np.sqrt(1 + squares / bend)
             losses, slopes = 2 * squares / (1 + roots), weights / roots
-        return slopes * np.float32(2 * self._evidence / max(float(weights @ losses), 1e-20))
+        return slopes * np.float32(2 / max(float(weights @ losses), 1e-20))
 
 
 class Search(NamedTuple):
@@ -137,15 +136,21 @@ class Search(NamedTuple):
         vector, mean, square = np.zeros((3, len(parameters)))
         if not n_steps:
             return vector
-        size, early = min(len(pool), _BATCH_ROWS), _EARLY_SHARE * _FEWEST_STEPS
-        # A Gaussian likelihood would be this many times the log of the error.
-        evidence = min(count_effective(weights), _MOST_BATCHES * size) * n_targets / 2
-        objective = Objective(size, evidence, robust=self.robust)
+        size = min(len(pool), _BATCH_ROWS)
+        # A rough direction serves at first, and half the rows give it for a sixth of the work.
+        early_size = min(size, max(len(pool), _BATCH_ROWS) // 2)
+        objective, n_effective = Objective(size, robust=self.robust), count_effective(weights)
         for step in range(1, n_steps + 1):
             kernel = parameters.kernel(vector)
-            n_drawn = min(size, _EARLY_ROWS) if step <= early else size
+            n_drawn = early_size if step <= _EARLY_STEPS else size
             batch = self._batch(random.choice(pool, n_drawn, replace=False))
-            found = objective.derivatives(kernel, parameters.noise(vector), batch, monitor)
+            # A Gaussian likelihood would be this many times the log of the error. It counts the
+            # rows only as they are seen, so that the prior steadies the first steps.
+            n_seen = size * min(max(step - _EARLY_STEPS, 1), _MOST_BATCHES)
+            evidence = min(n_effective, n_seen) * n_targets / 2
+            found = objective.derivatives(
+                kernel, parameters.noise(vector), batch, evidence, monitor
+            )
             monitor.check()
             monitor.advance(1)
             if found is None:
