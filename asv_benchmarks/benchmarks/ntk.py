@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from treecore.ntk import (
+    InfiniteForestClassifier,
     KernelGradientDescent,
     SoftTreeEnsembleClassifier,
     TreeMKLClassifier,
@@ -136,7 +137,7 @@ class Search:
 
 
 class Models:
-    params = ("cg", "nystrom", "cv", "mkl", "soft trees")
+    params = ("cg", "nystrom", "cv", "infinite forest", "mkl", "soft trees")
     param_names = ("model",)
     timeout = 300
 
@@ -145,6 +146,7 @@ class Models:
             "cg": (TreeNTKClassifier(solver="cg"), 15_000),
             "nystrom": (TreeNTKClassifier(solver="nystrom"), 50_000),
             "cv": (TreeNTKClassifierCV(), 1000),
+            "infinite forest": (InfiniteForestClassifier(), 1000),
             "mkl": (TreeMKLClassifier(max_order=2), 1500),
             "soft trees": (SoftTreeEnsembleClassifier(depth=5, n_epochs=5, random_state=0), 50_000),
         }[name]

@@ -1,4 +1,4 @@
-"""The kernel beside NumPy and JAX, its solvers beside scikit-learn, soft trees beside PyTorch."""
+"""The kernel and the models on it, beside NumPy, JAX, scikit-learn, PyTorch and CatBoost."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +12,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from comparisons import THREADS, Budget, Row, best_times, extra_bytes, time_once
-from treecore.ntk import SoftTreeEnsembleClassifier, TreeNTKClassifier, TreeNTKRegressor, tree_ntk
+from treecore.ntk import (
+    InfiniteForestClassifier,
+    SoftTreeEnsembleClassifier,
+    TreeNTKClassifier,
+    TreeNTKRegressor,
+    tree_ntk,
+)
 
 DEPTH, HARDNESS = 5, 2.0
 SYMMETRIC = "tree_ntk(X), 6000 x 32, depth 5"
@@ -162,6 +168,19 @@ def soft_trees() -> Iterator[Row]:
         yield Row(work, "PyTorch, eager", *best_times(mine, peer), 3, quality)
 
 
+def infinite_forest() -> Iterator[Row]:
+    from catboost import CatBoostClassifier
+
+    X, y = table("magic")
+    models = (
+        InfiniteForestClassifier(n_jobs=THREADS),
+        CatBoostClassifier(thread_count=THREADS, verbose=0, allow_writing_files=False),
+    )
+    times = best_times(*(partial(model.fit, X[:1000], y[:1000]) for model in models))
+    quality = "accuracy {:.4f}, {:.4f}".format(*(one.score(X[1000:], y[1000:]) for one in models))
+    yield Row("infinite forest, 1000 rows of magic", "CatBoost", *times, 1, quality)
+
+
 COMPARISONS = [
     numpy_formula,
     jax_formula,
@@ -171,4 +190,5 @@ COMPARISONS = [
     million_rows,
     nystrom,
     soft_trees,
+    infinite_forest,
 ]

@@ -31,7 +31,7 @@ X = np.column_stack(
 )
 Y = (X[:, 0] - 50) / 15 + X[:, 2] - 0.5
 TRAIN, TEST = slice(400), slice(400, None)
-SCALED = [kind for kind in ESTIMATORS if "scaling" in kind().get_params()]
+SCALED = [kind for kind in ESTIMATORS if {"scaling", "solver"} & kind().get_params().keys()]
 STACKS = [DeepWoods, DeepWoodsClassifier, DeepWoodsRegressor]
 
 

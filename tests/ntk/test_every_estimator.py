@@ -19,6 +19,7 @@ SOFT = {"n_trees": 16, "random_state": 0}
 CLASSIFIERS = [
     ntk.TreeNTKClassifier(),
     ntk.TreeMKLClassifier(max_order=2),
+    ntk.InfiniteForestClassifier(),
     ntk.SoftTreeEnsembleClassifier(**SOFT),
 ]
 VARIANTS = [
@@ -30,6 +31,7 @@ VARIANTS = [
 OTHERS = [
     *VARIANTS,
     ntk.TreeNTKRegressor(),
+    ntk.InfiniteForestRegressor(),
     ntk.TreeNTKClassifierCV(**GRID),
     ntk.TreeNTKRegressorCV(**GRID),
     ntk.SoftTreeEnsembleRegressor(dtype="float32", **SOFT),

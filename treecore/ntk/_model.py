@@ -267,21 +267,26 @@ class KernelModel(TableModel):
     ) -> np.ndarray:
         """The scores; or ``then`` of them, a block of rows at a time."""
         return self._products(
-            X, self.X_fit_, self.dual_coef_, lambda products: then(products + self.intercept_)
+            X,
+            self._kernel,
+            self.X_fit_,
+            self.dual_coef_,
+            lambda products: then(products + self.intercept_),
         )
 
     def _products(
         self,
         X: Matrix,
+        kernel: Any,
         X_fit: np.ndarray,
         coefficients: np.ndarray,
         then: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> np.ndarray:
         X_fit = np.require(X_fit, requirements=["C", "A"])
-        fitted = self._kernel.prepare(X_fit, self.n_jobs, "X_fit_")
+        fitted = kernel.prepare(X_fit, self.n_jobs, "X_fit_")
 
         def multiply(rows: np.ndarray) -> np.ndarray:
-            return then(self._kernel.prepare(rows, self.n_jobs).product(fitted, coefficients))
+            return then(kernel.prepare(rows, self.n_jobs).product(fitted, coefficients))
 
         return self._by_blocks(X, multiply, "Predicting", width=coefficients.shape[1])
 

@@ -177,7 +177,8 @@ class TreeNTKRidge(SolvedModel, TreeKernelModel):
                 penalty = ridge / heaviest * ridge_unit
                 if self._needs_trials:
                     least = max(penalty, 1e-8 * typical)
-                    trial = LeaveOneOut(kernel, encoding.sample, self.n_jobs).trial(least)
+                    search = LeaveOneOut(kernel, encoding.sample, self.n_jobs, reused=False)
+                    trial = search.trial(least)
             yield Candidate(kernel, ridge, penalty, trial, encoding)
 
     def _mean_diagonal(self, kernel: TreeKernel, problem: Problem) -> float:

@@ -87,5 +87,5 @@ def in_units(values: np.ndarray, unit: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         values = values * unit
     if not np.isfinite(values).all():
-        raise ValueError("The coefficients overflow float64. Scale y down.")
+        raise ValueError("The coefficients overflow float64. Scale y down, or raise a given ridge.")
     return values

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from other_kernels import KERNELS
+from other_kernels import KERNELS, SOLVERS
 
 from treecore.ntk.solvers import _cholesky
 from treecore.ntk.solvers._cholesky import CholeskyFactor
 from treecore.ntk.solvers._leave_one_out import LeaveOneOut, minimize_exponent
+from treecore.ntk.solvers._nystrom import Nystrom
 from treecore.ntk.solvers._problem import Problem
 
 
@@ -68,3 +69,46 @@ def test_a_dear_kernel_is_computed_once_if_memory_allows(monkeypatch):
 )
 def test_the_search_finds_a_minimum_within_its_range(best, found):
     assert minimize_exponent(lambda power: 1 + (power - best) ** 2) == pytest.approx(found)
+
+
+def left_out_by(solver, problem, n_last):
+    solution = solver.solve(KERNELS["rbf"], problem, 0.1, n_last)
+    last = problem.take(np.arange(len(problem.X))[-n_last:])
+    return last.left_out_residuals(solution.misses), solution
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+def test_solvers_tell_the_residuals_of_their_last_rows(name):
+    X, Y, weights = table(130)
+    X[110:] = X[80:100]
+    problem = Problem.merged(X, Y, weights)
+    expected = problem.left_out_residuals(
+        LeaveOneOut(KERNELS["rbf"], problem, None).trial(0.1).misses
+    )
+    assert_allclose(
+        left_out_by(SOLVERS[name], problem, 12)[0], expected[problem.groups >= 98], atol=1e-6
+    )
+
+
+def test_probes_that_share_a_column_are_nearly_right():
+    problem = Problem.merged(*table(1000))
+    exact, probed = (left_out_by(SOLVERS[name], problem, 100)[0] for name in ("cholesky", "cg"))
+    assert 0 < np.median(np.abs(probed / exact - 1)) < 0.05
+
+
+def test_nystrom_leaves_a_row_out_and_keeps_its_centres():
+    X, Y, weights = table(80)
+    residuals, solution = left_out_by(Nystrom(rank=15), Problem.merged(X, Y, weights), 1)
+    k, centres = (KERNELS["rbf"].matrix(rows, solution.X) for rows in (X, solution.X))
+    weighted = k[:-1].T * weights[:-1]
+    coefficients = np.linalg.solve(weighted @ k[:-1] + 0.1 * centres, weighted @ Y[:-1])
+    assert_allclose(residuals, Y[-1:] - k[-1:] @ coefficients, atol=1e-9)
+
+
+def test_a_problem_with_other_rows_is_the_merged_one():
+    X, Y, weights = table(30)
+    X[20:] = X[:10]
+    expected = Problem.merged(X, Y, weights)
+    found = Problem.merged(X, X, np.ones(30)).with_rows(expected.groups, Y, weights)
+    assert_array_equal(found.group_targets, expected.group_targets)
+    assert_array_equal(found.group_weights, expected.group_weights)

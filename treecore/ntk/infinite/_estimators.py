@@ -39,8 +39,8 @@ _SHARED = {
             "hardness" and "weight", and the weights sum to 1. Axis-aligned trees are hard, and
             their depth is a mean. Oblique ones have a "bias_scale" too.
         feature_importances_ : ndarray of shape (n_columns,)
-            How far the scores move, in the mean square, when a column is drawn anew. They sum to
-            1, unless no column matters.
+            How far the scores move, in the mean square, when a column is drawn anew. They are
+            shares of whatever was fitted, noise too, and 0 if the scores are constant.
         ridge_ : float
             The penalty, for weights with a mean of 1.
         solver_, converged_, n_iter_, residual_, X_fit_, dual_coef_, intercept_
@@ -89,20 +89,21 @@ class InfiniteForestClassifier(ScoreClassifier, InfiniteForest):
             X, lambda n_rows: read_y(y, n_rows, several_outputs=True), sample_weight
         )
         targets = self._learn_classes(training.y)
-        sample, residuals, _ = self._fit_targets(training, targets, are_classes=True)
-        labels = sample.targets + self.intercept_
-        self._link_shape = fit_link(
-            self._by_output(labels - residuals), self._by_output(labels), sample.weights
+        sample, residuals, weights, _ = self._fit_targets(training, targets, are_classes=True)
+        labels = self._by_output(sample.targets + self.intercept_)
+        scores = labels - self._by_output(residuals)
+        self._links = np.array(
+            [fit_link(scores[:, [k]], labels[:, [k]], weights) for k in range(self.n_outputs_)]
         )
         return self
 
     def _link(self, scores: np.ndarray) -> np.ndarray:
-        return logits_of(scores, self._link_shape)
+        return logits_of(scores, self._links)
 
     def _check_state(self) -> None:
         super()._check_state()
-        if finite_array(self, "_link_shape", (2,)).min() <= 0:
-            raise ValueError("_link_shape must be positive.")
+        if finite_array(self, "_links", (self.n_outputs_, 2)).min() <= 0:
+            raise ValueError("_links must be positive.")
 
 
 @stored_as("treecore.InfiniteForestRegressor")
@@ -192,7 +193,7 @@ class InfiniteForestRegressor(Regressor, InfiniteForest):
                 f"{finest:.2g} to 1 - {finest:.2g}. The nearest of those is given, so intervals "
                 "cover less than was asked."
             )
-        spreads = spread.at(self._products(matrix, spread.X, spread.coefficients))
+        spreads = spread.at(self._products(matrix, spread.kernel, spread.X, spread.coefficients))
         result = spreads[..., None] * spread.quantiles(levels.ravel())
         result += self._scores(matrix)[..., None]
         return result.reshape(result.shape[: self.target_ndim_] + levels.shape)

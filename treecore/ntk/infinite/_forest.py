@@ -6,37 +6,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treecore._core.estimator import expect_array, with_options
-from treecore._core.options import bad_option, draw_seed, is_auto
+from treecore._core.estimator import finite_array, with_options
+from treecore._core.options import bad_option, check_real, draw_seed, is_auto
 from treecore._core.threads import one_blas_thread
 from treecore.ntk._model import Training
 from treecore.ntk._solving import SolvedModel
-from treecore.ntk.infinite._importances import measure_importances
+from treecore.ntk.infinite._importances import Probe
 from treecore.ntk.infinite._kernel import MixedKernel
 from treecore.ntk.infinite._parameters import Parameters
+from treecore.ntk.infinite._rows import draw_last, tamed, warn_of_far_targets, without_copies
 from treecore.ntk.infinite._search import Search
-from treecore.ntk.solvers._leave_one_out import LeaveOneOut, Trial
+from treecore.ntk.infinite._tuning import Tuner
+from treecore.ntk.solvers._leave_one_out import Trial
 from treecore.ntk.solvers._problem import Problem, Solver
 
 # The distinct rows on which the ridge is tuned, and those whose residuals calibrate.
 _SAMPLE_ROWS = 2000
-# A light architecture goes if the leave-one-out error then rises by less than this share.
-_LIGHT, _NO_LOSS = 0.05, 1e-3
-# The share of the error that a larger ridge may add, to shorten conjugate gradients.
-_FOR_FEWER_STEPS = 5e-3
-# They stop at this share of the leave-one-out residuals, which hide any further progress.
+# Conjugate gradients stop at this share of the leave-one-out residuals, which hide any more gain.
 _UNSOLVED = 0.02
-_CENTRES, _PROBED_ROWS = 4000, 512
+_CENTRES = 4000
 
 
 class LeftOut(NamedTuple):
-    """A sample of the problem, and each of its rows' residuals when it is left out.
+    """A sample of the problem, each of its rows' residuals when left out, and what each counts.
 
     Targets and residuals are centred, and in the ``unit`` of their output.
     """
 
     sample: Problem
     residuals: np.ndarray
+    weights: np.ndarray
     unit: np.ndarray
 
 
@@ -56,90 +55,78 @@ class InfiniteForest(SolvedModel):
         return training
 
     def _solver_options(self) -> tuple[Any, Any, Any]:
-        return self.n_components, 1.0 if is_auto(self.tol) else self.tol, self.max_iter
+        if is_auto(self.tol):
+            return self.n_components, _UNSOLVED, self.max_iter
+        tol = check_real("tol", self.tol, 0, 1, above=True, alternatives="'auto'")
+        return self.n_components, tol, self.max_iter
 
     def _fit_targets(
         self, training: Training, targets: np.ndarray, *, are_classes: bool
     ) -> LeftOut:
         seed = draw_seed(self.random_state)
         random, weights = np.random.default_rng(seed), training.weights
-        targets, unit = self._centre(targets, weights, same_units=are_classes)
-        problem = Problem.merged(training.X, targets, weights)
+        centred, unit = self._centre(targets, weights, same_units=are_classes)
+        if not are_classes:
+            warn_of_far_targets(targets, weights, centred)
+        problem = Problem.merged(training.X, centred, weights)
         self.solver_ = self._choose_solver(problem)
-        problem = self._solver(self.solver_, self._solver_options()).admit(problem)
+        problem = without_copies(self._solver(self.solver_, self._solver_options()).admit(problem))
+        stands_for = np.ones(len(problem.X))
         if is_large := len(problem.X) > _SAMPLE_ROWS:
             # The solvers can tell the residuals of the last rows cheaply.
-            problem = problem.take(random.permutation(len(problem.X)))
-        sample = problem.take(np.arange(len(problem.X))[-_SAMPLE_ROWS:])
+            order, stands_for = draw_last(tamed(problem).group_weights, _SAMPLE_ROWS, random)
+            problem = problem.take(order)
+        last, tame = np.arange(len(problem.X))[-_SAMPLE_ROWS:], tamed(problem)
+        sample = tame.take(last)
 
         with one_blas_thread():
             parameters = Parameters(training.X, weights, self._encoder)
-            search = Search(problem, parameters, robust=not are_classes)
+            search = Search(tame, parameters, robust=not are_classes)
             folds, vectors = search.run(seed, self.n_jobs, self.verbose)
-            vector = vectors.mean(axis=0)
-            kernel, trial = self._tune(parameters.kernel(vector), parameters.noise(vector), sample)
-            solver = self._final_solver(sample, trial, seed)
-            solution = solver.solve(kernel, problem, trial.penalty, _SAMPLE_ROWS * is_large)
-            self._keep_solution(solution, unit)
+            tuner = Tuner(parameters, sample, self.n_jobs)
+            if is_large:
+                tuned, flattery = tuner.with_ridge(vectors.mean(axis=0)), np.zeros(1)
+            else:
+                tuned, flattery = tuner.cross_validated(vectors, folds)
+            kernel, trial = tuner.pruned(tuner.eased(tuned) if self.solver_ == "cg" else tuned)
             self._kernel, self.ridge_ = kernel, trial.penalty / float(weights.mean())
 
-            rows = training.X[random.choice(len(weights), _PROBED_ROWS, p=weights / weights.sum())]
-            self.architectures_ = _describe(kernel, rows)
-            self.feature_importances_ = measure_importances(
-                kernel, solution, rows, self._encoder.source, self.n_jobs
-            )
-            if solution.misses is not None:
-                return LeftOut(sample, sample.left_out_residuals(solution.misses), unit)
-            # On few rows the search flatters the residuals, but not a learner's on its own fold.
-            residuals = trial.residuals.copy()
-            for fold, own in enumerate(vectors):
-                found = LeaveOneOut(parameters.kernel(own), sample, self.n_jobs).trial(
-                    trial.penalty
-                )
-                if math.isfinite(found.error):
-                    residuals[folds == fold] = found.residuals[folds == fold]
-            return LeftOut(sample, residuals, unit)
+            is_known = self.solver_ == "cholesky" and not is_large
+            solver = self._final_solver(sample, trial, seed)
+            solution = solver.solve(kernel, problem, trial.penalty, 0 if is_known else len(last))
+            self._keep_solution(solution, unit)
+            probe = Probe(training.X, weights, self._encoder.source, random)
+            self.architectures_ = _describe(kernel, probe.rows)
+            self.feature_importances_ = probe.importances(kernel, solution, self.n_jobs)
 
-    def _tune(
-        self, kernel: MixedKernel, noise: float, sample: Problem
-    ) -> tuple[MixedKernel, Trial]:
-        """The mix without the architectures that it can spare, and its ridge."""
-        search = LeaveOneOut(kernel, sample, self.n_jobs)
-        best = search.best_trial(float(sample.weights.mean()), round(math.log10(noise)))
-        if self.solver_ == "cg":
-            # Its steps go as the inverse root of the ridge.
-            allowed = best.error * (1 + _FOR_FEWER_STEPS)
-            while best.penalty < 0.1 * sample.weights.mean():
-                if not (trial := search.trial(3 * best.penalty)).error <= allowed:
-                    break
-                best = trial
-        del search
-        allowed = best.error * (1 + _NO_LOSS)
-        while kernel.weights.min() < _LIGHT:
-            rest = kernel.keeping(np.arange(len(kernel.weights)) != kernel.weights.argmin())
-            trial = LeaveOneOut(rest, sample, self.n_jobs).trial(best.penalty)
-            if not trial.error <= allowed:
-                break
-            kernel, best = rest, trial
-        return kernel, best
+        if solution.misses is None:
+            residuals = sample.left_out_residuals(trial.misses)
+        else:
+            residuals = problem.take(last).left_out_residuals(solution.misses)
+        return LeftOut(
+            sample, residuals + flattery, sample.weights * stands_for[sample.groups], unit
+        )
 
     def _final_solver(self, sample: Problem, trial: Trial, seed: int) -> Solver:
-        rank, tol = self.n_components, self.tol
+        rank, tol, max_iter = self._solver_options()
         if rank is None and self.solver_ == "nystrom":
             rank = _CENTRES
-        if is_auto(tol):
-            misses, sizes = (sample.weights @ one**2 for one in (trial.residuals, sample.targets))
+        if is_auto(self.tol):
+            residuals = sample.left_out_residuals(trial.misses)
+            misses, sizes = (sample.weights @ one**2 for one in (residuals, sample.targets))
             errors = np.sqrt(np.divide(misses, sizes, out=np.ones_like(sizes), where=sizes > 0))
             tol = float(np.clip(_UNSOLVED * errors.min(), 1e-6, _UNSOLVED))
-        return self._solver(self.solver_, (rank, tol, self.max_iter), seed)
+        return self._solver(self.solver_, (rank, tol, max_iter), seed)
 
     def _check_state(self) -> None:
         super()._check_state()
         kernel = getattr(self, "_kernel", None)
         if not (isinstance(kernel, MixedKernel) and kernel.n_features == self._encoder.n_features):
             raise bad_option("_kernel", kernel, "a mix of the features of _encoder")
-        importances = getattr(self, "feature_importances_", None)
-        expect_array("feature_importances_", importances, np.float64, (self.n_features_in_,))
+        kinds = getattr(self, "architectures_", None)
+        if not (isinstance(kinds, list) and [*map(type, kinds)] == [dict] * len(kernel.weights)):
+            raise bad_option("architectures_", kinds, "a list with a dict for each")
+        finite_array(self, "feature_importances_", (self.n_features_in_,))
 
 
 def _describe(kernel: MixedKernel, rows: np.ndarray) -> list[dict[str, Any]]:

@@ -73,6 +73,13 @@ class MixedKernel(Kernel, Stored):
         n_axis = int(kept[: self.n_axis].sum())
         return replace(self, tables=self.tables._replace(trees=trees), n_axis=n_axis)
 
+    def ignoring_rare_levels(self, X: np.ndarray, least_rows: int) -> Self:
+        """Without the texts whose levels have fewer of these rows, on average."""
+        texts = X[:, self.features[len(self.knots) :]].T
+        kept = np.array([least_rows * len(np.unique(codes)) <= len(X) for codes in texts], bool)
+        cuts, lengths = self.tables.cuts * kept, self.tables.lengths * kept
+        return replace(self, tables=self.tables._replace(cuts=cuts, lengths=lengths))
+
     def rates(self) -> np.ndarray:
         """For each of ``features``, the mean number of its splits on a path, at a depth of 1."""
         # A random set of levels parts two of them half of the time.
@@ -88,9 +95,6 @@ class MixedKernel(Kernel, Stored):
 
     def prepare(self, X: np.ndarray, n_jobs: int | None, name: str = "X") -> TreeRows:
         return TreeRows(self, X, n_jobs, map_rows(self._plan, X, n_jobs, name))
-
-    def row_bytes(self, n_features: int) -> int:
-        return self._plan.row_bytes(8)
 
     def _to_state(self) -> dict[str, Any]:
         names = "n_features", "features", "knots", "n_axis"

@@ -40,8 +40,8 @@ class Prior(NamedTuple):
 
 _PRIORS = {
     "levels": Prior(2, 1.5),
-    "relevance": Prior(0.5, 1),
-    "tilt": Prior(0.3, 0.3),
+    "relevance": Prior(0.33, 1),
+    "tilt": Prior(0.2, 0.3),
     "straightness": Prior(1, 1),
     "bumps": Prior(0.3, 0.5),
     "bias": Prior(2, 1),
@@ -90,6 +90,17 @@ class Parameters:
 
     def noise(self, vector: np.ndarray) -> float:
         return _NOISE * math.exp(vector[-1])
+
+    def shrunk(self, vector: np.ndarray, trust: float) -> np.ndarray:
+        """With that share of the relevance and tilt, and the same sums of rates and of scales²."""
+        shrunk, before = vector.copy(), self._factors(vector)
+        for name in ("relevance", "tilt"):
+            shrunk[self._parts[name]] *= trust
+        if len(self._features):
+            after = self._factors(shrunk)
+            sums = [[one.rates.sum(), one.scales @ one.scales] for one in (before, after)]
+            shrunk[self._parts["levels"]] += np.log(np.divide(*sums))
+        return shrunk
 
     def kernel(self, vector: np.ndarray) -> MixedKernel:
         factors, n = self._factors(vector), len(self._knots)

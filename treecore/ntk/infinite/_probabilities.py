@@ -17,12 +17,13 @@ _CENTRE = np.log([1.0, 0.1])
 
 
 def logits_of(scores: np.ndarray, link: np.ndarray) -> np.ndarray:
-    sharpness, knee = link
+    """``link`` has a sharpness and a knee on its last axis, for all scores or for each output."""
+    sharpness, knee = link[..., :1], link[..., 1:]
     return sharpness * np.arcsinh(class_shares(scores) / knee)
 
 
 def fit_link(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The likeliest sharpness and knee, for held-out scores of shape (rows, outputs, scores)."""
+    """The likeliest sharpness and knee, for held-out scores of shape (rows, 1, scores)."""
     counts = softened_shares(targets, weights) * count_effective(weights)
     shares, totals = class_shares(scores), counts.sum(axis=-1, keepdims=True)
 

@@ -38,15 +38,18 @@ class ConjugateGradients(Solver):
         noise = problem.noise(penalty)
         K, n_outputs = problem.X.operator(kernel, self.n_jobs), problem.targets.shape[1]
         probes = _probes(len(noise), n_last, self.seed)
-        solved, n_iter, residual = _System(K, noise, self).solve(
-            np.hstack([problem.group_targets, probes])
-        )
+        system = _System(K, noise, self)
+        solved, n_iter, residual = system.solve(np.hstack([problem.group_targets, probes]))
         coefficients, misses = np.ascontiguousarray(solved[:, :n_outputs]), None
         if n_last:
             # The true diagonal lies within these bounds.
             inverse = np.einsum("ij,ij->i", probes, solved[:, n_outputs:])
             inverse = np.clip(inverse, 1 / (K.diagonal + noise), 1 / noise)[-n_last:]
-            misses = Misses.exact(coefficients, noise, inverse)
+            residuals, slack = Misses.exact(coefficients, noise, inverse)
+            # A new row is missed by about what is left unsolved, too.
+            unsolved = (problem.group_targets - system.multiply(coefficients))[-n_last:]
+            misses = Misses(residuals + slack[:, None] * unsolved, slack)
+        del system
         return Solution.exact(problem, coefficients, noise)._replace(
             n_iter=max(n_iter, 1),
             residual=residual,
@@ -76,7 +79,7 @@ class ConjugateGradients(Solver):
         if not (converged := bool(residual <= self.tol)):
             warn(
                 f"Conjugate gradients stopped at a relative residual of {residual:.1e}, above "
-                f"tol={self.tol:g}. Raise ridge, n_components or max_iter.",
+                f"tol={self.tol:g}. Raise max_iter, n_components, or a given ridge.",
                 ConvergenceWarning,
             )
         return converged

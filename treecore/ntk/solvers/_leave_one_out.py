@@ -24,20 +24,22 @@ _LEAST_GAIN = 1e-3
 
 
 class Trial(NamedTuple):
-    """``held_out`` predicts each group from the other groups. ``residuals`` are for single rows."""
+    """``held_out`` predicts each group of equal rows from the other groups."""
 
     error: float
     penalty: float
     held_out: np.ndarray
-    residuals: np.ndarray
+    misses: Misses
 
 
 class LeaveOneOut:
     """Trials of penalties for one kernel, on a problem that is small enough for `Cholesky`."""
 
-    def __init__(self, kernel: Kernel, problem: Problem, n_jobs: int | None) -> None:
+    def __init__(
+        self, kernel: Kernel, problem: Problem, n_jobs: int | None, *, reused: bool = True
+    ) -> None:
         self._problem = problem
-        self._factor = CholeskyFactor(kernel.prepare(problem.X.collect(), n_jobs), reused=True)
+        self._factor = CholeskyFactor(kernel.prepare(problem.X.collect(), n_jobs), reused=reused)
 
     def best_trial(self, unit: float, first: int = FIRST) -> Trial:
         """The best penalty between 1e-8 and 1000 times ``unit``, from ``unit * 10**first`` on."""
@@ -57,13 +59,15 @@ class LeaveOneOut:
         problem, factor = self._problem, self._factor
         noise = problem.noise(penalty)
         if not factor.factorize(noise):
-            return Trial(math.inf, penalty, problem.group_targets, problem.targets)
+            unfitted = Misses(problem.group_targets, np.ones(len(noise)))
+            return Trial(math.inf, penalty, problem.group_targets, unfitted)
         coefficients, inverse = factor.solve(problem.group_targets), factor.inverse_diagonal()
-        residuals = problem.left_out_residuals(Misses.exact(coefficients, noise, inverse))
+        misses = Misses.exact(coefficients, noise, inverse)
+        residuals = problem.left_out_residuals(misses)
         squares = np.einsum("i,ij,ij->", problem.weights, residuals, residuals)
         error = float(squares / problem.weights.sum()) / residuals.shape[1]
         held_out = problem.group_targets - coefficients / inverse[:, None]
-        return Trial(error, penalty, held_out, residuals)
+        return Trial(error, penalty, held_out, misses)
 
 
 def minimize_exponent(error: Callable[[float], float], best: int = FIRST) -> float:

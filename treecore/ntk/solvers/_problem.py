@@ -6,7 +6,7 @@ shrinks the matrix, and removes the one cause of singularity that ordinary table
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -36,22 +36,29 @@ class Problem:
         rows, first, groups = (LocalRows(X) if isinstance(X, np.ndarray) else X).distinct()
         if len(rows) == len(X):
             return cls(rows, weights, targets, groups, weights, targets)
+        return cls._grouped(rows, first, groups, targets, weights)
+
+    def with_rows(self, groups: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Self:
+        """Other rows in the same groups, with at least one in each."""
+        first = np.unique(groups, return_index=True)[1]
+        return self._grouped(self.X, first, groups, targets, weights)
+
+    @classmethod
+    def _grouped(
+        cls,
+        X: Rows,
+        first: np.ndarray,
+        groups: np.ndarray,
+        targets: np.ndarray,
+        weights: np.ndarray,
+    ) -> Self:
         group_weights = np.bincount(groups, weights)
-        return cls(rows, group_weights, targets[first], groups, weights, targets)._averaged()
-
-    def with_targets(self, targets: np.ndarray) -> Self:
-        """The same rows, with other targets."""
-        group_targets = np.zeros((len(self.X), targets.shape[1]))
-        group_targets[self.groups] = targets
-        return replace(self, targets=targets, group_targets=group_targets)._averaged()
-
-    def _averaged(self) -> Self:
-        """From the targets of one row of each group to their mean, in place."""
-        shares = self.weights / self.group_weights[self.groups]
+        shares = weights / group_weights[groups]
         # Averaging differences keeps the mean of equal targets exact.
-        for column, means in zip(self.targets.T, self.group_targets.T, strict=True):
-            means += np.bincount(self.groups, shares * (column - means[self.groups]))
-        return self
+        group_targets = targets[first]
+        for column, means in zip(targets.T, group_targets.T, strict=True):
+            means += np.bincount(groups, shares * (column - means[groups]))
+        return cls(X, group_weights, group_targets, groups, weights, targets)
 
     def sample(self, n_groups: int) -> Self:
         """At most so many of the groups, the same ones every time."""
