@@ -4,9 +4,9 @@ All have their default options, and see the same folds of every table in TREECOR
 training part is cut to ``--rows``, and its test part to 3000 rows. The boosters get text as
 categories, and dates as numbers. Tables of under 500 rows are dealt into folds three times.
 
-On two cores this takes about ten minutes, and a quarter of an hour with ``--rows 10000 --folds 2``.
-Results are kept in infinite_forest.csv, and only what is missing there is run: delete the file, or
-name models, to run them again. Needs pandas, CatBoost and LightGBM.
+On two cores this takes under ten minutes, and a quarter of an hour with ``--rows 10000 --folds 2``.
+Results are kept in infinite_forest.csv, and only what is missing there is run, unless ``--again``.
+Needs pandas, CatBoost and LightGBM.
 """
 
 import argparse
@@ -26,7 +26,7 @@ import treecore
 
 RESULTS = Path("infinite_forest.csv")
 REGRESSION = {"abalone", "casp", "diamonds", "taxis"}
-# The infinite forest was designed on these, and first met the others here.
+# The infinite forest was designed on these, and only checked on the others.
 DESIGN = [
     "abalone",
     "adult",
@@ -114,7 +114,8 @@ def show(results, measures):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("again", nargs="*", metavar="MODEL", help=f"any of {list(MODELS)}")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--again", action="store_true")
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--folds", type=int, default=5)
     arguments = parser.parse_args()
@@ -125,9 +126,9 @@ def main():
     for path in sorted(Path(os.environ["TREECORE_DATA"], "tables").glob("*.csv.gz")):
         table, X = path.name.removesuffix(".csv.gz"), pd.read_csv(path)
         y, parts = X.pop("target").to_numpy(), folds(len(X), arguments.rows, arguments.folds)
-        for name in MODELS:
+        for name in arguments.models:
             wanted.append(key := (table, len(parts[0][0]), len(parts), name))
-            if key not in kept or name in arguments.again:
+            if key not in kept or arguments.again:
                 found = [measure(name, X, y, *part, table in REGRESSION) for part in parts]
                 kept[key] = pd.DataFrame(found).mean().to_dict()
                 pd.DataFrame.from_dict(kept, "index").rename_axis(keys).to_csv(RESULTS)

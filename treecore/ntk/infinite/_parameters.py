@@ -28,7 +28,7 @@ _SPLITS, _BIAS, _NOISE = 6.0, 2.0, 0.2
 # The range of a uniform variable of variance 1, which makes values comparable with ranks.
 _RANGE = math.sqrt(12)
 # The degrees of freedom of Student's tails, which let a few features stand far above the rest.
-_TAILS = 6
+_TAILS = 4
 
 
 class Prior(NamedTuple):
@@ -98,8 +98,10 @@ class Parameters:
             shrunk[self._parts[name]] *= trust
         if len(self._features):
             after = self._factors(shrunk)
-            sums = [[one.rates.sum(), one.scales @ one.scales] for one in (before, after)]
-            shrunk[self._parts["levels"]] += np.log(np.divide(*sums))
+            old, new = np.log(
+                [[one.rates.sum(), one.scales @ one.scales] for one in (before, after)]
+            )
+            shrunk[self._parts["levels"]] += old - new
         return shrunk
 
     def kernel(self, vector: np.ndarray) -> MixedKernel:

@@ -74,6 +74,7 @@ def warn_of_far_targets(y: np.ndarray, weights: np.ndarray, centred: np.ndarray)
         worst = np.argsort(-squares[far, ruled[0]], kind="stable")[:3]
         values = np.unique(y[far][worst, ruled[0]]).tolist()
         warn(
-            f"y has a few far values, such as {listing(values)}, that make up most of its variance "
-            "and shift all predictions. If they are mistakes or marks, drop those rows."
+            f"y has a few far values, such as {listing(values)}, that make up most of its "
+            "variance. Unless X explains them, they shift all predictions. If they are mistakes "
+            "or marks, drop those rows."
         )
