@@ -181,6 +181,16 @@ def infinite_forest() -> Iterator[Row]:
     yield Row("infinite forest, 1000 rows of magic", "CatBoost", *times, 1, quality)
 
 
+def infinite_forest_at_scale() -> Iterator[Budget]:
+    X, y, X_test, y_test = synthetic()
+    model = InfiniteForestClassifier(n_jobs=THREADS)
+
+    def quality():
+        return f"accuracy {model.score(X_test, y_test):.4f}"
+
+    yield fit_memory("infinite forest, 1e5 x 28", model, X[:100_000], y[:100_000], 2, quality)
+
+
 COMPARISONS = [
     numpy_formula,
     jax_formula,
@@ -191,4 +201,5 @@ COMPARISONS = [
     nystrom,
     soft_trees,
     infinite_forest,
+    infinite_forest_at_scale,
 ]
