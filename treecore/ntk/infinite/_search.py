@@ -157,6 +157,7 @@ class Search(NamedTuple):
                 vector[-1] += 2
                 continue
             slope = parameters.pull_back(vector, kernel.tables, *found)
+            # A slow parameter's derivative is taken per step of its own, to compare with _SLIGHT.
             slope = (slope + parameters.prior_slope(vector)) * np.minimum(parameters.paces, 1)
             mean += (1 - _MOMENTUM) * (slope - mean)
             square += (1 - _MEMORY) * (slope**2 - square)
