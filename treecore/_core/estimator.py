@@ -102,7 +102,11 @@ def _fits(wanted: int | None, length: int) -> bool:
 def finite_array(
     owner: Any, name: str, shape: tuple[int | None, ...], dtype: Any = np.float64
 ) -> np.ndarray:
-    array = expect_array(name, getattr(owner, name, None), dtype, shape)
+    return expect_finite(name, getattr(owner, name, None), dtype, shape)
+
+
+def expect_finite(name: str, value: Any, dtype: Any, shape: tuple[int | None, ...]) -> np.ndarray:
+    array = expect_array(name, value, dtype, shape)
     if not (array.size and np.isfinite(array).all()):
         raise ValueError(f"{name} must hold finite numbers, and at least one.")
     return array

@@ -57,6 +57,7 @@ class Training(NamedTuple):
     heaviest: float
     given_dtype: str
     encoder: Encoder
+    far: np.ndarray  # the rows with a far target
 
 
 def count_scores(n_classes: int) -> int:
@@ -152,11 +153,12 @@ class TableModel(TableEstimator):
             learning = scaling, self._most_levels, trusted
             if isinstance(X, RemoteTable):
                 rows, encoder = X.encode(weights, *learning)
-                return Training(rows, y, positive, heaviest, "float64", encoder)
+                return Training(rows, y, positive, heaviest, "float64", encoder, trusted)
             encoder = (
                 self._encoder if keep_encoder else Encoder.learn(X, schema, positive, *learning)
             )
-            return Training(encoder.transform(X), y, positive, heaviest, X.dtype.name, encoder)
+            encoded = encoder.transform(X)
+            return Training(encoded, y, positive, heaviest, X.dtype.name, encoder, trusted)
 
         trainings = {scaling: encode(scaling) for scaling in dict.fromkeys(scalings)}
         return [trainings[scaling] for scaling in scalings]

@@ -67,7 +67,7 @@ class InfiniteForest(SolvedModel):
         random, weights = np.random.default_rng(seed), training.weights
         centred, unit = self._centre(targets, weights, same_units=are_classes)
         if not are_classes:
-            warn_of_far_targets(targets, weights, centred)
+            warn_of_far_targets(targets, weights, centred, training.far)
         problem = Problem.merged(training.X, centred, weights)
         self.solver_ = self._choose_solver(problem)
         problem = without_copies(self._solver(self.solver_, self._solver_options()).admit(problem))

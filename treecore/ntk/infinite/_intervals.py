@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from treecore._core.estimator import expect_array
+from treecore._core.estimator import expect_finite
 from treecore._core.state import Stored, stored_as
 from treecore._core.tables import weighted_moments
 from treecore.ntk.infinite._forest import LeftOut
@@ -78,10 +78,7 @@ class Spread(Stored):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         def array(name: str, *shape: int | None) -> np.ndarray:
-            found = expect_array(f"The spread's {name}", state[name], np.float64, shape)
-            if not (found.size and np.isfinite(found).all()):
-                raise ValueError(f"The spread's {name} must hold finite numbers, and at least one.")
-            return found
+            return expect_finite(f"The spread's {name}", state[name], np.float64, shape)
 
         coefficients = array("coefficients", None, None)
         n_rows, n_outputs = coefficients.shape

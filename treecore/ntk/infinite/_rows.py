@@ -7,7 +7,7 @@ and one very heavy row would decide alone.
 import numpy as np
 
 from treecore._core.alerts import warn
-from treecore._core.tables import far_rows, listing
+from treecore._core.tables import listing
 from treecore.ntk.solvers._problem import Problem
 
 # A row does not recur by chance if, with independent columns, it would so seldom.
@@ -66,9 +66,11 @@ def draw_last(
     return order, np.maximum(priorities[order[-n_last - 1]] / weights[order[-n_last:]], 1)
 
 
-def warn_of_far_targets(y: np.ndarray, weights: np.ndarray, centred: np.ndarray) -> None:
+def warn_of_far_targets(
+    y: np.ndarray, weights: np.ndarray, centred: np.ndarray, far: np.ndarray
+) -> None:
     """Least squares lets a mark such as 999999 shift every prediction."""
-    squares, far = weights[:, None] * centred**2, far_rows(y, weights)
+    squares = weights[:, None] * centred**2
     ruled = np.flatnonzero(squares[far].sum(axis=0) > _MOST_OF_VARIANCE * squares.sum(axis=0))
     if len(ruled):
         worst = np.argsort(-squares[far, ruled[0]], kind="stable")[:3]

@@ -147,7 +147,7 @@ def _probes(n_rows: int, n_last: int, seed: int) -> np.ndarray:
     """Columns of random signs, with one sign for each of the last rows.
 
     A⁻¹ is large only between near rows, and those of one column seldom are. So its product with a
-    column holds their entries of its diagonal, with no bias and errors of about a tenth at most.
+    column holds their entries of its diagonal, with no bias, and mostly to a few percent.
     """
     probes = np.zeros((n_rows, -(-n_last // max(n_rows // _ROWS_PER_SIGN, 1))))
     signs = np.random.default_rng(seed).choice([-1.0, 1.0], n_last)
