@@ -35,7 +35,7 @@ from treecore.woods._stack import Stack, drop_weightless, layer_outputs, layer_r
 from treecore.woods._tuning import HISTORY, Labelled, Layer, Tuning, linear_head, wake
 from treecore.woods.boltzmann._estimator import RestrictedBoltzmannForest
 from treecore.woods.boltzmann._parameters import FLOATS, Parameters
-from treecore.woods.boltzmann._training import MOST_STEPS, Schedule
+from treecore.woods.boltzmann._settings import MOST_STEPS, Schedule
 
 _HEAD_RATE, _HEAD_UPDATES, _FEWEST_HEAD_EPOCHS = 0.01, 1000, 5
 _AUTO_EPOCHS, _AUTO_UPDATES, _MOST_AUTO_EPOCHS = 30, 2000, 200

@@ -15,8 +15,8 @@ from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import LANES, Rows, Stepper, Tuner
 from treecore.woods.boltzmann._inference import pass_work, spread_rows, values_of
 from treecore.woods.boltzmann._parameters import Parameters
+from treecore.woods.boltzmann._settings import Schedule
 from treecore.woods.boltzmann._topology import Topology
-from treecore.woods.boltzmann._training import Schedule
 
 HISTORY = ("epoch", "train", "validation")
 _PROBED_ROWS = 500

@@ -131,6 +131,9 @@ cdef extern from "simd/woods/boltzmann.h" nogil:
         void (*update_hidden_bias)(
             const tc_forest*, const tc_batch*, const tc_optimizer*
         ) noexcept nogil
+        void (*update_others)(
+            const tc_batch*, const tc_optimizer*, void*, const void*, Py_ssize_t
+        ) noexcept nogil
 
     const tc_boltzmann* tc_boltzmann32_for(int level)
     const tc_boltzmann* tc_boltzmann64_for(int level)

@@ -27,17 +27,15 @@ from treecore.woods.boltzmann._inference import (
 )
 from treecore.woods.boltzmann._parameters import MOST_COUNT, Parameters, Progress
 from treecore.woods.boltzmann._partition import Annealing, LogPartitionEstimate
+from treecore.woods.boltzmann._settings import MOST_STEPS, Settings
+from treecore.woods.boltzmann._start import dtype_for, initialise
 from treecore.woods.boltzmann._topology import Topology, is_learned, read_topology, write_shapes
 from treecore.woods.boltzmann._training import (
     HISTORY,
-    MOST_STEPS,
     Checkpoint,
     Judge,
-    Settings,
     Training,
     check_size,
-    dtype_for,
-    initialise,
     train_watched,
 )
 

@@ -36,14 +36,14 @@ from treecore.woods._seeds import GROWTH, derive_seed, generator_for
 from treecore.woods.boltzmann._inference import Inference, spread_rows, values_of
 from treecore.woods.boltzmann._parameters import Parameters, Progress
 from treecore.woods.boltzmann._partition import MOST_STATE_BITS, draw_exactly
+from treecore.woods.boltzmann._settings import Settings
+from treecore.woods.boltzmann._start import initialise
 from treecore.woods.boltzmann._topology import Topology, is_signed, read_size
 from treecore.woods.boltzmann._training import (
     Checkpoint,
     Judge,
-    Settings,
     Training,
     check_size,
-    initialise,
 )
 
 _FIRST_PENALTY, _LAST_PENALTY, _DECAY = 0.1, 1e-5, 0.6

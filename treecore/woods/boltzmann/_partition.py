@@ -181,24 +181,30 @@ def require_enumerable(topology: Topology, remedy: str) -> None:
         )
 
 
-def open_states(
-    parameters: Parameters, forest: Forest, n_threads: int, n_tables: int = 1
-) -> States:
-    """The states of a packed copy of ``parameters``, which has at most 2^MOST_STATE_BITS."""
-    topology = parameters.topology
+def split_trees(topology: Topology) -> tuple[Numbering, float]:
+    """The trees as an inner and an outer group, and the number of inner states."""
     is_outer, n_inner = np.ones(topology.n_trees, np.int32), 1.0
     wanted = min(_INNER_STATES, 2 ** (topology.state_bits / 2 + 1))
     for tree in np.argsort(topology.tree_states, kind="stable"):
         joined = n_inner * topology.tree_states[tree]
         if joined <= (_MOST_INNER_STATES if n_inner < PANEL else wanted):
             is_outer[tree], n_inner = 0, joined
+    return Numbering(topology.owner, is_outer[topology.tree], 2), n_inner
+
+
+def open_states(
+    parameters: Parameters, forest: Forest, n_threads: int, n_tables: int = 1
+) -> States:
+    """The states of a packed copy of ``parameters``, which has at most 2^MOST_STATE_BITS."""
+    topology = parameters.topology
+    numbering, n_inner = split_trees(topology)
     n_cells = 2 * (parameters.n_features + 1) * (topology.n_units + n_inner + PANEL)
     check_memory(
         8 * n_tables * (n_cells + 2**topology.state_bits / n_inner),
         "The tables of the hidden states",
         "Use a smaller depth, or fewer features.",
     )
-    return States(forest, Numbering(topology.owner, is_outer[topology.tree], 2), n_threads)
+    return States(forest, numbering, n_threads)
 
 
 def sum_hidden_states(parameters: Parameters, n_jobs: Any, verbose: bool) -> float:

@@ -1,26 +1,23 @@
-"""Training by maximum likelihood: the options, the epochs, and the checks on held-out rows."""
+"""Training by maximum likelihood: the epochs, and the checks on held-out rows."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
-from treecore._core.options import check_choice, check_int, check_real, is_auto
 from treecore._core.threads import count_threads
 from treecore._core.training import Report, Trained, train
 from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import LANES, Rows, Stepper, Trainer
-from treecore.woods._seeds import ANNEALING, CHAINS, ORDER, WEIGHTS, derive_seed, generator_for
+from treecore.woods._seeds import ANNEALING, CHAINS, ORDER, derive_seed, generator_for
 from treecore.woods.boltzmann._inference import (
     Inference,
     pass_work,
     spread_rows,
-    take_rows,
-    values_of,
 )
 from treecore.woods.boltzmann._parameters import Arrays, Parameters, Progress, copy_arrays
 from treecore.woods.boltzmann._partition import (
@@ -31,20 +28,9 @@ from treecore.woods.boltzmann._partition import (
     open_states,
     require_enumerable,
 )
+from treecore.woods.boltzmann._settings import Schedule, Settings
 from treecore.woods.boltzmann._topology import Topology
 
-# Counts that compiled code keeps in integers.
-MOST_STEPS = 2**31 - 1
-# "auto" is exact while one sum over the hidden states takes at most about this many nanoseconds.
-_AFFORDABLE_SUM = 1e7
-# Far above what zeroes every weight, and low enough for Adam to square it.
-_MOST_PENALTY = 1e6
-_AUTO_GIBBS_STEPS = 10
-_AMPLE_ROWS_PER_FEATURE = 10
-_FEWEST_AUTO_EPOCHS, _MOST_AUTO_EPOCHS = 2, 100
-_INITIAL_WEIGHT_SCALE = 0.01
-# Starting values are made in pieces of this many cells, between which Ctrl-C is seen.
-_CELLS_AT_ONCE = 2**22
 # How often threads wait for each other, or for weights from another core's cache.
 _MEETINGS_PER_UPDATE, _MEETINGS_PER_SUM = 2, 4
 # A shard needs so many features and nanoseconds to outweigh adding its activations to the others'.
@@ -55,97 +41,6 @@ _MOST_SCORED_TRAINING_ROWS = 2000
 _FEWEST_CHECKS = 10
 # A short run: it ranks checkpoints, and is no figure to report.
 _CHAINS, _STEPS = 32, 1000
-
-
-@dataclass(frozen=True)
-class _Defaults:
-    optimizer: str
-    rates: dict[str, float]
-    batch_size: int
-    n_updates: int
-
-
-# Exact samples cannot fall behind the model as chains do, so they allow far larger steps.
-_EXACT = _Defaults("adam", {"sgd": 0.5, "adam": 0.03}, 128, 3000)
-_GIBBS = _Defaults("sgd", {"sgd": 0.1, "adam": 0.003}, 64, 5000)
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """A rate that is constant up to epoch ``turn``, and then falls linearly to 0 at ``end``."""
-
-    rate: float
-    turn: float
-    end: int
-
-    def rates(self, epoch: int, n_batches: int) -> np.ndarray:
-        if epoch + 1 <= self.turn:
-            return np.full(n_batches, self.rate)
-        left = self.end - epoch - np.arange(n_batches) / n_batches
-        return self.rate * np.minimum(1, left / (self.end - self.turn))
-
-
-@dataclass(frozen=True)
-class Settings:
-    method: str
-    gibbs_steps: int
-    optimizer: str
-    learning_rate: float
-    anneals: bool
-    batch_size: int
-    n_epochs: int
-    l1_penalty: float
-    l2_penalty: float
-
-    @classmethod
-    def of(
-        cls, model: Any, shape: tuple[int, int], state_bits: float, *, streaming: bool
-    ) -> "Settings":
-        """``streaming`` is one pass over rows that more may follow, so the rate cannot anneal."""
-        n_rows, n_features = shape
-        method = check_choice("method", model.method, ("auto", "exact", "cd", "pcd"))
-        gibbs_steps = _count("gibbs_steps", model.gibbs_steps, _AUTO_GIBBS_STEPS)
-        if method == "auto":
-            is_affordable = enumeration_work(state_bits, n_features) <= _AFFORDABLE_SUM
-            method = "exact" if is_affordable and is_auto(model.gibbs_steps) else "pcd"
-        defaults = _EXACT if method == "exact" else _GIBBS
-        optimizer = check_choice("optimizer", model.optimizer, ("auto", "sgd", "adam"))
-        optimizer = defaults.optimizer if optimizer == "auto" else optimizer
-        batch_size = min(n_rows, _count("batch_size", model.batch_size, defaults.batch_size))
-        enough_epochs = math.ceil(defaults.n_updates / math.ceil(n_rows / batch_size))
-        auto_epochs = min(max(enough_epochs, _FEWEST_AUTO_EPOCHS), _MOST_AUTO_EPOCHS)
-        n_epochs = _count("n_epochs", model.n_epochs, auto_epochs)
-        rate, auto_rate = model.learning_rate, defaults.rates[optimizer]
-        if method == "exact" and not streaming:
-            # Large steps overfit within the run when there are few rows for each feature.
-            auto_rate *= min(max(n_rows / (_AMPLE_ROWS_PER_FEATURE * n_features), 0.1), 1)
-        decay = check_choice("rate_decay", model.rate_decay, ("auto", "none", "linear"))
-        return cls(
-            method=method,
-            gibbs_steps=1 if method == "exact" else gibbs_steps,
-            optimizer=optimizer,
-            learning_rate=auto_rate
-            if is_auto(rate)
-            else check_real("learning_rate", rate, 0, above=True, alternatives="'auto'"),
-            anneals=not streaming and (is_auto(rate) if decay == "auto" else decay == "linear"),
-            batch_size=batch_size,
-            n_epochs=1 if streaming else n_epochs,
-            l1_penalty=check_real("l1_penalty", model.l1_penalty, 0, _MOST_PENALTY),
-            l2_penalty=check_real("l2_penalty", model.l2_penalty, 0, _MOST_PENALTY),
-        )
-
-    @property
-    def schedule(self) -> Schedule:
-        turn = self.n_epochs / 2 if self.anneals else math.inf
-        return Schedule(self.learning_rate, turn, self.n_epochs)
-
-
-def _count(name: str, value: Any, auto: int) -> int:
-    return auto if is_auto(value) else check_int(name, value, 1, MOST_STEPS, alternatives="'auto'")
-
-
-def dtype_for(rows: Rows) -> Any:
-    return np.float32 if rows.array.dtype == np.float32 else np.float64
 
 
 def check_size(topology: Topology, n_features: int, dtype: Any, settings: Settings) -> None:
@@ -160,24 +55,6 @@ def check_size(topology: Topology, n_features: int, dtype: Any, settings: Settin
         f"Training {n_units:,} units on {n_features:,} features",
         "Lower depth, n_trees or batch_size.",
     )
-
-
-def initialise(topology: Topology, rows: Rows, seed: int) -> tuple[Parameters, Progress]:
-    """Nearly independent bits, with the smoothed means of these rows."""
-    (n_rows, n_features), dtype = rows.array.shape, dtype_for(rows)
-    step = max(1, _CELLS_AT_ONCE // n_features)
-    ones = np.zeros(n_features)
-    for first in range(0, n_rows, step):
-        ones += values_of(take_rows(rows, slice(first, first + step))).sum(axis=0, dtype=np.float64)
-    visible_bias = np.log((ones + 1) / (n_rows - ones + 1)).astype(dtype)
-
-    generator = generator_for(seed, WEIGHTS)
-    weights = np.empty((topology.n_units, n_features), dtype)
-    for first in range(0, len(weights), step):
-        block = weights[first : first + step]
-        np.multiply(generator.standard_normal(block.shape), _INITIAL_WEIGHT_SCALE, out=block)
-    parameters = Parameters(topology, weights, np.zeros(len(weights), dtype), visible_bias)
-    return parameters, Progress(seed, 0, 0, np.zeros(n_features, dtype))
 
 
 class Checkpoint(NamedTuple):

@@ -380,8 +380,14 @@ static void update_hidden_bias(const tc_forest *forest, const tc_batch *batch,
     }
 }
 
+static void update_others(const tc_batch *batch, const tc_optimizer *optimizer, void *parameters,
+                          const void *gradient, ptrdiff_t n)
+{
+    ascend(&(tc_forest){.weights = parameters}, batch, optimizer, 1, parameters, gradient, n, NULL);
+}
+
 TC_DEFINE(TYPED(tc_boltzmann64, tc_boltzmann32)) = {
     load_tile, load_columns, store_tile, up, up_from_terms, down, emit, free_energy, skip,
     draw_hidden, draw_visible, draw_base, sweep_missing, anneal, activate, differentiate,
-    pull_back, drop, compare, sum_marginals, update_features, update_hidden_bias,
+    pull_back, drop, compare, sum_marginals, update_features, update_hidden_bias, update_others,
 };

@@ -157,6 +157,9 @@ typedef struct {
     void (*update_features)(const tc_forest *, const tc_batch *, const tc_optimizer *,
                             ptrdiff_t first_feature, tc_scratch);
     void (*update_hidden_bias)(const tc_forest *, const tc_batch *, const tc_optimizer *);
+    /* A step of n penalised parameters that are not the forest's, with moments of their own. */
+    void (*update_others)(const tc_batch *, const tc_optimizer *, void *parameters,
+                          const void *gradient, ptrdiff_t n);
 } tc_boltzmann;
 
 typedef tc_boltzmann tc_boltzmann32, tc_boltzmann64;
