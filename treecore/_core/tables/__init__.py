@@ -1,4 +1,4 @@
-"""The one way in: any table becomes numbers and a `Schema`, and those become features or bins."""
+"""The one way in and out: a table becomes numbers and a `Schema`, and numbers a table again."""
 
 from treecore._core.tables._bases import SchemaEstimator, TableEstimator
 from treecore._core.tables._bins import MOST_BINS, Bins, halfway
@@ -35,6 +35,8 @@ from treecore._core.tables._far import (
     sample_rows,
     screen,
 )
+from treecore._core.tables._filling import fill_gaps
+from treecore._core.tables._form import Form
 from treecore._core.tables._learning import join_types
 from treecore._core.tables._levels import UNSEEN, Level, levels_of
 from treecore._core.tables._matrix import (

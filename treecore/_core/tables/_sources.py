@@ -46,7 +46,7 @@ def select_rows(X: Any, rows: np.ndarray) -> Any:
     if nw.dependencies.is_pandas_like_dataframe(X):
         return X.iloc[rows]
     if nw.dependencies.is_pyarrow_table(X):
-        X = _without_views(X, nw.dependencies.get_pyarrow())
+        X = without_views(X, nw.dependencies.get_pyarrow())
     if nw.dependencies.is_into_dataframe(X):
         return nw.from_native(X, eager_only=True)[rows].to_native()
     return (X.tocsr() if sparse.issparse(X) else X)[rows]
@@ -131,7 +131,7 @@ def _from_other(X: Any) -> Any:
     return np.asarray(X, dtype=object) if kind in "US" else array
 
 
-def _without_views(table: Any, arrow: Any) -> Any:
+def without_views(table: Any, arrow: Any) -> Any:
     """polars exports text as views, from which Arrow cannot take rows."""
     plain = {"string_view": arrow.large_string(), "binary_view": arrow.large_binary()}
     if "_view" not in "".join(map(str, set(table.schema.types))):
