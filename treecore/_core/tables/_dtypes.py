@@ -22,9 +22,7 @@ _FIELDS: dict[str, tuple[type, ...]] = {
     "sparse": (str, str, str, str),  # the values' type and the packed fill value
 }
 _NUMPY = re.compile(r"[<>|=]?([biufUSO]\d{0,7}|[mM]8(\[\w+\])?|T)")
-_POLARS = re.compile(
-    r"(U?Int|Float)\d+|Boolean|String|Binary|Categorical|Date|Time|Null|Object",
-)
+_POLARS = re.compile(r"(U?Int|Float)\d+|Boolean|String|Binary|Categorical|Date|Time|Null|Object")
 
 
 def is_spec(spec: Any) -> bool:
@@ -36,7 +34,7 @@ def describe_numpy(dtype: Any) -> Spec:
     return "named", "T" if dtype.kind == "T" else dtype.str if dtype.kind != "V" else "O"
 
 
-def numpy_dtype(_: Any, form: str, *fields: Any) -> Any:
+def numpy_dtype(_: Any, /, form: str, *fields: Any) -> Any:
     if form != "named" or not _NUMPY.fullmatch(fields[0]):
         raise ValueError(f"NumPy has no type {fields!r:.80}")
     return np.dtype(fields[0])
@@ -49,6 +47,8 @@ def describe_pandas(dtype: Any) -> Spec:
     if isinstance(dtype, pd.SparseDtype):
         fill = np.nan if pd.isna(dtype.fill_value) else dtype.fill_value
         return "sparse", str(dtype.subtype), *pack(fill)
+    if str(dtype) == "string[pyarrow]":  # pandas takes this name for its own type of text.
+        return "named", "utf8[pyarrow]"
     with suppress(TypeError):
         pd.api.types.pandas_dtype(str(dtype))
         return "named", str(dtype)
@@ -56,7 +56,7 @@ def describe_pandas(dtype: Any) -> Spec:
     return ("datetime", dtype.unit, "UTC") if hasattr(dtype, "tz") else ("named", "object")
 
 
-def pandas_dtype(pd: Any, form: str, *fields: Any) -> Any:
+def pandas_dtype(pd: Any, /, form: str, *fields: Any) -> Any:
     if form == "string":
         with suppress(ImportError):  # Text needs no Arrow.
             return pd.StringDtype(fields[0], *[np.nan] * fields[1])
@@ -77,7 +77,7 @@ def describe_polars(dtype: Any) -> Spec:
     return "named", name if _POLARS.fullmatch(name) else "Null"
 
 
-def polars_dtype(pl: Any, form: str, *fields: Any) -> Any:
+def polars_dtype(pl: Any, /, form: str, *fields: Any) -> Any:
     if form == "named" and _POLARS.fullmatch(fields[0]):
         return vars(pl)[fields[0]]()
     if form == "datetime":
@@ -99,7 +99,7 @@ def describe_arrow(dtype: Any) -> Spec:
     return describe_arrow(getattr(dtype, "storage_type", pa.null()))
 
 
-def arrow_dtype(pa: Any, form: str, *fields: Any) -> Any:
+def arrow_dtype(pa: Any, /, form: str, *fields: Any) -> Any:
     if form == "datetime":
         return pa.timestamp(fields[0], fields[1] or None)
     if form == "decimal":

@@ -104,11 +104,12 @@ class Form(Stored):
         """The table that `read_table` reads as this matrix, rounded to each column's type."""
         if matrix.shape[1:] != (self.n_columns,) or schema.n_columns != self.n_columns:
             raise ValueError(f"Expected {self.n_columns} columns, got shape {matrix.shape}.")
+        matrix = np.asfortranarray(matrix) if self.labels else matrix
         names = sorted({_KINDS[self.kind][0], *(column[0] for column in self.columns)})
         libraries = {name: _library(name) for name in names}
         library = libraries[_KINDS[self.kind][0]]
         try:
-            starts = [_start(libraries[name], *column) for name, *column in self.columns]
+            starts = [_start(libraries[column[0]], *column[1:]) for column in self.columns]
             labels = [[unpack(*label) for label in row] for row in self.labels]
         except tuple(error for one in libraries.values() for error in one.errors) as error:
             raise ValueError(f"A stored label or column type cannot be made: {error}.") from None
@@ -142,7 +143,7 @@ class Form(Stored):
     def _frame(self, module: Any, columns: list[Any], labels: list[list[Any]]) -> Any:
         if self.kind == "pandas":
             frame = module.DataFrame(dict(enumerate(map(as_series, columns))), copy=False)
-            levels = [module.Index(row[1:], name=row[0]) for row in labels]
+            levels = [module.Index(row[1:], name=row[0], tupleize_cols=False) for row in labels]
             frame.columns = module.MultiIndex.from_arrays(levels) if levels[1:] else levels[0]
             return frame
         named = dict(zip(labels[0][1:], columns, strict=True))
@@ -160,6 +161,8 @@ class Form(Stored):
                 return False
             cells += packed
         is_array = "numpy" in names
+        if self.kind != "pandas" and any(len(set(row)) < len(row) for row in self.labels):
+            return False
         return (
             all(list(map(type, cell)) == [str] * 3 and cell[0] in PARSERS for cell in cells)
             and len(self.columns) in (self.n_columns, 1 if is_array else None)

@@ -126,6 +126,8 @@ class Pandas(NumPy):
         return column.tolist()
 
     def read(self, column: Any) -> Cells:
+        if hasattr(column.dtype, "freq"):  # A level can be a period's name, which a date lacks.
+            column = column.astype("category")
         return next(read_columns(column.to_frame(), ["a column"]))
 
     def split(self, column: Any) -> tuple[Any, np.ndarray, Coding] | None:
@@ -174,7 +176,7 @@ class Polars(Pandas):
         return self.module.concat([column, other])
 
     def take(self, column: Any, rows: np.ndarray) -> Any:
-        return column.extend_constant(None, 1).gather(rows) if -1 in rows else column.gather(rows)
+        return (column.extend_constant(None, 1) if -1 in rows else column).gather(rows)
 
     def cells(self, column: Any) -> list[Any]:
         return column.to_list()
@@ -266,7 +268,6 @@ LIBRARIES = {library.name: library for library in (NumPy, Pandas, Polars, Arrow)
 
 def as_frame(X: Any) -> tuple[Any, str]:
     """A frame from `as_table`, and its library. That of any other library becomes pandas'."""
-    X = nw.to_native(X, pass_through=True)
     if nw.dependencies.is_polars_dataframe(X):
         return X, "polars"
     if nw.dependencies.is_pyarrow_table(X):
@@ -276,6 +277,8 @@ def as_frame(X: Any) -> tuple[Any, str]:
 
 def column_of(X: Any, name: str, at: int) -> tuple[NumPy, Any]:
     """A column of a table of this library, and the library that can write it."""
+    if name == "pyarrow" and str(X.field(at).type).startswith("run_end"):  # It has no `take`.
+        return Arrow(), importlib.import_module("pyarrow.compute").run_end_decode(X.column(at))
     if name != "pandas":
         return LIBRARIES[name](), X.column(at) if name == "pyarrow" else X[:, at]
     column = X.iloc[:, at]

@@ -1,10 +1,12 @@
 """Cells of any type from text, which is how they are stored and how one type becomes another."""
 
 import datetime as dt
+import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Context, Decimal
+from fractions import Fraction
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -17,18 +19,21 @@ from treecore._core.tables._values import DATE, DURATION, FLAG, NUMBER, TIME, as
 # A cell as plain data: the name of its type, its text, and its zone or frequency if it has one.
 Packed = tuple[str, str, str]
 
-_ISO = re.compile(r"(\d{4}-\d\d(?:-\d\d)?(?:([T ])\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?)(.*)")
+_ISO = re.compile(r"(\d{4}-\d\d(?:-\d\d)?(?:([T ])\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?)?)(.*)")
+_ESCAPE = re.compile(rb"\\x([89a-f][0-9a-f])")
 # The length of ISO text, and the microseconds in its last digit.
 _STEPS = {10: 86_400e6, 16: 60e6, 19: 1e6} | {26 - k: 10.0**k for k in range(5, -1, -1)}
 _pandas = nw.dependencies.get_pandas
 
 
 def _in_zone(when: Any, zone: str) -> Any:
-    """A zone with no name in the database leaves the offset that the text had."""
+    """A zone that is neither named nor a fixed offset leaves the offset that the text had."""
     if not zone:
         return when
     when = when if when.tzinfo else when.replace(tzinfo=dt.UTC)
-    with suppress(KeyError, ValueError):
+    with suppress(ValueError):
+        return when.astimezone(dt.datetime.strptime(zone, "UTC%z").tzinfo)
+    with suppress(KeyError, ValueError, OSError):
         return when.astimezone(ZoneInfo(zone))
     return when
 
@@ -46,6 +51,8 @@ def _interval(text: str, zone: str) -> Any:
 # Of two types that can mean the same, the finer comes later.
 PARSERS: dict[str, Callable[[str, str], Any]] = {
     "NoneType": lambda text, _: None,
+    "NaTType": lambda text, _: _pandas().NaT,
+    "tuple": lambda text, _: tuple(unpack(*part) for part in json.loads(text)),
     "bool": lambda text, _: bool(round(meaning(text)[1])),
     "int": lambda text, _: round(meaning(text)[1]),
     "Decimal": lambda text, _: Decimal(text),
@@ -61,7 +68,7 @@ PARSERS: dict[str, Callable[[str, str], Any]] = {
     "datetime": lambda text, zone: _in_zone(dt.datetime.fromisoformat(text), zone),
     "datetime64": lambda text, _: np.datetime64(text),
     "Timestamp": lambda text, zone: _in_zone(_pandas().Timestamp(text), zone),
-    "bytes": lambda text, _: text.encode(errors="surrogateescape"),
+    "bytes": lambda text, _: _ESCAPE.sub(lambda x: bytes([int(x[1], 16)]), text.encode()),
     "str": lambda text, _: text,
 }
 _RANKS = {name: rank for rank, name in enumerate(PARSERS)}
@@ -69,19 +76,23 @@ _RANKS = {name: rank for rank, name in enumerate(PARSERS)}
 
 def pack(cell: Any) -> Packed:
     """A cell of any other type is kept as its text."""
+    if isinstance(cell, tuple):  # A label can be one.
+        return "tuple", json.dumps(list(map(pack, cell))), ""
     if isinstance(cell, np.timedelta64):
         return "timedelta64", str(cell.astype("timedelta64[us]").item()), ""
-    if isinstance(cell, np.generic) and not isinstance(cell, np.datetime64):
-        cell = float(cell) if isinstance(cell, np.floating) else cell.item()
+    if isinstance(cell, np.floating | Fraction):
+        cell = float(cell)
+    elif isinstance(cell, np.generic) and not isinstance(cell, np.datetime64):
+        cell = cell.item()
     name = next((one.__name__ for one in type(cell).__mro__ if one.__name__ in PARSERS), "str")
-    text = cell.decode(errors="surrogateescape") if name == "bytes" else str(cell)
+    text = cell.decode(errors="backslashreplace") if name == "bytes" else str(cell)
     zone = getattr(getattr(cell, "left", cell), "tzinfo", None)
     return name, text, cell.freqstr if name == "Period" else str(zone or "")
 
 
 def unpack(name: str, text: str, detail: str) -> Any:
     """Where pandas is not loaded, its cells stay text, which is read as they are."""
-    is_pandas = name in ("Interval", "Period", "Timedelta", "Timestamp")
+    is_pandas = name in ("Interval", "NaTType", "Period", "Timedelta", "Timestamp")
     return text if is_pandas and _pandas() is None else PARSERS[name](text, detail)
 
 
@@ -140,5 +151,5 @@ def _spell_dates(ticks: np.ndarray, example: str, is_zoned: bool) -> list[str]:
         separator, suffix = " ", "+00:00" * is_zoned
     step = _STEPS.get(width, 1.0)
     dates = (np.rint(ticks / step).astype(np.int64) * int(step)).view("datetime64[us]")
-    texts = np.strings.ljust(np.datetime_as_string(dates).astype(f"U{width}"), width, "0")
-    return np.strings.add(np.strings.replace(texts, "T", separator), suffix).tolist()
+    texts = np.datetime_as_string(dates).tolist()
+    return [text[:width].ljust(width, "0").replace("T", separator) + suffix for text in texts]

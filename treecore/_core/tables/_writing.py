@@ -15,10 +15,11 @@ import numpy as np
 from treecore._core.tables._cells import Array, Cells
 from treecore._core.tables._libraries import Coding, NumPy, objects
 from treecore._core.tables._schema import Schema
-from treecore._core.tables._spelling import finest, respell, spell
+from treecore._core.tables._spelling import finest, respell, spell, unpack
 from treecore._core.tables._types import ColumnType
-from treecore._core.tables._values import DATE, DURATION, EMPTY, FLAG, NUMBER, as_float
+from treecore._core.tables._values import DATE, DURATION, EMPTY, FLAG, NUMBER, TIME, as_float
 
+_NATURAL = {NUMBER: "float64", FLAG: "bool", DATE: "datetime64[us]", DURATION: "timedelta64[us]"}
 # What float rounding may have done to a number that was meant to be on a column's grid.
 _is_close = partial(np.isclose, rtol=1e-15, atol=1e-12, equal_nan=True)
 
@@ -44,11 +45,8 @@ def cast_numbers(numbers: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype.kind in "mM":
         if np.datetime_data(dtype)[0] in "YM":  # These have no fixed length.
             return cast_numbers(numbers, np.dtype("datetime64[D]")).astype(dtype)
-        unit, count = np.datetime_data(dtype)
-        tick, one = (
-            np.timedelta64(count, unit),
-            np.timedelta64(1, "us" if dtype.kind == "M" else "s"),
-        )
+        tick = np.ones((), dtype.str.replace("M8", "m8"))
+        one = np.timedelta64(1, "us") if dtype.kind == "M" else np.timedelta64(1, "s")
         if tick < one and dtype.kind == "M":  # A float has too few digits for nanoseconds.
             cast_numbers(numbers * (one / tick), np.dtype(np.int64))
             return cast_numbers(numbers, np.dtype("datetime64[us]")).astype(dtype)
@@ -83,7 +81,9 @@ def examples_of(library: NumPy, column: Any, found: ColumnType) -> list[Any]:
     rows[distinct.codes] = np.arange(len(column))
     if found.levels is None:
         rows = rows[:-1][~np.isnan(_numbers_of(distinct, found)[rows[:-1]])]
-        return [finest(library.cells(library.take(column, rows)))] if len(rows) else []
+        cells = library.cells(library.take(column, rows))
+        # Text among typed cells says nothing of how fine those are.
+        return [finest(cells)] if len({isinstance(cell, str) for cell in cells}) == 1 else []
     cells = library.cells(library.take(column, rows[:-1]))
     if all(isinstance(cell, str) for cell in cells):
         return cells[:1]
@@ -107,6 +107,8 @@ def write_cells(
     numbers = numbers[is_present]
     if not len(numbers):
         return column, rows
+    if found.kind == FLAG and found.levels is None:
+        numbers = np.where(rounds | _is_close(numbers, np.rint(numbers)), np.rint(numbers), numbers)
     if found.levels is None and _is_typed(library.carrier(library.dtype(column)), found):
         places = np.arange(len(numbers))
     elif found.levels is None:
@@ -133,7 +135,9 @@ def write_categories(
             order = np.insert(order[:n_old], places, order[n_old:])
             categories = library.take(categories, order)
     ranks = np.append(known, new)[order]
-    by_rank = ranks.argsort(kind="stable")
+    # Of two spellings of a level, that of fit comes first.
+    is_odd = np.array([cell not in found.index.codes for cell in library.cells(categories)])
+    by_rank = np.lexsort((is_odd, ranks))
     codes = np.append(by_rank, -1)[ranks[by_rank].searchsorted(numbers)]
     return (
         categories,
@@ -151,8 +155,12 @@ def _wider(dtype: np.dtype) -> list[np.dtype]:
 
 def _is_typed(carrier: np.dtype, found: ColumnType) -> bool:
     """Whether the cells can be made from floats by a cast."""
-    has_names = found.levels and (found.index.is_text or found.index.has_long_numbers)
-    return carrier.kind in "biufmM" and not has_names
+    return carrier.kind in "biufmM" and not _has_names(found)
+
+
+def _has_names(found: ColumnType) -> bool:
+    """Whether it has levels that are no floats."""
+    return bool(found.levels) and (found.index.is_text or found.index.has_long_numbers)
 
 
 def _numbers_of(cells: Cells, found: ColumnType) -> np.ndarray:
@@ -177,20 +185,23 @@ def _extend(
     examples: list[Any],
     rounds: bool,
 ) -> Any:
-    own = library.dtype(column)
-    cells = library.read(column) if len(column) else None
-    is_void = cells is not None and bool(
-        np.isnan(cells.floats()).all() if isinstance(cells, Array) else not cells.cells
-    )
-    zone = getattr(cells, "zone", None) or getattr(own, "tz", getattr(own, "time_zone", None))
-    for attempt in _attempts(library, own, found, numbers, examples, is_void, zone):
+    own, is_void = library.dtype(column), not (rounds or examples)
+    if is_void and len(column):
+        cells = library.read(column)
+        is_void = not (
+            (~np.isnan(cells.floats())).any() if isinstance(cells, Array) else cells.cells
+        )
+    is_quantity = found.levels is None
+    # Dates and durations are told apart down to a microsecond.
+    slack = {DATE: 0.5, DURATION: 5e-7, TIME: 5e-7}.get(found.kind, 0) if is_quantity else 0
+    for attempt in _attempts(library, own, found, numbers, examples, is_void):
         with suppress(*library.errors), np.errstate(invalid="ignore"):
             new = attempt()
             dtype, read = library.dtype(new), _numbers_of(library.read(new), found)
-            is_rounded = (rounds and dtype == own) or library.carrier(dtype).kind == "f"
-            if found.levels is None and is_rounded:
-                read = np.where(np.isnan(read), read, numbers)
-            if not _is_close(read, numbers).all():
+            is_right = _is_close(read, numbers) | (abs(read - numbers) <= slack)
+            if is_quantity and ((rounds and dtype == own) or library.carrier(dtype).kind == "f"):
+                is_right = ~np.isnan(read)
+            if not is_right.all():
                 continue
             if not len(column):
                 return new
@@ -199,9 +210,8 @@ def _extend(
             if is_void:
                 return library.take(new, np.r_[np.full(len(column), -1), : len(new)])
             old = library.cast(column, dtype)
-            if dtype == library.make(library.widest) or library.equal(
-                library.cast(old, own), column
-            ):
+            is_safe = dtype == library.make(library.widest) or library.carrier(own).kind == "f"
+            if is_safe or library.equal(library.cast(old, own), column):
                 return library.join(old, new)
     raise ValueError(f"No type holds both the cells of a column of {own} and its new values.")
 
@@ -213,59 +223,60 @@ def _attempts(
     numbers: np.ndarray,
     examples: list[Any],
     is_void: bool,
-    zone: Any,
 ) -> Iterator[Callable[[], Any]]:
     """Ways to make the new cells, best first. ``is_void`` if the column has no values."""
-    carrier, kind = library.carrier(own), NUMBER if found.kind == EMPTY else found.kind
+    carrier, is_named = library.carrier(own), _has_names(found)
     levels = [found.levels[code] for code in numbers.astype(int)] if found.levels else []
-    is_named = not _is_typed(np.dtype(float), found)
     values = np.array(levels, float) if levels and not is_named else numbers
-    plain = {NUMBER: "f8", FLAG: "?", DATE: "M8[us]", DURATION: "m8[us]"}
-    natural = np.dtype("O" if is_named else plain.get(kind, "O"))
+    is_number = found.kind == EMPTY or (found.kind == FLAG and not np.isin(values, (0, 1)).all())
+    kind = NUMBER if is_number else found.kind
+    natural = np.dtype(object if is_named else _NATURAL.get(kind, object))
 
-    def typed(carrier: np.dtype, dtype: Any, zone: Any = None) -> Any:
+    def typed(carrier: np.dtype, dtype: Any = None, zone: Any = None) -> Any:
         if zone and carrier.kind == "M":
             dtype = library.make(("datetime", np.datetime_data(carrier)[0], str(zone)))
         return library.build(cast_numbers(values, carrier), dtype, None if is_void else own)
 
-    def boxed(cells: list[Any], dtype: Any) -> Callable[[], Any]:
-        return partial(library.build, objects(cells), dtype)
+    def boxed(cells: list[Any], dtype: Any = None) -> Any:
+        return library.build(objects(cells), dtype)
+
+    def parsed(name: str) -> Any:
+        return boxed([unpack(name, text, "") for text in texts], own)
 
     # A reader gives any type to a column with no values; polars' gives it that of text.
-    is_guess = carrier.kind in "biufmM" or (str(own) == "String" and kind == NUMBER and not levels)
+    is_guess = carrier.kind in "biufmM" or (str(own) == "String" and natural.kind == "f")
     is_alike = carrier.kind == natural.kind or {carrier.kind, natural.kind} <= set("biuf")
     is_stray = is_void and is_guess and not is_alike
     if _is_typed(carrier, found) and not is_stray:
         yield partial(typed, carrier, own)
+        zone = getattr(own, "tz", getattr(own, "time_zone", None))
         yield from (partial(typed, wider, None, zone) for wider in _wider(carrier)[1:])
 
-    texts = list(map(str, levels)) if is_named else spell(values, kind, zone=found.zone)
     if examples:
         example = finest(examples)
-        is_zoned = getattr(example, "tzinfo", None)
-        cells = respell(texts if is_named else spell(values, kind, example, is_zoned), example)
-        if levels and (known := [cell for cell in examples if not isinstance(cell, str)]):
+        zone = getattr(example, "tzinfo", None)
+        texts = list(map(str, levels)) if is_named else spell(values, kind, example, zone)
+        cells = respell(texts, example)
+        if levels and not all(isinstance(cell, str) for cell in examples):
             codes = _numbers_of(NumPy().read(objects(examples)), found).tolist()
-            known = dict(zip(codes, examples, strict=True))
-            cells = list(map(known.get, numbers.tolist(), cells))
-        yield boxed(cells, own)
-    if carrier.kind == "U" and not is_stray:
-        yield boxed(texts, own)
+            cells = list(map(dict(zip(codes, examples, strict=True)).get, numbers.tolist(), cells))
+        yield partial(boxed, cells, own)
 
-    cells = levels if is_named else objects(ColumnType(kind, found.zone).restore(values)).tolist()
-    cells = [cell.item() if isinstance(cell, np.generic) else cell for cell in cells]
+    texts = list(map(str, levels)) if is_named else spell(values, kind, zone=found.zone)
+    cells = levels if is_named else ColumnType(kind, found.zone).restore(values).tolist()
+    if carrier.kind == "U" and not is_stray:
+        yield partial(boxed, texts, own)
     if carrier.kind == "O":
-        yield boxed(cells, own)
-        yield boxed(respell(texts, b""), own)
+        yield partial(boxed, cells, own)
+        # A column with no values has no example of its cells.
+        names = ("Decimal", "int", "bytes", "UUID", "Interval") if is_void else ()
+        yield from (partial(parsed, name) for name in names)
     if is_void and natural.kind != "O":
-        zones = (found.zone, "UTC") if found.zone else (None,)
-        yield from (partial(typed, natural, None, zone) for zone in zones)
-    if natural.kind == "f" and library.name in ("polars", "pyarrow"):
+        yield from (partial(typed, natural, None, z) for z in (found.zone, found.zone and "UTC"))
+    if natural.kind == "f" and carrier.kind != "f" and library.name in ("polars", "pyarrow"):
         decimals = list(map(Decimal, texts))
         scale = max(getattr(own, "scale", 0), *(len(f"{x:f}".partition(".")[2]) for x in decimals))
-        yield boxed(decimals, own)
-        yield lambda: boxed(decimals, library.make(("decimal", 38, scale, 128)))()
-    if is_void or library.name == "pyarrow":
-        yield boxed(cells, None)
-    yield boxed(cells, library.make(library.widest))
-    yield boxed(texts, library.make(library.widest))
+        yield lambda: boxed(decimals, library.make(("decimal", 38, scale, 128)))
+    if is_void or (carrier.kind == "O" and library.name == "pyarrow"):
+        yield partial(boxed, cells)
+    yield from (partial(boxed, one, library.make(library.widest)) for one in (cells, texts))
