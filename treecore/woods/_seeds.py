@@ -3,6 +3,7 @@
 import numpy as np
 
 WEIGHTS, ORDER, CHAINS, DRAWS, HOLDOUT, ANNEALING, GROWTH, LAYERS, SKETCH, COPIES = range(10)
+CLUSTERS, RESTARTS, COLLAPSE = range(10, 13)
 
 
 def derive_seed(seed: int, *keys: int) -> int:

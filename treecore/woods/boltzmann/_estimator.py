@@ -10,13 +10,14 @@ from treecore._core.alerts import warn
 from treecore._core.docs import documented
 from treecore._core.estimator import Estimator, Transformer, atomic, with_options
 from treecore._core.jobs import Bar
-from treecore._core.options import check_choice, check_flag, check_int, draw_seed
+from treecore._core.options import check_choice, check_flag, check_int, draw_seed, is_auto
 from treecore._core.state import stored_as
 from treecore._core.tables import check_columns, numeric_schema
 from treecore._core.training import History, check_history, hold_out, read_fraction, read_patience
 from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._seeds import ANNEALING, DRAWS, HOLDOUT, derive_seed, generator_for
 from treecore.woods.boltzmann import _partition
+from treecore.woods.boltzmann._collapse import advise_on_collapse, describe_collapse
 from treecore.woods.boltzmann._growth import learn_topology
 from treecore.woods.boltzmann._inference import (
     Inference,
@@ -27,8 +28,15 @@ from treecore.woods.boltzmann._inference import (
 )
 from treecore.woods.boltzmann._parameters import MOST_COUNT, Parameters, Progress
 from treecore.woods.boltzmann._partition import Annealing, LogPartitionEstimate
+from treecore.woods.boltzmann._restarts import RestartedTraining
 from treecore.woods.boltzmann._settings import MOST_STEPS, Settings
-from treecore.woods.boltzmann._start import dtype_for, initialise
+from treecore.woods.boltzmann._start import (
+    dtype_for,
+    initialise,
+    initialise_from_clusters,
+    read_init,
+    starts_from_clusters,
+)
 from treecore.woods.boltzmann._topology import Topology, is_learned, read_topology, write_shapes
 from treecore.woods.boltzmann._training import (
     HISTORY,
@@ -77,6 +85,10 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
         or ``{"all": [node, ...]}``. A `Tree` stands for its splits. No node has two parents.
     units : {"binary", "signed"}, default="binary"
         A signed unit that is reached and off is -1, not 0.
+    init : {"auto", "clusters", "random"}, default="auto"
+        "clusters" starts from a recursive two-way clustering of the rows, so that training uses
+        the whole of each tree. "auto" does so in `fit`, unless ``depth`` is 0 or ``n_epochs`` is
+        given as less than two for each tree. Learned trees have a start of their own.
     method : {"auto", "exact", "cd", "pcd"}, default="auto"
         Where the gradient's model samples come from: the exact distribution, at the cost of one
         log Z for each update, or Gibbs chains that start at each batch (contrastive divergence)
@@ -87,7 +99,7 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
     optimizer : {"auto", "sgd", "adam"}, default="auto"
         Either one takes its steps as if the features were centred on their running means.
     learning_rate : float or "auto", default="auto"
-        "auto" suits the optimizer and the method.
+        "auto" suits the optimizer, the method and the start.
     rate_decay : {"auto", "none", "linear"}, default="auto"
         "linear" takes the rate to zero over the second half of `fit`. "auto" does so unless
         ``learning_rate`` is a number.
@@ -161,6 +173,7 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
     depth: int = 3
     topology: Any = "complete"
     units: str = "binary"
+    init: str = "auto"
     method: str = "auto"
     gibbs_steps: int | str = "auto"
     optimizer: str = "auto"
@@ -193,6 +206,7 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
         fraction, patience = self._held_share(), read_patience(self)
         check_flag("verbose", self.verbose)
         self._output()
+        read_init(self)
         if held is None and fraction is not None:
             parts = hold_out(rows.n_rows, fraction, generator_for(seed, HOLDOUT))
             rows, held = (take_rows(rows, part) for part in parts)
@@ -207,19 +221,31 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
             best, _, history = train_watched(training, judge, patience, self._bar(training))
         self._keep(best, history)
         self._n_draws = 0
-        if symptom := describe_saturation(best.parameters, rows):
-            warn(
-                f"The hidden units are saturated: {symptom}. Lower learning_rate.",
-                ConvergenceWarning,
-            )
+        if trouble := self._diagnose(best.parameters, rows, seed):
+            warn(trouble, ConvergenceWarning)
         return self
+
+    def _diagnose(self, parameters: Parameters, rows: Rows, seed: int) -> str | None:
+        topology, shape = parameters.topology, rows.array.shape
+        n_epochs = Settings.of(self, shape, topology.state_bits, streaming=False).n_epochs
+        was_clustered = not is_learned(self) and starts_from_clusters(self, topology, n_epochs)
+        if symptom := describe_saturation(parameters, rows, was_clustered=was_clustered):
+            return f"The hidden units are saturated: {symptom}. Lower learning_rate."
+        # A single pass is a piece of a stream, which is not expected to have converged.
+        if is_learned(self) or n_epochs == 1:
+            return None
+        if symptom := describe_collapse(parameters, rows, seed, self.n_jobs):
+            advice = advise_on_collapse(self, was_clustered=was_clustered)
+            return f"Most clusters are dead: {symptom}. {advice}"
+        return None
 
     @atomic
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Continue training with one pass over X, in order and at a constant rate.
 
         With a numeric ``learning_rate``, calls on successive batches give the same model as `fit`
-        with ``n_epochs=1``. A topology that `fit` learned stays as it is.
+        with ``n_epochs=1``, unless ``init="clusters"``: that clusters the rows of the first call.
+        A topology that `fit` learned stays as it is.
         """
         fresh = not self.__sklearn_is_fitted__()
         rows = read_rows(self, X, reset=fresh)
@@ -425,6 +451,13 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
         topology = read_topology(self)
         settings = Settings.of(self, rows.array.shape, topology.state_bits, streaming=streaming)
         check_size(topology, self.n_features_in_, dtype_for(rows), settings)
+        if starts_from_clusters(self, topology, settings.n_epochs):
+            if is_auto(self.learning_rate):
+                settings = settings.after_clusters(rows.array.shape, topology.n_trees)
+            start = initialise_from_clusters(topology, rows, seed, self.n_jobs, self.verbose)
+            restarts = settings.method == "pcd" and topology.n_trees == 1
+            kind = RestartedTraining if restarts else Training
+            return kind(*start, rows, settings, self.n_jobs)
         # A single pass starts from its first batch alone, which is all that a stream can know.
         known = rows if settings.n_epochs > 1 else take_rows(rows, slice(settings.batch_size))
         return Training(*initialise(topology, known, seed), rows, settings, self.n_jobs)

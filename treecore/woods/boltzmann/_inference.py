@@ -12,9 +12,11 @@ from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._core.options import check_real
 from treecore._core.tables import Matrix, check_finite, densify, describe_column, read_numeric
+from treecore._core.threads import one_blas_thread
 from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import Rows, gibbs, sum_missing
 from treecore.woods.boltzmann._parameters import Parameters
+from treecore.woods.boltzmann._topology import Topology
 
 DTYPES = (np.float64, np.float32, np.uint8)
 # What stands for a missing cell in compiled code.
@@ -22,9 +24,13 @@ _GAP = -1.0
 # Shorter work, in nanoseconds, gets no progress bar.
 WORTH_A_BAR = 2e8
 _PROBED_ROWS = 128
+# The rows that stand for all in the search for clusters. They are dense, so cells are bounded.
+_USUAL_PROBE, _PROBE_PER_CLUSTER, _MOST_PROBE_CELLS = 4096, 32, 2**23
 _CERTAIN = 0.999
 # A typical weight of this size changes a unit's odds 150-fold with each bit.
 _HUGE_WEIGHT = 5.0
+# Clusters without noise start with weights of up to the distance between two extreme logits.
+_HUGE_CLUSTERED_WEIGHT = 25.0
 
 
 def read_threshold(binarize: Any) -> float | None:
@@ -71,6 +77,15 @@ def spread_rows(rows: Rows, most: int) -> Rows:
     return take_rows(rows, slice(None, None, -(-rows.n_rows // most)))
 
 
+def draw_probe(rows: Rows, topology: Topology, generator: np.random.Generator) -> np.ndarray:
+    """Enough rows to fill the largest tree's clusters: dense, float32 and in random order."""
+    wanted = max(_USUAL_PROBE, _PROBE_PER_CLUSTER * int(np.bincount(topology.tree).max() + 1))
+    affordable = max(_PROBED_ROWS, _MOST_PROBE_CELLS // rows.array.shape[1])
+    chosen = generator.choice(rows.n_rows, min(wanted, affordable, rows.n_rows), replace=False)
+    with np.errstate(under="ignore"):
+        return np.ascontiguousarray(values_of(take_rows(rows, chosen)), np.float32)
+
+
 def values_of(rows: Rows) -> np.ndarray:
     """The dense values that compiled code sees, which compares in float64."""
     matrix = densify(rows.array)
@@ -100,11 +115,26 @@ class Inference:
     verbose: bool
 
     def probabilities(self, rows: Rows, output: str) -> np.ndarray:
-        topology, dtype = self.parameters.topology, self._dtype_for(rows)
-        outcomes = topology.outcomes(output)
-        out = allocate(rows.n_rows, topology.count_outputs(output), dtype)
+        return self.outcome_probabilities(rows, self.parameters.topology.outcomes(output))
+
+    def outcome_probabilities(self, rows: Rows, outcomes: np.ndarray | None) -> np.ndarray:
+        """None stands for the means of the units."""
+        n_columns = self.parameters.topology.n_units if outcomes is None else len(outcomes)
+        dtype = self._dtype_for(rows)
+        out = allocate(rows.n_rows, n_columns, dtype)
         self._run(partial(self.parameters.pack(dtype).probabilities, rows, outcomes, out), len(out))
         return out
+
+    def visible_logits(self, rows: Rows) -> np.ndarray:
+        """What the means of each row's units make of its bits."""
+        weights, _, visible_bias = self.parameters.arrays
+        logits = allocate(rows.n_rows, len(visible_bias), self._dtype_for(rows))
+        step = max(_PROBED_ROWS, _MOST_PROBE_CELLS // len(weights))
+        for first in range(0, rows.n_rows, step):
+            means = self.probabilities(take_rows(rows, slice(first, first + step)), "marginals")
+            with one_blas_thread():
+                logits[first : first + step] = means @ weights + visible_bias
+        return logits
 
     def best_clusters(self, rows: Rows) -> np.ndarray:
         topology, forest = self.parameters.topology, self.parameters.pack(np.float64)
@@ -154,12 +184,14 @@ def allocate(n_rows: int, n_columns: int, dtype: Any) -> np.ndarray:
     return np.empty((n_rows, n_columns), dtype)
 
 
-def describe_saturation(parameters: Parameters, rows: Rows) -> str | None:
+def describe_saturation(
+    parameters: Parameters, rows: Rows, *, was_clustered: bool = False
+) -> str | None:
     """The symptom, if there is one, judged on rows spread over the training data."""
     topology = parameters.topology
     # Deep units see few rows and keep small weights, so only the roots tell.
     typical_weight = np.abs(parameters.weights[topology.roots]).mean()
-    if typical_weight > _HUGE_WEIGHT:
+    if typical_weight > (_HUGE_CLUSTERED_WEIGHT if was_clustered else _HUGE_WEIGHT):
         return f"the roots' weights have a mean size of {typical_weight:.3g}"
 
     probe = values_of(spread_rows(rows, _PROBED_ROWS))

@@ -1,7 +1,7 @@
 """The options of training, with what "auto" chooses, and the schedule of its rate."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,12 @@ _MOST_PENALTY = 1e6
 _AUTO_GIBBS_STEPS = 10
 _AMPLE_ROWS_PER_FEATURE = 10
 _FEWEST_AUTO_EPOCHS, _MOST_AUTO_EPOCHS = 2, 100
+# A start from clusters has most of the way behind it, and full steps would empty the small ones.
+_CLUSTERED_RATE = 0.3
+# The more trees, the further they have to go to fit each other.
+_FEW_TREES, _MANY_TREES = 2, 8
+_UPDATES_PER_LEVEL, _MOST_EPOCHS_PER_LEVEL = 100, 10
+_AFFORDABLE_SUM_PER_LEVEL = 1e6
 
 
 @dataclass(frozen=True)
@@ -80,8 +86,7 @@ class Settings:
         n_epochs = _count("n_epochs", model.n_epochs, auto_epochs)
         rate, auto_rate = model.learning_rate, defaults.rates[optimizer]
         if method == "exact" and not streaming:
-            # Large steps overfit within the run when there are few rows for each feature.
-            auto_rate *= min(max(n_rows / (_AMPLE_ROWS_PER_FEATURE * n_features), 0.1), 1)
+            auto_rate *= _ampleness(shape)
         decay = check_choice("rate_decay", model.rate_decay, ("auto", "none", "linear"))
         return cls(
             method=method,
@@ -97,10 +102,45 @@ class Settings:
             l2_penalty=check_real("l2_penalty", model.l2_penalty, 0, _MOST_PENALTY),
         )
 
+    @classmethod
+    def between_levels(cls, shape: tuple[int, int], state_bits: float) -> "Settings":
+        """The short run after each level of a start from clusters, whatever method follows."""
+        n_rows, n_features = shape
+        is_exact = enumeration_work(state_bits, n_features) <= _AFFORDABLE_SUM_PER_LEVEL
+        defaults = _EXACT if is_exact else _GIBBS
+        batch_size = min(n_rows, defaults.batch_size)
+        n_epochs = math.ceil(_UPDATES_PER_LEVEL / math.ceil(n_rows / batch_size))
+        rate = defaults.rates[defaults.optimizer] * (_ampleness(shape) if is_exact else 1)
+        return cls(
+            method="exact" if is_exact else "cd",
+            gibbs_steps=1 if is_exact else _AUTO_GIBBS_STEPS,
+            optimizer=defaults.optimizer,
+            learning_rate=_CLUSTERED_RATE * rate,
+            anneals=True,
+            batch_size=batch_size,
+            n_epochs=min(n_epochs, _MOST_EPOCHS_PER_LEVEL),
+            l1_penalty=0.0,
+            l2_penalty=0.0,
+        )
+
+    def after_clusters(self, shape: tuple[int, int], n_trees: int) -> "Settings":
+        """With the "auto" rate for a start from clusters."""
+        if self.method == "exact":
+            factor = min((n_trees - _FEW_TREES) / (_MANY_TREES - _FEW_TREES), 1)
+        else:
+            # Chains take small steps as it is, but theirs do not yet allow for few rows.
+            factor = _ampleness(shape) if n_trees > _FEW_TREES else 0
+        return replace(self, learning_rate=max(factor, _CLUSTERED_RATE) * self.learning_rate)
+
     @property
     def schedule(self) -> Schedule:
         turn = self.n_epochs / 2 if self.anneals else math.inf
         return Schedule(self.learning_rate, turn, self.n_epochs)
+
+
+def _ampleness(shape: tuple[int, int]) -> float:
+    """Large exact steps overfit within the run when there are few rows for each feature."""
+    return min(max(shape[0] / (_AMPLE_ROWS_PER_FEATURE * shape[1]), 0.1), 1)
 
 
 def _count(name: str, value: Any, auto: int) -> int:
