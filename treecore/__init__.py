@@ -56,6 +56,7 @@ from treecore.woods import (
     EstimatedLikelihoodWarning,
     ReconstructionTrees,
     RestrictedBoltzmannForest,
+    TableBoltzmannForest,
 )
 
 if _typing.TYPE_CHECKING:
@@ -86,6 +87,7 @@ __all__ = [
     "RestrictedBoltzmannForest",
     "SoftTreeEnsembleClassifier",
     "SoftTreeEnsembleRegressor",
+    "TableBoltzmannForest",
     "Tree",
     "TreeEnsemble",
     "TreeMKLClassifier",

@@ -1,6 +1,6 @@
 """Models whose hidden units form trees, stacks of them, and their pictures.
 
-`boltzmann` and `reconstruction` hold the two kinds of layer. A stack trains them in turn without
+`boltzmann`, `table` and `reconstruction` hold the kinds of layer. A stack trains them in turn without
 labels, each on the output of the one before, and may end in a linear head::
 
     features[0] = the encoded table
@@ -31,6 +31,7 @@ from treecore.woods.boltzmann._estimator import (
     RestrictedBoltzmannForest,
 )
 from treecore.woods.reconstruction._estimator import ReconstructionTrees
+from treecore.woods.table._estimator import TableBoltzmannForest
 
 __all__ = [
     "DeepWoods",
@@ -39,6 +40,7 @@ __all__ = [
     "EstimatedLikelihoodWarning",
     "ReconstructionTrees",
     "RestrictedBoltzmannForest",
+    "TableBoltzmannForest",
     "plot_clusters",
     "plot_filters",
     "plot_learning_curve",

@@ -52,8 +52,9 @@ from treecore.woods.boltzmann._inference import (
     read_threshold,
 )
 from treecore.woods.reconstruction._estimator import ReconstructionTrees
+from treecore.woods.table._estimator import TableBoltzmannForest
 
-_KINDS = (RestrictedBoltzmannForest, ReconstructionTrees)
+_KINDS = (RestrictedBoltzmannForest, TableBoltzmannForest, ReconstructionTrees)
 _FEWEST_DEFAULT_TREES, _MOST_DEFAULT_TREES = 16, 100
 _MOST_LEVELS = 100
 # Rows are repeated in proportion to their weights, up to this many times as many in all.
@@ -73,7 +74,7 @@ _DEFAULT_LAYER: dict[str, Any] = {
 class Stack(TableEstimator):
     """What all stacks share.
 
-    A first layer of trees, or of a user's subclass, reads the table itself. Otherwise ``_encoder``
+    Any first layer but a plain forest of bits reads the table itself. Otherwise ``_encoder``
     turns it into numbers, and ``_input_range``, if it is not None, holds their lows and half spans.
     """
 
@@ -158,7 +159,7 @@ class Stack(TableEstimator):
 
     def _given_layers(self) -> list[Any]:
         if not _are_layers(self.layers):
-            expected = "None, or a list of RestrictedBoltzmannForest and ReconstructionTrees"
+            expected = "None, or a list of " + ", ".join(kind.__name__ for kind in _KINDS)
             raise bad_option("layers", self.layers, expected)
         for index, (lower, upper) in enumerate(zip(self.layers, self.layers[1:], strict=False)):
             is_negative = getattr(lower, "units", "") == "signed" and lower.output == "marginals"
@@ -288,6 +289,9 @@ def _output(layer: Any, X: Any) -> Matrix:
 def _fit_layer(
     layer: Any, X: Any, weights: np.ndarray | None, X_val: Any, generator: np.random.Generator
 ) -> None:
+    if isinstance(layer, TableBoltzmannForest):
+        layer.fit(X, sample_weight=weights, X_val=X_val)
+        return
     if weights is not None:
         rows = np.arange(len(weights))
         share = layer._held_share() if hasattr(layer, "_held_share") else read_fraction(layer)
@@ -365,13 +369,15 @@ class DeepWoods(Transformer, Stack):
     An upper Boltzmann forest takes its inputs as the means of independent bits, so the stack is a
     learner of features and has no likelihood.
 
-    X is any table that the trees take. A first layer of Reconstruction Trees reads it as it is. For
-    a first forest, each level of a category becomes an indicator, and a missing cell or an unseen
-    level becomes the training mean. A column with gaps in training also gets an indicator of them.
+    X is any table that the trees take. A first `TableBoltzmannForest` or `ReconstructionTrees`
+    reads it as it is. For a first forest of bits, each level of a category becomes an indicator,
+    and a missing cell or an unseen level becomes the training mean. A column with gaps in training
+    also gets an indicator of them.
 
     Parameters
     ----------
-    layers : list of RestrictedBoltzmannForest and ReconstructionTrees, or None, default=None
+    layers : list of estimators, or None, default=None
+        Each is a `RestrictedBoltzmannForest`, a `TableBoltzmannForest` or `ReconstructionTrees`.
         They are cloned, and take the stack's ``random_state``, ``n_jobs`` and ``verbose`` where
         they have none. None is two Boltzmann forests of depth 2: one with a tree for each feature
         (from 16 to 100), and one with half as many. It scales each column of X to [0, 1] if X is
@@ -419,7 +425,7 @@ class DeepWoods(Transformer, Stack):
 
         Each layer validates on ``X_val``, as the layers below it encode that. A row of weight 0 is
         left out. The others are repeated in proportion to their weights, to at most twice as many
-        rows, with fractions of a row rounded at random.
+        rows, with fractions of a row rounded at random. A `TableBoltzmannForest` takes the weights.
         """
         check_order(X, sample_weight=sample_weight)
         X, _, weights = drop_weightless(X, sample_weight)

@@ -44,9 +44,9 @@ _AUTO_DROPOUT, _REDUNDANT_FEATURES = 0.35, 200
 
 _OPTIONS = """
     The layers are trained as in `DeepWoods`, then a linear head on their frozen output, and then
-    all together by back-propagation through the trees' exact posteriors. Reconstruction Trees and
-    ``binarize`` have no gradient, so all that lies below one stays frozen. A tuned forest is no
-    longer a trained density. Fine-tuning is not part of the original Deep Woods.
+    all together by back-propagation through the trees' exact posteriors. Reconstruction Trees, a
+    table's forest and ``binarize`` stay frozen, with all that lies below them. A tuned forest is
+    no longer a trained density. Fine-tuning is not part of the original Deep Woods.
 
     X is any table, read as in `DeepWoods`. A row of weight 0 is left out. Other weights multiply
     the rows' losses, both in training and among held-out rows. The layers' own training sees the
@@ -54,7 +54,7 @@ _OPTIONS = """
 
     Parameters
     ----------
-    layers : list of RestrictedBoltzmannForest and ReconstructionTrees, or None, default=None
+    layers : list of estimators, or None, default=None
         As in `DeepWoods`.
     {categorical}
     fine_tune_epochs : int or "auto", default="auto"

@@ -21,6 +21,7 @@ from treecore._core.tables._encoder import (
     apply_scaling,
     count_features,
     measure_columns,
+    refuse_infinity,
     weighted_moments,
 )
 from treecore._core.tables._far import (

@@ -200,7 +200,7 @@ class Encoder(Stored):
         return out
 
     def _spread(self, X: np.ndarray) -> np.ndarray:
-        _refuse_infinity(X, self.schema)
+        refuse_infinity(X, self.schema)
         given = X[:, self.source].astype(np.float64)
         unknown = np.isnan(given)
         cells = np.where(self.code == VALUE, given, given == self.code)
@@ -246,7 +246,7 @@ def count_features(schema: Schema, most_levels: int) -> int:
 
 
 def measure_columns(X: np.ndarray, schema: Schema, weights: np.ndarray) -> list[Column]:
-    _refuse_infinity(X, schema)
+    refuse_infinity(X, schema)
     incomplete, total, measured = np.isnan(X).any(axis=0), weights.sum(), []
     for columns in blocks(X.shape[1], max(8 * _BLOCK_CELLS // len(X), 1)):
         moments = weighted_moments(np.nan_to_num(X[:, columns].astype(np.float64)), weights)
@@ -309,7 +309,7 @@ def _indicators(
     ]
 
 
-def _refuse_infinity(X: np.ndarray, schema: Schema) -> None:
+def refuse_infinity(X: np.ndarray, schema: Schema) -> None:
     if (infinite := np.isinf(X).any(axis=0)).any():
         raise ValueError(
             f"X contains infinity in {schema.describe(int(infinite.argmax()))}, and this model "

@@ -24,6 +24,8 @@ simd_sources = files(
   'tree/walk.c',
   'woods/boltzmann.c',
   'woods/boltzmann32.c',
+  'woods/groups.c',
+  'woods/groups32.c',
   'woods/partition.c',
   'woods/reconstruction.c',
 )

@@ -8,9 +8,9 @@ import numpy as np
 
 cimport cython
 from cython.parallel cimport prange, threadid
-from libc.math cimport INFINITY, NAN, exp, pow, sqrt
-from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.math cimport INFINITY, NAN, exp, log, pow, sqrt
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memchr, memcpy, memset
 
 from treecore._ext._random cimport next_bits, next_uniform, substream
 from treecore._ext._runtime cimport (
@@ -145,3 +145,7 @@ include "chains.pxi"
 include "partition.pxi"
 include "training.pxi"
 include "tuning.pxi"
+include "groups.pxi"
+include "gaps.pxi"
+include "group_training.pxi"
+include "pairs.pxi"

@@ -82,3 +82,14 @@ cdef class Numbering:
                     state += is_off * self.skip[unit]
                     unit = self.following[unit + is_off * self.skip.shape[0]]
                 out[row * n_groups + group] = state
+
+    cdef void spread(self, int group, int64_t state, double weight, double* out) noexcept nogil:
+        """Add the weight to each outcome that the state picks."""
+        cdef Py_ssize_t outcome, unit = self.first[group]
+        while unit >= 0:
+            outcome = unit
+            if state >= self.skip[unit]:
+                state -= self.skip[unit]
+                outcome += self.skip.shape[0]
+            out[outcome] += weight
+            unit = self.following[outcome]

@@ -68,7 +68,6 @@ cdef inline double* doubles(Pool pool, Py_ssize_t n) except NULL:
     return <double*>pool.zeros(n * sizeof(double))
 
 
-@cython.final
 cdef class States:
     """The states of a forest, whose trees ``numbering`` puts in group 0 (inner) or 1 (outer)."""
 
@@ -83,7 +82,7 @@ cdef class States:
     cdef Table table
     cdef Scratch* scratch
 
-    def __cinit__(self, Forest forest, Numbering numbering, int n_threads):
+    def __cinit__(self, Forest forest, Numbering numbering, int n_threads, *_):
         self.forest, self.numbering, self.n_threads = forest, numbering, n_threads
         self.kernels, self.model = tc_partition_for(simd_level()), &forest.model
         self.n_inner, self.n_outer = numbering.counts[INNER], numbering.counts[OUTER]
@@ -213,7 +212,11 @@ cdef class States:
             for j in range(n):
                 cell[j * TC_PANEL] = row[j + 1]
                 table.largest[j] = max(table.largest[j], row[j + 1])
-        table.tabulated = self.kernels.exponentiate(table.logits, self.n_padded * n, table.factors)
+        self.exponentiate(table)
+
+    cdef void exponentiate(self, Table* table) noexcept nogil:
+        cdef Py_ssize_t n = self.n_padded * table.n_free
+        table.tabulated = self.kernels.exponentiate(table.logits, n, table.factors)
 
     cdef void weigh(
         self, const Table* table, Py_ssize_t first, Py_ssize_t n, Scratch* scratch
@@ -248,6 +251,10 @@ cdef class States:
                     self.kernels.add_softplus(
                         scratch.rows + i * width + 1, table.logits + state * n_free, n_free, row
                     )
+
+    cdef void weigh_one(self, Py_ssize_t outer, Scratch* scratch) noexcept nogil:
+        """After `refresh`, fill the scratch's weights, up to a constant."""
+        self.weigh(&self.table, outer, 1, scratch)
 
     cdef void sum_group(self, Table* table, Py_ssize_t first, Scratch* scratch) noexcept nogil:
         cdef Py_ssize_t i, n = min(<Py_ssize_t>GROUP, self.n_outer - first)
@@ -312,7 +319,7 @@ cdef class States:
         cdef Py_ssize_t state = 0, i = 0, last = self.n_inner - 1
         cdef double* shares = scratch.weights
         cdef double below = 0
-        self.weigh(&self.table, outer[0], 1, scratch)
+        self.weigh_one(outer[0], scratch)
         self.kernels.normalise(
             shares, self.n_padded, self.kernels.log_sum_exp(shares, self.n_padded)
         )

@@ -195,7 +195,6 @@ cdef class Shards:
         return self.terms + (of_samples * self.n_shards + shard) * self.term_bytes
 
 
-@cython.final
 cdef class Trainer:
     """``chains`` has the forest's dtype, and a hidden state for each row of a batch.
 
@@ -218,7 +217,7 @@ cdef class Trainer:
 
     def __cinit__(
         self, Stepper stepper not None, *, chains, States states, Py_ssize_t batch_size,
-        Py_ssize_t gibbs_steps, uint64_t seed, Py_ssize_t n_shards, int n_threads,
+        Py_ssize_t gibbs_steps, uint64_t seed, Py_ssize_t n_shards, int n_threads, **_,
     ):
         stepper.reserve(2 * count_tiles(batch_size), n_threads)
         self.stepper, self.states, self.batch = stepper, states, &stepper.batch
@@ -241,16 +240,22 @@ cdef class Trainer:
                 self.batch.n_rows = min(self.batch_size, order.shape[0] - first)
                 self.batch.n_data_tiles = count_tiles(self.batch.n_rows)
                 self.batch.n_tiles = 2 * self.batch.n_data_tiles
-                if self.is_exact:
-                    self.draw_states(&monitor.pulse)
-                if self.shards is not None and self.batch.n_data_tiles == 1:
-                    self.collect_by_shards(&X.source, &order[first], &monitor.pulse)
-                else:
-                    self.collect(&X.source, &order[first], &monitor.pulse)
+                self.update(&X.source, &order[first], rates[update], &monitor.pulse)
                 if stopped(&monitor.pulse):
                     break
-                self.stepper.ascend(rates[update], &monitor.pulse)
                 advance(&monitor.pulse, self.batch.n_rows)
+
+    cdef void update(
+        self, const tc_rows* X, const Py_ssize_t* rows, double rate, Pulse* pulse
+    ) noexcept nogil:
+        if self.is_exact:
+            self.draw_states(pulse)
+        if self.shards is not None and self.batch.n_data_tiles == 1:
+            self.collect_by_shards(X, rows, pulse)
+        else:
+            self.collect(X, rows, pulse)
+        if not stopped(pulse):
+            self.stepper.ascend(rate, pulse)
 
     cdef inline uint64_t update_seed(self) noexcept nogil:
         return substream(self.seed, self.stepper.n_updates)

@@ -1,9 +1,10 @@
 """Training by maximum likelihood: the epochs, and the checks on held-out rows."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -42,6 +43,9 @@ _FEWEST_CHECKS = 10
 # A short run: it ranks checkpoints, and is no figure to report.
 _CHAINS, _STEPS = 32, 1000
 
+State = TypeVar("State")
+Judged = TypeVar("Judged", contravariant=True)
+
 
 def check_size(topology: Topology, n_features: int, dtype: Any, settings: Settings) -> None:
     n_units = topology.n_units
@@ -63,7 +67,41 @@ class Checkpoint(NamedTuple):
     epoch: int
 
 
-class Training:
+class Epochs(ABC, Generic[State]):
+    """Passes of a compiled trainer over the rows. A subclass makes the trainer."""
+
+    epoch_work: float
+    _trainer: Trainer
+    _n_threads: int
+
+    def __init__(self, rows: Rows, settings: Settings, seed: int, n_draws: int) -> None:
+        """An epoch takes ``n_draws`` rows."""
+        self.settings, self.rows = settings, rows
+        self._order, self._shuffler = np.arange(n_draws), generator_for(seed, ORDER)
+        self._n_batches = math.ceil(n_draws / settings.batch_size)
+
+    def run(self, epochs: range, schedule: Schedule, bar: Bar | None = None) -> None:
+        """``bar`` counts rows."""
+
+        def task(_: int, monitor: Monitor) -> None:
+            for epoch in epochs:
+                monitor.check()
+                self._reorder()
+                rates = schedule.rates(epoch, self._n_batches)
+                self._trainer.run(self.rows, self._order, rates, monitor)
+
+        Job(len(epochs) * self.epoch_work, self._n_threads).run(task, bar)
+
+    @abstractmethod
+    def checkpoint(self, epoch: int) -> State:
+        """A copy of the model as it is after this many epochs."""
+
+    def _reorder(self) -> None:
+        if self.settings.n_epochs > 1:
+            self._shuffler.shuffle(self._order)
+
+
+class Training(Epochs[Checkpoint]):
     """Runs epochs on copies of the state, so that an interruption changes nothing."""
 
     def __init__(
@@ -74,13 +112,11 @@ class Training:
         settings: Settings,
         n_jobs: Any,
     ) -> None:
+        super().__init__(rows, settings, progress.seed, rows.n_rows)
         n_units, n_features = parameters.weights.shape
-        self.settings, self.rows = settings, rows
         self._start, self._seed = parameters, progress.seed
         self._forest = parameters.pack(parameters.dtype)
         self._chains = _resume_chains(progress.chains, parameters, settings)
-        self._order, self._shuffler = np.arange(rows.n_rows), generator_for(progress.seed, ORDER)
-        self._n_batches = math.ceil(rows.n_rows / settings.batch_size)
 
         row_work = (3 + 2 * settings.gibbs_steps) * pass_work(n_units, n_features)
         is_exact = settings.method == "exact"
@@ -119,19 +155,6 @@ class Training:
             n_shards=n_shards,
             n_threads=n_threads,
         )
-
-    def run(self, epochs: range, schedule: Schedule, bar: Bar | None = None) -> None:
-        """``bar`` counts rows."""
-
-        def task(_: int, monitor: Monitor) -> None:
-            for epoch in epochs:
-                monitor.check()
-                if self.settings.n_epochs > 1:
-                    self._shuffler.shuffle(self._order)
-                rates = schedule.rates(epoch, self._n_batches)
-                self._trainer.run(self.rows, self._order, rates, monitor)
-
-        Job(len(epochs) * self.epoch_work, self._n_threads).run(task, bar)
 
     def checkpoint(self, epoch: int) -> Checkpoint:
         keeps_chains = self._chains is not None and self.settings.method == "pcd"
@@ -179,6 +202,13 @@ def _resume_chains(
     return chains
 
 
+class Judging(Protocol[Judged]):
+    def work(self, state: Judged, /) -> float:
+        """About how many nanoseconds a report takes."""
+
+    def report(self, state: Judged, /) -> Report: ...
+
+
 class Judge:
     """Scores checkpoints by the likelihood of held-out rows, and of some training rows."""
 
@@ -186,7 +216,8 @@ class Judge:
         self.train = spread_rows(rows, _MOST_SCORED_TRAINING_ROWS)
         self.held, self.n_jobs = held, n_jobs
 
-    def work(self, parameters: Parameters) -> float:
+    def work(self, checkpoint: Checkpoint) -> float:
+        parameters = checkpoint.parameters
         total = exact_work(parameters)
         if total == math.inf:
             total = Annealing(np.empty(0), 0, _CHAINS, _STEPS).work(parameters)
@@ -207,27 +238,27 @@ class Judge:
 
 
 def train_watched(
-    training: Training, judge: Judge, patience: float, bar: Bar
-) -> Trained[Checkpoint]:
+    training: Epochs[State], judge: Judging[State], patience: float, bar: Bar
+) -> Trained[State]:
     """Checks come as often as they can without taking longer than the training between them."""
-    schedule, now = training.settings.schedule, training.checkpoint(0)
-    interval = math.ceil(judge.work(now.parameters) / training.epoch_work)
+    schedule, now, epoch = training.settings.schedule, training.checkpoint(0), 0
+    interval = math.ceil(judge.work(now) / training.epoch_work)
     interval = min(interval, math.ceil(schedule.end / _FEWEST_CHECKS))
 
     def checks() -> Iterator[Report]:
-        nonlocal now
-        while now.epoch < schedule.end:
-            epochs = range(now.epoch, min(now.epoch + interval, schedule.end))
+        nonlocal now, epoch
+        while epoch < schedule.end:
+            epochs = range(epoch, min(epoch + interval, schedule.end))
             training.run(epochs, schedule, bar)
-            now = training.checkpoint(epochs.stop)
+            now, epoch = training.checkpoint(epochs.stop), epochs.stop
             yield judge.report(now)
 
     def winds_down() -> bool:
         """Much of the gain comes as the rate falls, so a stall brings that part forward."""
         nonlocal schedule
-        if now.epoch < schedule.turn < math.inf:
-            end = min(schedule.end, now.epoch + int(patience) * interval)
-            schedule = replace(schedule, turn=now.epoch, end=end)
+        if epoch < schedule.turn < math.inf:
+            end = min(schedule.end, epoch + int(patience) * interval)
+            schedule = replace(schedule, turn=epoch, end=end)
         return schedule.turn < math.inf
 
     with bar:

@@ -1,0 +1,236 @@
+"""Training on a table: the forest's own epochs and steps, with groups as the visible side."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from treecore._core.memory import check_memory
+from treecore._core.options import check_int, check_real, is_auto
+from treecore._core.threads import count_threads
+from treecore._core.training import Report
+from treecore._ext.woods._boltzmann import GAP, PANEL, Forest, GroupTrainer, Rows, Stepper
+from treecore.woods._seeds import CHAINS, COPIES, WEIGHTS, derive_seed, generator_for
+from treecore.woods.boltzmann._inference import pass_work
+from treecore.woods.boltzmann._settings import MOST_STEPS, Settings
+from treecore.woods.boltzmann._topology import Topology
+from treecore.woods.boltzmann._training import Epochs
+from treecore.woods.table._bases import make_bases
+from treecore.woods.table._density import (
+    MOST_STATE_BITS,
+    Density,
+    TableInference,
+    open_states,
+    state_work,
+)
+from treecore.woods.table._structure import Structure
+
+HISTORY = ("epoch", "train", "validation")
+_MOST_SCORED_TRAINING_ROWS = 500
+_INITIAL_WEIGHT_SCALE = 0.1
+_RATE, _BATCH_SIZE, _LARGE_BATCH_ROWS = 0.08, 256, 20_000
+_FEWEST_UPDATES, _MOST_UPDATES = 100, 2500
+# The nanoseconds that an "auto" depth may spend on the hidden states of one update.
+_AFFORDABLE_SUM, _MOST_AUTO_DEPTH = 3e6, 6
+# The precision of the prior on the tables' coefficients.
+_PAIR_PRIOR = 0.4
+_MOST_PENALTY = 1e6
+_MEETINGS_PER_UPDATE = 8
+# Where rows stand for many, an epoch draws up to so many.
+_MOST_ADDED_DRAWS = 4096
+
+
+class Sample(NamedTuple):
+    """Codes in the order of a structure's columns. Weights have a mean of at least 1."""
+
+    codes: np.ndarray
+    weights: np.ndarray | None
+
+    @property
+    def total(self) -> float:
+        return len(self.codes) if self.weights is None else float(self.weights.sum())
+
+    @property
+    def n_draws(self) -> int:
+        return max(len(self.codes), round(min(self.total, _MOST_ADDED_DRAWS)))
+
+    def take(self, rows: Any) -> "Sample":
+        weights = None if self.weights is None else self.weights[rows]
+        return Sample(np.ascontiguousarray(self.codes[rows]), weights)
+
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        """Rows in random order, each as often as is its due, rounded up or down without bias."""
+        if self.weights is None:
+            return generator.permutation(len(self.codes))
+        ends = self.weights.cumsum()
+        points = (np.arange(self.n_draws) + generator.random()) * (ends[-1] / self.n_draws)
+        return generator.permutation(ends[:-1].searchsorted(points, "right"))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The estimator's options, with what "auto" chooses."""
+
+    n_trees: int
+    depth: int
+    settings: Settings
+
+    @classmethod
+    def of(cls, model: Any, sample: Sample, structure: Structure) -> Self:
+        n_trees, total = check_int("n_trees", model.n_trees, 1, MOST_STATE_BITS), sample.total
+        # A tree has about as many clusters as each of them has rows.
+        affordable = min(math.log2(_AFFORDABLE_SUM / state_work(structure)), MOST_STATE_BITS)
+        bits = min(round(math.log2(total) / 2), affordable // n_trees, _MOST_AUTO_DEPTH + 1)
+        depth = _count("depth", model.depth, max(int(bits) - 1, 0), least=0)
+        if n_trees * (depth + 1) > MOST_STATE_BITS:
+            raise ValueError(
+                f"n_trees={n_trees} and depth={depth} give 2^{n_trees * (depth + 1)} hidden states, "
+                f"and every update sums over them. Keep n_trees * (depth + 1) at most "
+                f"{MOST_STATE_BITS}."
+            )
+        n_rows = sample.n_draws
+        n_batches = math.ceil(n_rows / (_BATCH_SIZE * (1 + (n_rows > _LARGE_BATCH_ROWS))))
+        batch_size = min(_count("batch_size", model.batch_size, -(-n_rows // n_batches)), n_rows)
+        n_updates = np.clip(30 * math.sqrt(total), _FEWEST_UPDATES, _MOST_UPDATES)
+        n_epochs = max(math.ceil(n_updates / math.ceil(n_rows / batch_size)), 2)
+        # Each column adds its noise to the activations.
+        prior = min(len(structure.columns), 100) / 12 * min(1000 / total, 1) ** 0.5
+        settings = Settings(
+            method="exact",
+            gibbs_steps=1,
+            optimizer="adam",
+            learning_rate=_amount("learning_rate", model.learning_rate, _RATE, above=True),
+            anneals=True,
+            batch_size=batch_size,
+            n_epochs=_count("n_epochs", model.n_epochs, n_epochs),
+            l1_penalty=check_real("l1_penalty", model.l1_penalty, 0, _MOST_PENALTY),
+            l2_penalty=_amount("l2_penalty", model.l2_penalty, prior / total),
+        )
+        return cls(n_trees, depth, settings)
+
+
+def _count(name: str, value: Any, auto: int, least: int = 1) -> int:
+    if is_auto(value):
+        return auto
+    return check_int(name, value, least, MOST_STEPS, alternatives="'auto'")
+
+
+def _amount(name: str, value: Any, auto: float, *, above: bool = False) -> float:
+    if is_auto(value):
+        return auto
+    return check_real(name, value, 0, _MOST_PENALTY, above=above, alternatives="'auto'")
+
+
+class Snapshot(NamedTuple):
+    density: Density
+    epoch: int
+
+
+class TableTraining(Epochs[Snapshot]):
+    """It starts from nearly independent groups. ``is_binned`` is by the table's columns."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        structure: Structure,
+        is_binned: np.ndarray,
+        plan: Plan,
+        seed: int,
+        n_jobs: Any,
+    ) -> None:
+        settings = plan.settings
+        super().__init__(Rows(sample.codes), settings, seed, sample.n_draws)
+        self._sample, self._shape = sample, (structure, plan.n_trees, plan.depth)
+        _check_size(structure, plan)
+        topology = Topology.complete(plan.n_trees, plan.depth, signed=False)
+        levels = structure.join(_fill_from_others(sample.codes, generator_for(seed, COPIES)))
+        pairs = zip(levels.T, structure.counts, strict=True)
+        totals = [np.bincount(group, sample.weights, n) + 0.5 for group, n in pairs]
+        shares = np.concatenate([group / group.sum() for group in totals])
+        bases, means = make_bases(structure, is_binned, shares)
+
+        learned = Forest(topology.owner, None, len(means), np.float32)
+        weights, hidden_bias, _ = learned.split(learned.parameters)
+        noise = generator_for(seed, WEIGHTS).standard_normal(weights.shape, np.float32)
+        weights[:] = _INITIAL_WEIGHT_SCALE * noise
+        hidden_bias[:] = -np.einsum("uf,f->u", weights, means)
+        self._forest = Forest(topology.owner, None, structure.n_levels, np.float32)
+        self._tables = np.zeros(structure.table_at[-1], np.float32)
+
+        row_work = 10 * state_work(structure) + 4 * pass_work(topology.n_units, len(means))
+        batch_work = max(2**topology.state_bits, PANEL) * state_work(structure)
+        batch_work += settings.batch_size * row_work + 3.0 * len(self._tables)
+        self.epoch_work = self._n_batches * batch_work
+        self._n_threads = count_threads(n_jobs, batch_work / _MEETINGS_PER_UPDATE)
+        self._trainer = GroupTrainer(
+            Stepper(
+                learned, adam=True, l1_penalty=settings.l1_penalty, l2_penalty=settings.l2_penalty
+            ),
+            chains=np.zeros((settings.batch_size, topology.n_units), np.float32),
+            states=open_states(topology, self._forest, structure, self._tables, self._n_threads),
+            batch_size=settings.batch_size,
+            gibbs_steps=settings.gibbs_steps,
+            seed=derive_seed(seed, CHAINS),
+            n_shards=1,
+            n_threads=self._n_threads,
+            bases=bases,
+            levels=np.ascontiguousarray(levels),
+            biases=np.log(shares),
+            pair_penalty=_PAIR_PRIOR / sample.total,
+            n_balanced=settings.n_epochs * self._n_batches // 2,
+        )
+
+    def checkpoint(self, epoch: int) -> Snapshot:
+        arrays = *self._forest.split(self._forest.parameters), self._tables
+        density = Density(*self._shape, *(array.copy(order="C") for array in arrays))
+        if not density.is_bounded:
+            rate = self.settings.learning_rate
+            raise ValueError(f"Training overflowed at learning_rate={rate:g}. Lower that rate.")
+        return Snapshot(density, epoch)
+
+    def _reorder(self) -> None:
+        self._order = self._sample.draw(self._shuffler)
+
+
+class TableJudge:
+    """Scores snapshots by held-out rows and some training rows, each with its cells' densities."""
+
+    def __init__(self, parts: list[tuple[Sample, np.ndarray]], n_jobs: Any) -> None:
+        (sample, densities), held = parts
+        some = slice(None, None, -(-len(densities) // _MOST_SCORED_TRAINING_ROWS))
+        self._parts, self._n_jobs = [(sample.take(some), densities[some]), held], n_jobs
+
+    def work(self, snapshot: Snapshot) -> float:
+        inference = TableInference(snapshot.density, self._n_jobs, False)
+        return sum(inference.work(sample.codes) for sample, _ in self._parts)
+
+    def report(self, snapshot: Snapshot) -> Report:
+        inference = TableInference(snapshot.density, self._n_jobs, False)
+        on_train, on_held = (
+            float(np.average(inference.log_probabilities(codes) + densities, weights=weights))
+            for (codes, weights), densities in self._parts
+        )
+        row = snapshot.epoch, on_train, on_held
+        return Report(dict(zip(HISTORY, row, strict=True)), -on_held)
+
+
+def _check_size(structure: Structure, plan: Plan) -> None:
+    """A bin has at most three features, and a pair of bins nine."""
+    n_clusters, n_rows = 2 ** (plan.depth + 1), plan.settings.batch_size
+    n_lines = 20 * plan.n_trees * n_clusters + 6 * n_rows + 2048
+    n_cells = n_lines * structure.n_levels + 4 * n_rows * plan.n_trees * n_clusters
+    check_memory(
+        4 * (n_cells + 40 * int(structure.table_at[-1])),
+        f"Training {plan.n_trees} trees of depth {plan.depth} on {structure.n_levels:,} levels",
+        "Lower depth, n_bins or batch_size.",
+    )
+
+
+def _fill_from_others(codes: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Each gap gets the code of another row."""
+    filled = codes.copy(order="F")
+    for column in filled.T:
+        if n_gaps := np.count_nonzero(is_gap := column == GAP):
+            column[is_gap] = generator.choice(column[~is_gap], n_gaps) if n_gaps < len(codes) else 0
+    return filled
