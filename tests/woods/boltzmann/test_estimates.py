@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from scipy.special import softmax
+from scipy.special import logit, softmax
 from woods.reference import MIXED, Enumerated, all_rows, random_model, random_rows, shaped_model
 
 from treecore.woods import EstimatedLikelihoodWarning
-from treecore.woods.boltzmann import _partition
+from treecore.woods.boltzmann import _annealing, _partition
 from treecore.woods.boltzmann._parameters import Parameters, Progress
 
 UNITS = pytest.mark.parametrize("units", ["binary", "signed"])
@@ -37,9 +37,48 @@ def test_the_error_of_ais_is_the_spread_of_its_estimates():
     assert 0.7 < runs[:, 0].std() / runs[:, 1].mean() < 1.4
 
 
+def sharp_mixture():
+    """Eight clusters of equal mass, one so far from the others that few chains find it."""
+    model = shaped_model([8], "binary", 30, 0.0)
+    patterns = random_rows(8, 30, 0.1)
+    patterns[0, :12] = 1
+    logits = logit(0.001 + 0.998 * patterns)
+    normalisers = np.logaddexp(0, logits).sum(axis=1)
+    model.components_[:] = logits[:-1] - logits[-1]
+    model.intercept_hidden_[:] = normalisers[-1] - normalisers[:-1]
+    model.intercept_visible_[:] = logits[-1]
+    model._feature_means, model._n_rows_seen = patterns.mean(axis=0), 1000
+    return model
+
+
+def test_the_error_of_ais_covers_a_mode_that_few_chains_find():
+    model = sharp_mixture()
+    runs = [
+        model.estimate_log_partition(n_chains=64, n_steps=1000, random_state=s) for s in range(20)
+    ]
+    values, errors, _ = np.transpose(runs)
+    assert (np.abs(values - model.log_partition()) > 2 * errors).sum() <= 2
+    assert np.median(errors) < 0.2
+
+
+@pytest.mark.parametrize("spread", [0.1, 1.0, 3.0, 10.0])
+def test_the_error_of_ais_covers_log_normal_weights_of_any_spread(spread):
+    draws = np.random.default_rng(0).normal(-(spread**2) / 2, spread, (100, 64))
+    values, errors, _ = np.transpose([_annealing.combine([run]) for run in draws])
+    assert (np.abs(values) > 2 * errors).mean() <= 0.1
+    assert np.median(errors) < 2 * np.sqrt(np.mean(values**2))
+
+
+def test_runs_of_ais_that_disagree_widen_the_error_and_hopeless_ones_do_not():
+    main, other = np.random.default_rng(0).normal(0, 0.1, (2, 100))
+    alone = _annealing.combine([main])
+    assert _annealing.combine([main, other + 1]).standard_error > 0.4
+    assert_allclose(_annealing.combine([main, 100 * other - 50]), alone)
+
+
 @pytest.mark.slow
 def test_beyond_the_limit_likelihoods_are_labelled_estimates(monkeypatch):
-    monkeypatch.setattr(_partition, "_DEFAULT_WORK", 0)
+    monkeypatch.setattr(_annealing, "_DEFAULT_WORK", 0)
     model, X = random_model(9, 2, 27, 0.2), random_rows(3, 27)
     with pytest.warns(EstimatedLikelihoodWarning, match=r"estimate.*standard error.*2\^27 hidden"):
         scores = model.score_samples(X)
@@ -113,6 +152,6 @@ def test_threads_do_not_change_a_byte():
             model.impute(X, method="gibbs"),
             model.sample(999, random_state=0),
         ]
-        return [array.tobytes() for array in arrays], model.estimate_log_partition(n_steps=50)
+        return [array.tobytes() for array in arrays], model.estimate_log_partition(n_steps=100)
 
     assert results(1) == results(2) == results(3)

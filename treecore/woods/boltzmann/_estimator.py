@@ -17,6 +17,7 @@ from treecore._core.training import History, check_history, hold_out, read_fract
 from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._seeds import ANNEALING, DRAWS, HOLDOUT, derive_seed, generator_for
 from treecore.woods.boltzmann import _partition
+from treecore.woods.boltzmann._annealing import Annealing, LogPartitionEstimate, estimate
 from treecore.woods.boltzmann._collapse import advise_on_collapse, describe_collapse
 from treecore.woods.boltzmann._growth import learn_topology
 from treecore.woods.boltzmann._inference import (
@@ -27,7 +28,6 @@ from treecore.woods.boltzmann._inference import (
     take_rows,
 )
 from treecore.woods.boltzmann._parameters import MOST_COUNT, Parameters, Progress
-from treecore.woods.boltzmann._partition import Annealing, LogPartitionEstimate
 from treecore.woods.boltzmann._restarts import RestartedTraining
 from treecore.woods.boltzmann._settings import MOST_STEPS, Settings
 from treecore.woods.boltzmann._start import (
@@ -287,7 +287,8 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
         """``log Z``, which is computed again only when the parameters have changed.
 
         It is exact if the model has at most 2^26 hidden states or at most 26 features. Otherwise
-        64 AIS chains of 1000 to 10000 steps estimate it, with an `EstimatedLikelihoodWarning`.
+        `estimate_log_partition` runs 64 or 128 chains of 1000 to 10000 steps, and the result comes
+        with an `EstimatedLikelihoodWarning`.
         """
         return self._log_partition(self._inference())
 
@@ -299,9 +300,11 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
         Parameters
         ----------
         n_chains : int, default=128
-            The number of independent runs, which start from bits with the training means.
+            The chains of the main run, which start from bits with the training means. From 64
+            on, three shorter runs of many more chains look for modes that it misses, for 1.2 times
+            its work. On a sharp model, more chains help more than more steps.
         n_steps : int, default=10000
-            The temperatures of each run, evenly spaced, with one Gibbs sweep at each.
+            The temperatures of the main run, evenly spaced, with one Gibbs sweep at each.
         random_state : int, RandomState, Generator or None, default=None
             None is a stream of the model's own, the same at each call.
 
@@ -317,7 +320,7 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
         )
         if random_state is not None:
             annealing = annealing._replace(seed=draw_seed(random_state))
-        return _partition.estimate(inference.parameters, annealing, self.n_jobs, inference.verbose)
+        return estimate(inference.parameters, annealing, self.n_jobs, inference.verbose)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The log-likelihood of each row in nats: ``-free_energy(X) - log_partition()``.

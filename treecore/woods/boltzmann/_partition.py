@@ -3,8 +3,7 @@
 import hashlib
 import threading
 from collections import OrderedDict
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,25 +11,23 @@ from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._ext._runtime import Monitor, get_simd
 from treecore._ext.woods._boltzmann import (
-    LANES,
     PANEL,
     Forest,
     Numbering,
     Rows,
     States,
-    anneal,
     gibbs,
 )
 from treecore.woods._seeds import derive_seed
+from treecore.woods.boltzmann._annealing import Annealing, LogPartitionEstimate, estimate
 from treecore.woods.boltzmann._inference import WORTH_A_BAR, allocate, pass_work
 from treecore.woods.boltzmann._parameters import Parameters
 from treecore.woods.boltzmann._topology import Topology
 
 _ROW_BLOCK_BITS = 16
-_DEFAULT_CHAINS, _DEFAULT_WORK = 64, 1e10
 
 # Keyed by the parameters' contents, since users may edit them in place.
-_recent: OrderedDict[tuple[Any, ...], "LogPartitionEstimate"] = OrderedDict()
+_recent: OrderedDict[tuple[Any, ...], LogPartitionEstimate] = OrderedDict()
 _recent_lock = threading.Lock()
 _MOST_RECENT = 64
 MOST_STATE_BITS = 26
@@ -38,36 +35,6 @@ MOST_STATE_BITS = 26
 # The inner group's tables should stay in cache, and may be larger only to fill a panel.
 _INNER_STATES, _MOST_INNER_STATES = 512, 2**12
 _SAMPLED_CELLS_AT_ONCE = 2**22
-
-
-class LogPartitionEstimate(NamedTuple):
-    """An estimate of log Z by annealed importance sampling.
-
-    Both diagnostics come from the chains' own weights. Neither can see a mode that every chain
-    missed, which makes ``value`` too low and likelihoods too high.
-    """
-
-    value: float
-    standard_error: float
-    effective_sample_size: float
-
-
-class Annealing(NamedTuple):
-    """Chains start from independent bits with the logits ``base``."""
-
-    base: np.ndarray
-    seed: int
-    n_chains: int
-    n_steps: int
-
-    @classmethod
-    def suited_to(cls, parameters: Parameters, base: np.ndarray, seed: int) -> "Annealing":
-        """As many steps as take about ten seconds, but from 1000 to 10000."""
-        n_steps = _DEFAULT_WORK / cls(base, seed, _DEFAULT_CHAINS, 1).work(parameters)
-        return cls(base, seed, _DEFAULT_CHAINS, int(np.clip(n_steps, 1000, 10_000)))
-
-    def work(self, parameters: Parameters) -> float:
-        return 6.0 * self.n_chains * self.n_steps * pass_work(*parameters.weights.shape)
 
 
 def exact_work(parameters: Parameters) -> float:
@@ -97,27 +64,6 @@ def log_partition(
             if len(_recent) > _MOST_RECENT:
                 _recent.popitem(last=False)
     return result
-
-
-def estimate(
-    parameters: Parameters, annealing: Annealing, n_jobs: Any, verbose: bool
-) -> LogPartitionEstimate:
-    base, seed, n_chains, n_steps = annealing
-    check_memory(24 * n_chains, f"{n_chains:,} chains", "Lower n_chains.")
-    log_weights, work = np.zeros(-(-n_chains // LANES) * LANES), annealing.work(parameters)
-    task = partial(anneal, parameters.pack(np.float64), base, n_steps, seed, log_weights)
-    Job(work, n_jobs).run(
-        task, Bar(verbose and work > WORTH_A_BAR, len(log_weights) * n_steps, "AIS")
-    )
-
-    log_mean = _log_sum_exp(log_weights[:n_chains]) - np.log(n_chains)
-    with np.errstate(under="ignore"):
-        weights = np.exp(log_weights[:n_chains] - log_mean)
-        return LogPartitionEstimate(
-            float(np.logaddexp(0, base).sum() + log_mean),
-            float(weights.std(ddof=1) / np.sqrt(n_chains)),
-            float(n_chains / np.mean(weights**2)),
-        )
 
 
 def sum_visible_rows(parameters: Parameters, n_jobs: Any, verbose: bool) -> float:
