@@ -21,7 +21,7 @@ def waived(model):
     options = model.get_params()
     reasons = {
         "minibatches of weighted rows are not those of repeated ones": (
-            type(model).__name__.startswith("DeepWoods")
+            type(model).__name__.startswith(("DeepWoods", "TableBoltzmann"))
         ),
         "a bootstrap draws as many rows as it was given": options.get("bootstrap"),
         "leaving out a row of weight 2 is not leaving out one of two copies": (

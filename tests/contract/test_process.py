@@ -45,6 +45,10 @@ def test_every_simd_level_agrees_with_the_portable_code(kind, simd):
     results = outputs(model, X)
     _runtime.set_simd("baseline")
     assert_close(outputs(model, X), results)
+    if kind.__name__ == "TableBoltzmannForest":
+        # It trains on float32 draws, which rounding can flip.
+        assert fitted(kind, 150)[0].score(X) == pytest.approx(model.score(X), abs=0.01)
+        return
     # The infinite forest learns its kernel in float32, and only then goes on in float64.
     dtype = np.float32 if kind.__name__.startswith("InfiniteForest") else None
     assert_close(outputs(fitted(kind, 150)[0], X), results, dtype)

@@ -1,7 +1,7 @@
 """Models whose hidden units form trees, stacks of them, and their pictures.
 
-`boltzmann`, `table` and `reconstruction` hold the kinds of layer. A stack trains them in turn without
-labels, each on the output of the one before, and may end in a linear head::
+`boltzmann`, `table` and `reconstruction` hold the kinds of layer. A stack trains them in turn
+without labels, each on the output of the one before, and may end in a linear head::
 
     features[0] = the encoded table
     features[l] = layer[l].transform(features[l - 1])

@@ -31,6 +31,7 @@ VARIANTS = {
     "ReconstructionTrees-held-out": HELD_OUT,
     "RestrictedBoltzmannForest-held-out": HELD_OUT | {"method": "pcd"},
     "SoftTreeEnsembleRegressor-held-out": HELD_OUT,
+    "TableBoltzmannForest-held-out": HELD_OUT | {"couplings": "tree"},
     "TreeNTKRegressor-cg": {"solver": "cg", "splits": "axis"},
     "TreeNTKRegressor-nystrom": {"solver": "nystrom", "n_components": 20},
 }

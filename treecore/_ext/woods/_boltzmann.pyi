@@ -2,6 +2,7 @@ from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
 
@@ -88,7 +89,7 @@ def anneal(
 
 PANEL: int
 
-@final
+@disjoint_base
 class States:
     def __new__(cls, forest: Forest, numbering: Numbering, n_threads: int) -> Self: ...
     @property
@@ -118,7 +119,7 @@ class Stepper:
     @property
     def moments(self) -> list[np.ndarray]: ...
 
-@final
+@disjoint_base
 class Trainer:
     def __new__(
         cls,
@@ -158,3 +159,69 @@ class Tuner:
         rates: NDArray[np.float64] | None,
         monitor: Monitor,
     ) -> float: ...
+
+GAP: int
+
+@final
+class Groups:
+    def __new__(
+        cls,
+        parent: NDArray[np.int32],
+        sizes: NDArray[np.int32],
+        column_at: NDArray[np.int32],
+        tables: np.ndarray,
+    ) -> Self: ...
+
+@final
+class GroupStates(States):
+    def __new__(
+        cls, forest: Forest, numbering: Numbering, n_threads: int, groups: Groups
+    ) -> Self: ...
+    def draw_levels(
+        self, hidden: np.ndarray, seed: int, out: NDArray[np.uint8], monitor: Monitor
+    ) -> None: ...
+
+@final
+class Gaps:
+    def __new__(cls, states: GroupStates) -> Self: ...
+    def infer(
+        self,
+        X: NDArray[np.uint8],
+        monitor: Monitor,
+        *,
+        log_totals: NDArray[np.float64],
+        marginals: NDArray[np.float64] | None = None,
+        outcomes: NDArray[np.float64] | None = None,
+    ) -> None: ...
+
+@final
+class Bases:
+    def __new__(cls, matrix: Any, feature_at: np.ndarray, shares: np.ndarray) -> Self: ...
+
+@final
+class GroupTrainer(Trainer):
+    def __new__(
+        cls,
+        stepper: Stepper,
+        *,
+        chains: np.ndarray,
+        states: GroupStates,
+        batch_size: int,
+        gibbs_steps: int,
+        seed: int,
+        n_shards: int,
+        n_threads: int,
+        bases: Bases,
+        levels: NDArray[np.uint8],
+        biases: np.ndarray,
+        pair_penalty: float,
+        n_balanced: int,
+    ) -> Self: ...
+
+def measure_pairs(
+    columns: NDArray[np.uint8],
+    sizes: NDArray[np.int32],
+    out: NDArray[np.float64],
+    n_threads: int,
+    monitor: Monitor,
+) -> None: ...

@@ -99,7 +99,7 @@ cdef class Gaps:
             level, parent = self.groups.level_of(row, group), tree.parent[group]
             own, n = query.evidence + tree.level_at[group], self.groups.count(group)
             table = <const double*>self.groups.cells + tree.table_at[group]
-            lines[group] = <int32_t>(n_levels + group if level < 0 else tree.level_at[group] + level)
+            lines[group] = n_levels + group if level < 0 else tree.level_at[group] + level
             if level < 0:
                 free[query.free.n], parents[query.free.n] = <int32_t>group, -1
                 query.free.n += 1

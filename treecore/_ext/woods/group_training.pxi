@@ -47,7 +47,7 @@ cdef class GroupTrainer(Trainer):
     cdef uint8_t[:, ::1] levels
     cdef uint8_t* drawn  # [row][group], for the batch's data and then for its samples
     cdef const int64_t[::1] pair_at
-    # The biases, and then the pairs' coefficients. The rows are those, the gradient and the moments.
+    # Rows of the biases and then the pairs' coefficients: values, gradient and both moments.
     cdef float[:, ::1] coefficients
     cdef void** scratch
     cdef void** hidden
@@ -206,20 +206,19 @@ cdef class GroupTrainer(Trainer):
                     counts[
                         drawn[row * tree.n_groups + parent] * n + drawn[row * tree.n_groups + group]
                     ] += 1 - 2 * is_sample
-        self.ascend_coefficients(tree.level_at[group], tree.level_at[group + 1], 0)
+        self.ascend_own(tree.level_at[group], tree.level_at[group + 1], 0)
         if parent >= 0:
             self.groups.kernels.contract_table(
                 self.bases.of(tree, parent), self.bases.of(tree, group), counts,
                 &self.coefficients[1, self.pair_at[group]], counts + n_cells,
             )
-            self.ascend_coefficients(self.pair_at[group], self.pair_at[group + 1], self.pair_penalty)
+            self.ascend_own(self.pair_at[group], self.pair_at[group + 1], self.pair_penalty)
 
-    cdef void ascend_coefficients(
-        self, Py_ssize_t first, Py_ssize_t end, double penalty
-    ) noexcept nogil:
+    cdef void ascend_own(self, Py_ssize_t first, Py_ssize_t end, double penalty) noexcept nogil:
         cdef tc_optimizer optimizer = self.stepper.optimizer
         optimizer.l1_penalty, optimizer.l2_penalty = 0, penalty
-        optimizer.mean, optimizer.square = &self.coefficients[2, first], &self.coefficients[3, first]
+        optimizer.mean = &self.coefficients[2, first]
+        optimizer.square = &self.coefficients[3, first]
         self.kernels.update_others(
             self.batch, &optimizer, &self.coefficients[0, first], &self.coefficients[1, first],
             end - first,

@@ -80,8 +80,7 @@ cdef class Groups:
     cdef const int64_t[::1] table_at
     cdef Py_ssize_t n_groups, n_levels, itemsize
     cdef char* cells
-    cdef object factors
-    cdef readonly object tables
+    cdef object tables, factors
 
     def __cinit__(self, parent, sizes, column_at, tables):
         counts = np.multiply.reduceat(sizes, column_at[:len(parent)])
@@ -161,6 +160,7 @@ cdef class Groups:
         return benches
 
 
+@cython.final
 cdef class GroupStates(States):
     """The states of a forest of binary units over the levels of ``groups``."""
 
@@ -239,7 +239,8 @@ cdef class GroupStates(States):
         self.finish(&self.table)
 
     cdef void weigh_one(self, Py_ssize_t outer, Scratch* scratch) noexcept nogil:
-        memcpy(scratch.weights, self.weights + outer * self.n_padded, self.n_padded * sizeof(double))
+        cdef Py_ssize_t n = self.n_padded
+        memcpy(scratch.weights, self.weights + outer * n, n * sizeof(double))
 
     cdef void sum_outcomes(self, double* outcomes) noexcept nogil:
         """After `refresh`, the probability of each outcome under the model."""

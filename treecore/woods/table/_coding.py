@@ -28,7 +28,7 @@ class ByColumn(dict[Any, np.ndarray]):
 @stored_as("TableCoding")
 @dataclass(frozen=True, eq=False)
 class Coding(Stored):
-    """A column that had no values is None, and no part of the model."""
+    """A column that had no values is None. The model always sees it as its one level."""
 
     schema: Schema
     columns: tuple[Histogram | Levels | None, ...]
@@ -51,7 +51,7 @@ class Coding(Stored):
 
     @property
     def sizes(self) -> np.ndarray:
-        return np.array([one.n_levels if one else 0 for one in self.columns])
+        return np.array([one.n_levels if one else 1 for one in self.columns])
 
     @property
     def is_binned(self) -> np.ndarray:
@@ -70,7 +70,7 @@ class Coding(Stored):
 
     def encode(self, X: np.ndarray, order: np.ndarray) -> np.ndarray:
         """The codes of these columns, as C-ordered rows."""
-        codes = np.full((len(order), len(X)), GAP, np.uint8)
+        codes = np.zeros((len(order), len(X)), np.uint8)
         for place, column in enumerate(order.tolist()):
             if one := self.columns[column]:
                 codes[place] = one.encode(X[:, column])
@@ -107,7 +107,7 @@ class Coding(Stored):
         found = {}
         for column, (one, own) in enumerate(zip(self.columns, self.schema.types, strict=True)):
             if isinstance(one, Histogram):
-                cells = own.restore(one.quantile(np.arange(one.n_levels), np.float64(0.5)))
+                cells = own.restore(one.quantile(np.arange(one.n_levels), np.array(0.5)))
             else:
                 cells = own.restore(np.arange(len(one.level) if one else 0))
             found[column] = cells

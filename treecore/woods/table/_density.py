@@ -155,7 +155,7 @@ class TableInference:
         return out
 
     def marginals(self, codes: np.ndarray, keep: Callable[[np.ndarray, np.ndarray], None]) -> None:
-        """Hand on blocks of the rows with gaps, and the posteriors of the levels of their groups."""
+        """Hand on blocks of the rows with gaps, and the posteriors of their groups' levels."""
         self._sum_states(codes, keep, "marginals")
 
     def sample(self, n_rows: int, seed: int) -> np.ndarray:

@@ -85,10 +85,9 @@ class TableBoltzmannForest(Transformer, TableEstimator):
         Adam's rate, which falls to zero over the second half of the run.
     batch_size, n_epochs : int or "auto", default="auto"
         The rows of each update, and the passes over the rows.
-    l1_penalty : float, default=0
     l2_penalty : float or "auto", default="auto"
-        Penalties on the coefficients of the hidden units' weights, beside the mean log-likelihood.
-        "auto" rises with the columns and falls with the rows.
+        The mean log-likelihood loses this times half the sum of the squared coefficients of the
+        hidden units' weights. "auto" rises with the columns and falls with the rows.
     validation_fraction : float or None, default=None
         The share of rows that `fit` holds out if it gets no ``X_val``.
     n_iter_no_change : int or None, default=30
@@ -140,7 +139,6 @@ class TableBoltzmannForest(Transformer, TableEstimator):
     learning_rate: float | str = "auto"
     batch_size: int | str = "auto"
     n_epochs: int | str = "auto"
-    l1_penalty: float = 0.0
     l2_penalty: float | str = "auto"
     validation_fraction: float | None = None
     n_iter_no_change: int | None = 30
@@ -158,16 +156,14 @@ class TableBoltzmannForest(Transformer, TableEstimator):
         """
         seed, verbose = draw_seed(self.random_state), check_flag("verbose", self.verbose)
         fraction, patience, couplings = read_fraction(self), read_patience(self), self.couplings
-        if not (
-            couplings is None or (isinstance(couplings, str) and couplings in ("auto", "tree"))
-        ):
+        if not (isinstance(couplings, str | None) and couplings in ("auto", "tree", None)):
             raise bad_option("couplings", couplings, "'auto', 'tree' or None")
         self._output()
         matrix, weights = self._learn_columns(X, sample_weight)
         coding = self._coding
         sample = Sample(coding.encode(matrix, np.arange(matrix.shape[1])), weights)
         kept: Any = slice(None)
-        held = None
+        held: tuple[np.ndarray, np.ndarray | None] | None = None
         if X_val is not None:
             with reading_validation():
                 held = self._read(X_val), None
@@ -353,8 +349,6 @@ class TableBoltzmannForest(Transformer, TableEstimator):
         else:
             n_bins = check_int("n_bins", self.n_bins, 2, GAP - 1, alternatives="'auto'")
         self._coding = Coding.learn(matrix, schema, weights, n_bins)
-        if not any(self._coding.columns):
-            raise ValueError("Every cell of X is missing, so there is nothing to learn.")
         self._form = Form.of(X, schema)
         record_columns(self, schema.names, schema.n_columns)
         return matrix, weights
@@ -381,7 +375,7 @@ class TableBoltzmannForest(Transformer, TableEstimator):
             and isinstance(density, Density)
             and isinstance(form, Form)
             and len(coding.columns) == form.n_columns == n_columns
-            and np.array_equal(np.sort(density.structure.columns), np.flatnonzero(coding.sizes))
+            and np.array_equal(np.sort(density.structure.columns), np.arange(n_columns))
             and np.array_equal(coding.sizes[density.structure.columns], density.structure.sizes)
         ):
             raise ValueError("_coding, _density and _form must agree on the model's columns.")

@@ -244,7 +244,8 @@ def _find_ends(
         spacing = np.minimum(reach[[0, -1]], np.where(last > first, unit / 2, np.inf)[[0, -1]])
         left[0] = max(left[0], min(low[0] - spacing[0], np.nextafter(low[0], -np.inf)))
         right[-1] = min(right[-1], high[-1] + spacing[1])
-    sliver = unit / 4 if step else 0
+    # A narrow hole would have a high density.
+    sliver = unit / 4
     left[1:] = np.where(left[1:] < middle + sliver, middle, left[1:])
     right[:-1] = np.where(right[:-1] > middle - sliver, middle, right[:-1])
     return left, right

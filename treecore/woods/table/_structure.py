@@ -120,8 +120,7 @@ def learn_structure(
 
     With "auto", columns of few levels first join in groups, and useless edges are left out.
     """
-    present = np.flatnonzero(sizes)
-    members = [[column] for column in present.tolist()]
+    members = [[column] for column in range(len(sizes))]
     if couplings is None:
         return Structure.of(members, sizes, np.full(len(members), -1))
     check_memory(
@@ -130,15 +129,14 @@ def learn_structure(
     codes = codes[: max(int(2 * _MOST_COUNTED / len(members) ** 2), _FEWEST_ROWS)]
     most = int(np.clip(np.sqrt(len(codes) / _ROWS_PER_CELL), 4, _MOST_GROUP_LEVELS))
     # Smoothing lets a table of bins do with fewer rows than their number would ask for.
-    coarse = np.where(is_binned, np.minimum(sizes, most), sizes)[present]
-    merged = codes[:, present] * coarse.astype(np.uint16) // sizes[present].astype(np.uint16)
-    merged = np.where(codes[:, present] == GAP, GAP, merged).astype(np.uint8)
+    coarse = np.where(is_binned, np.minimum(sizes, most), sizes)
+    merged = codes * coarse.astype(np.uint16) // sizes.astype(np.uint16)
+    merged = np.where(codes == GAP, GAP, merged).astype(np.uint8)
     information, least = _measure(merged, coarse, n_jobs), _LEAST_GAIN / len(codes)
     if couplings == "auto":
-        parts = _join_columns(information, sizes[present], most, least)
-        if len(parts) < len(members):
-            members = [present[part].tolist() for part in parts]
-            joined = Structure.of(parts, coarse, np.full(len(parts), -1))
+        members = _join_columns(information, sizes, most, least)
+        if len(members) < len(sizes):
+            joined = Structure.of(members, coarse, np.full(len(members), -1))
             information = information[np.ix_(joined.columns, joined.columns)]
             for axis in range(2):
                 information = np.maximum.reduceat(information, joined.column_at[:-1], axis)

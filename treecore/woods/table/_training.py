@@ -34,7 +34,7 @@ _FEWEST_UPDATES, _MOST_UPDATES = 100, 2500
 # The nanoseconds that an "auto" depth may spend on the hidden states of one update.
 _AFFORDABLE_SUM, _MOST_AUTO_DEPTH = 3e6, 6
 # The precision of the prior on the tables' coefficients.
-_PAIR_PRIOR = 0.4
+_PAIR_PRIOR = 0.35
 _MOST_PENALTY = 1e6
 _MEETINGS_PER_UPDATE = 8
 # Where rows stand for many, an epoch draws up to so many.
@@ -85,17 +85,18 @@ class Plan:
         depth = _count("depth", model.depth, max(int(bits) - 1, 0), least=0)
         if n_trees * (depth + 1) > MOST_STATE_BITS:
             raise ValueError(
-                f"n_trees={n_trees} and depth={depth} give 2^{n_trees * (depth + 1)} hidden states, "
-                f"and every update sums over them. Keep n_trees * (depth + 1) at most "
+                f"n_trees={n_trees} and depth={depth} give 2^{n_trees * (depth + 1)} hidden "
+                "states, and every update sums over them. Keep n_trees * (depth + 1) at most "
                 f"{MOST_STATE_BITS}."
             )
         n_rows = sample.n_draws
         n_batches = math.ceil(n_rows / (_BATCH_SIZE * (1 + (n_rows > _LARGE_BATCH_ROWS))))
         batch_size = min(_count("batch_size", model.batch_size, -(-n_rows // n_batches)), n_rows)
-        n_updates = np.clip(30 * math.sqrt(total), _FEWEST_UPDATES, _MOST_UPDATES)
-        n_epochs = max(math.ceil(n_updates / math.ceil(n_rows / batch_size)), 2)
+        n_updates = np.clip(24 * math.sqrt(total), _FEWEST_UPDATES, _MOST_UPDATES)
+        enough_epochs = max(math.ceil(n_updates / math.ceil(n_rows / batch_size)), 2)
+        n_epochs = _count("n_epochs", model.n_epochs, enough_epochs)
         # Each column adds its noise to the activations.
-        prior = min(len(structure.columns), 100) / 12 * min(1000 / total, 1) ** 0.5
+        prior = min(len(structure.columns), 100) / 7 * min(1000 / total, 1) ** 0.5
         settings = Settings(
             method="exact",
             gibbs_steps=1,
@@ -103,8 +104,8 @@ class Plan:
             learning_rate=_amount("learning_rate", model.learning_rate, _RATE, above=True),
             anneals=True,
             batch_size=batch_size,
-            n_epochs=_count("n_epochs", model.n_epochs, n_epochs),
-            l1_penalty=check_real("l1_penalty", model.l1_penalty, 0, _MOST_PENALTY),
+            n_epochs=n_epochs,
+            l1_penalty=0,
             l2_penalty=_amount("l2_penalty", model.l2_penalty, prior / total),
         )
         return cls(n_trees, depth, settings)
@@ -142,6 +143,7 @@ class TableTraining(Epochs[Snapshot]):
         settings = plan.settings
         super().__init__(Rows(sample.codes), settings, seed, sample.n_draws)
         self._sample, self._shape = sample, (structure, plan.n_trees, plan.depth)
+        self._has_gaps = sample.codes.max(axis=1) == GAP
         _check_size(structure, plan)
         topology = Topology.complete(plan.n_trees, plan.depth, signed=False)
         levels = structure.join(_fill_from_others(sample.codes, generator_for(seed, COPIES)))
@@ -164,9 +166,7 @@ class TableTraining(Epochs[Snapshot]):
         self.epoch_work = self._n_batches * batch_work
         self._n_threads = count_threads(n_jobs, batch_work / _MEETINGS_PER_UPDATE)
         self._trainer = GroupTrainer(
-            Stepper(
-                learned, adam=True, l1_penalty=settings.l1_penalty, l2_penalty=settings.l2_penalty
-            ),
+            Stepper(learned, adam=True, l2_penalty=settings.l2_penalty),
             chains=np.zeros((settings.batch_size, topology.n_units), np.float32),
             states=open_states(topology, self._forest, structure, self._tables, self._n_threads),
             batch_size=settings.batch_size,
@@ -190,7 +190,10 @@ class TableTraining(Epochs[Snapshot]):
         return Snapshot(density, epoch)
 
     def _reorder(self) -> None:
-        self._order = self._sample.draw(self._shuffler)
+        """Within a batch the rows with gaps stand together, so most panels need no sweep."""
+        order = self._sample.draw(self._shuffler)
+        batches = np.arange(len(order)) // self.settings.batch_size
+        self._order = order[np.argsort(2 * batches - self._has_gaps[order], kind="stable")]
 
 
 class TableJudge:

@@ -1,7 +1,7 @@
 /* With b = e^logit times the messages of a group's children, and F its factors:
  *
  *     up, children first:    message[a] = sum over x of F[a][x] b[x]
- *     down, parents first:   marginal[x] = b[x] sum over a of F[a][x] parent's marginal[a] / message[a]
+ *     down, parents first:   marginal[x] = b[x] sum over a of F[a][x] marginal[a] / message[a]
  *
  * Beliefs are rescaled by powers of 2, which is exact and leaves one logarithm for each state.
  */
@@ -110,7 +110,8 @@ NOT_INLINED void absorb(line *restrict beliefs, const line *message, ptrdiff_t n
         halvings[k] += from_integer(exponent, EXPONENT_BIAS);
         scale[k] = from_bits((2 * EXPONENT_BIAS - exponent) << MANTISSA_BITS);
     }
-    for (ptrdiff_t i = 0; i < n; i++) EACH_STATE(k) beliefs[i][k] = flushed(beliefs[i][k] * scale[k]);
+    for (ptrdiff_t i = 0; i < n; i++)
+        EACH_STATE(k) beliefs[i][k] = flushed(beliefs[i][k] * scale[k]);
 }
 
 static double climb(const tc_groups *groups, tc_free free, tc_panel panel, double *out)
@@ -182,7 +183,8 @@ static void draw(const tc_groups *groups, tc_panel panel, const float *points, i
                 KEEP_SCALAR
             }
         }
-        for (int32_t level = 1; level < n; level++) EACH_STATE(k) own[level][k] += own[level - 1][k];
+        for (int32_t level = 1; level < n; level++)
+            EACH_STATE(k) own[level][k] += own[level - 1][k];
         EACH_STATE(k) {
             point[k] = points[group * TC_PANEL + k] * own[n - 1][k];
             drawn[k] = 0;

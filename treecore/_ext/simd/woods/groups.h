@@ -12,7 +12,7 @@
 
 #include "simd/woods/partition.h"
 
-/* Parents come first, and a root's is -1. The other arrays have one more entry, which is the total. */
+/* Parents come first, and a root's is -1. The other arrays have the total as a last entry. */
 typedef struct {
     ptrdiff_t n_groups;
     const int32_t *parent;
