@@ -19,12 +19,9 @@ def save(name):
 grey = np.random.default_rng(0).permutation(load_digits().data / 16)
 train, held = grey[:1500], grey[1500:]
 
-for name, n_trees, depth in (("one_tree", 1, 6), ("two_trees", 2, 5)):
-    model = woods.RestrictedBoltzmannForest(
-        n_trees=n_trees, depth=depth, binarize=0.45, random_state=0
-    )
-    woods.plot_clusters(model.fit(train), grey, n_examples=5)
-    save(name)
+tree = woods.RestrictedBoltzmannForest(n_trees=1, depth=4, binarize=0.45, random_state=0)
+woods.plot_clusters(tree.fit(train), grey, n_examples=5)
+save("clusters")
 
 forest = woods.RestrictedBoltzmannForest(binarize=0.45, l2_penalty=0.001, random_state=0)
 forest.fit(train, X_val=held)

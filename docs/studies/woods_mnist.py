@@ -1,7 +1,7 @@
-"""Test accuracy on 10000 MNIST digits: pixels, Reconstruction Tree codes, and a fine-tuned stack.
+"""Test accuracy on 10000 MNIST digits: pixels, Reconstruction Tree codes, a stack and its controls.
 
-Each linear classifier's penalty is chosen on the last 2000 training rows. The run takes about two
-minutes on one core.
+Each linear classifier's penalty is chosen on the last 2000 training rows. The stacks have the
+default settings, and differ only in their layers. The run takes about four minutes on one core.
 
     TREECORE_DATA=FOLDER python woods_mnist.py
 
@@ -15,9 +15,30 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from treecore.woods import DeepWoodsClassifier, ReconstructionTrees
+from treecore.woods import DeepWoodsClassifier, ReconstructionTrees, RestrictedBoltzmannForest
 
-N_HELD = 2000
+N_HELD, SEEDS = 2000, (0, 1, 2)
+# How the default layers are trained.
+CD = {
+    "method": "cd",
+    "gibbs_steps": 1,
+    "optimizer": "adam",
+    "learning_rate": 0.01,
+    "rate_decay": "linear",
+    "n_epochs": 10,
+}
+
+
+def layers(*sizes, depth=2, **options):
+    return [RestrictedBoltzmannForest(n_trees=n, depth=depth, **CD | options) for n in sizes]
+
+
+STACKS = {
+    "default: 100 and 50 trees of depth 2": None,
+    "plain RBMs of as many units: 700 and 350": layers(700, 350, depth=0),
+    "the first layer alone": layers(100),
+    "no pre-training": layers(100, 50, learning_rate=1e-12, n_epochs=1),
+}
 
 
 def linear_accuracy(train, labels, test, test_labels):
@@ -45,9 +66,17 @@ def main():
     trees = ReconstructionTrees(random_state=0).fit(four_levels[0])
     codes, test_codes = map(trees.transform, four_levels)
     report("linear, on Reconstruction Tree codes", linear_accuracy(codes, y, test_codes, y_test))
-    for name, n_epochs in (("stack, head alone", 0), ("stack, fine-tuned", "auto")):
-        stack = DeepWoodsClassifier(fine_tune_epochs=n_epochs, random_state=0)
-        report(name, stack.fit(X, y).score(X_test, y_test))
+
+    def accuracies(stack, n_epochs):
+        models = (
+            DeepWoodsClassifier(stack, fine_tune_epochs=n_epochs, random_state=s) for s in SEEDS
+        )
+        scores = [100 * model.fit(X, y).score(X_test, y_test) for model in models]
+        return f"{np.mean(scores):.2f}% ({min(scores):.2f} to {max(scores):.2f})"
+
+    print("\n| layers | head alone | fine-tuned |\n|---|---|---|")
+    for name, stack in STACKS.items():
+        print(f"| {name} | {accuracies(stack, 0)} | {accuracies(stack, 'auto')} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -97,7 +97,7 @@ def test_training_uses_the_clusters(options):
     (X, _), (test, _) = noisy_copies(1000, 32), noisy_copies(500, 32, seed=5)
     model = forest(n_epochs=20, **options).fit(X)
     assert count_live(model, test) >= 26
-    # The source scores -8.9, and independent bits -27.
+    # The source scores about -9, and independent bits about -27.
     assert model.score(test) > -17
 
 

@@ -24,5 +24,6 @@ starts at ``-a[u]``. The passes run in _ext/simd/woods/boltzmann_inference.h. Fr
     Z = sum over h of exp(hidden_bias @ h) * prod(1 + exp(visible_bias + h @ weights))
 
 Training ascends the mean of log p(x), whose gradient in the weights is the mean of ``outer(m, x)``
-over the data less that over samples of the model.
+over the data less that over samples of the model. It starts from a clustering of the rows, which
+_start.py builds level by level.
 """
