@@ -3,9 +3,14 @@
 import functools
 
 import numpy as np
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, make_classification
 
-from treecore.woods import DeepWoodsClassifier, ReconstructionTrees, RestrictedBoltzmannForest
+from treecore.woods import (
+    DeepWoodsClassifier,
+    ReconstructionTrees,
+    RestrictedBoltzmannForest,
+    TableBoltzmannForest,
+)
 
 
 @functools.cache
@@ -123,6 +128,35 @@ class Draws:
 
     def time_annealing(self):
         self.model.estimate_log_partition(n_steps=1000)
+
+
+class TableDensity:
+    def setup(self):
+        X = make_classification(7000, 12, n_informative=6, n_redundant=4, random_state=0)[0]
+        X[:, ::3] = X[:, ::3].round()
+        self.train, self.test = np.split(X, [5000])
+        self.gapped = np.where(np.random.default_rng(0).random((2000, 12)) < 0.2, np.nan, self.test)
+        self.model = TableBoltzmannForest(n_epochs=20, random_state=0).fit(self.train)
+
+    def time_fit(self):
+        self.model.fit(self.train)
+
+    def peakmem_fit(self):
+        self.model.fit(self.train)
+
+    def time_score_whole_rows(self):
+        self.model.score_samples(self.train)
+
+    def time_impute(self):
+        self.model.impute(self.gapped)
+
+    def time_sample(self):
+        self.model.sample(50_000)
+
+    def track_test_loss(self):
+        return -self.model.score(self.test)
+
+    track_test_loss.unit = "nats"
 
 
 class Reconstruction:

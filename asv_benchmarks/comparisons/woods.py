@@ -1,17 +1,22 @@
-"""Woods beside BernoulliRBM, PyTorch, NumPy and XGBoost."""
+"""Woods beside BernoulliRBM, PyTorch, NumPy, XGBoost and IterativeImputer."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from benchmarks.datasets import data_file
+from benchmarks.datasets import data_file, ordinal, table
 from benchmarks.woods import noisy_prototypes, random_forest
 from scipy.special import logit, logsumexp
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer
 from sklearn.neural_network import BernoulliRBM
 
-from comparisons import THREADS, Budget, Row, best_time, best_times
-from treecore.woods import ReconstructionTrees, RestrictedBoltzmannForest
+from comparisons import THREADS, Budget, Row, best_time, best_times, time_once
+from treecore.woods import ReconstructionTrees, RestrictedBoltzmannForest, TableBoltzmannForest
 
 N_UNITS = 200
 RATE = 0.05
@@ -201,10 +206,40 @@ def reconstruction(n_trees: int = 2) -> Iterator[Row]:
     yield Row(work, "XGBoost multi_output_tree", ours, theirs, 10, quality)
 
 
+def imputation() -> Iterator[Row]:
+    """The peer gets text as ordinal codes, and three of its usual ten rounds."""
+    X = table("adult")[0]
+    train, test = X[:32_561], X[-5000:]
+    hidden = np.random.default_rng(0).random(test.shape) < 0.2
+    truth, filled = ordinal(test, train), {}
+    is_text = ~X.columns.isin(X.select_dtypes("number").columns)
+    forest = RandomForestRegressor(max_features="sqrt", n_jobs=THREADS, random_state=0)
+
+    def ours():
+        model = TableBoltzmannForest(random_state=0, n_jobs=THREADS).fit(train)
+        filled["ours"] = model.impute(test.mask(hidden))
+
+    def theirs():
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            imputer = IterativeImputer(forest, max_iter=3).fit(ordinal(train))
+        filled["theirs"] = imputer.transform(np.where(hidden, np.nan, truth))
+
+    def error(cells):
+        misses = abs(cells - truth)
+        misses = np.where(is_text, misses.round().clip(max=1), misses / np.nanstd(truth, axis=0))
+        return np.nanmean(np.where(hidden, misses, np.nan), axis=0).mean()
+
+    times = best_time(ours), time_once(theirs)
+    errors = error(ordinal(filled["ours"], train)), error(filled["theirs"])
+    work = "TableBoltzmannForest fits adult, and fills 20% of 5000 rows"
+    yield Row(work, "IterativeImputer", *times, 10, "error {:.3f}, {:.3f}".format(*errors))
+
+
 COMPARISONS = [
     training_beside_scikit_learn,
     training_beside_torch,
     inference,
     log_partition,
     reconstruction,
+    imputation,
 ]

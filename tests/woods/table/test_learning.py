@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 from support import data_file
 
 from treecore import TableBoltzmannForest
@@ -61,19 +62,22 @@ def test_the_indicators_of_one_column_join_and_are_drawn_together():
 
 
 @pytest.mark.parametrize("couplings", ["auto", "tree", None])
-def test_training_recovers_a_distribution_whose_cells_are_missing_at_random(simd, couplings):
+def test_training_with_gaps_reaches_the_likelihood_of_exact_em(simd, couplings):
     rng = np.random.default_rng(0)
     sizes = (5, 2, 2)
     truth = rng.dirichlet(np.full(20, 0.7))
     every = np.array(list(itertools.product(*map(range, sizes))), float)
     X = every[rng.choice(20, 3000, p=truth)]
-    # Whether a cell is missing depends on another, so the whole rows alone are 0.16 nats off.
+    # Whether a cell is missing depends on another, so the whole rows alone would mislead.
     X[rng.random(len(X)) < 0.1 + 0.6 * X[:, 1], 0] = np.nan
     X[rng.random(len(X)) < 0.3, 2] = np.nan
     model = TableBoltzmannForest(depth=1, couplings=couplings, random_state=0).fit(X)
-    found = np.exp(model.score_samples(every))
-    assert_allclose(found.sum(), 1, atol=1e-7)
-    assert truth @ np.log(truth / found) < 0.02
+    assert_allclose(np.exp(model.score_samples(every)).sum(), 1, atol=1e-7)
+
+    fits, best = ((X[:, None] == every) | np.isnan(X)[:, None]).all(axis=2), np.full(20, 0.05)
+    for _ in range(200):
+        best *= (1 / (fits @ best)) @ fits / len(X)
+    assert -1e-6 < np.log(fits @ best).mean() - model.score(X) < 0.01
 
 
 def test_couplings_of_smooth_bins_reach_the_density_of_a_gaussian():
@@ -126,6 +130,12 @@ def test_validation_keeps_the_best_check():
     assert model.best_epoch_ == history["epoch"][history["validation"].argmax()] < 50
     assert_allclose(model.score(X[80:]), history["validation"].max())
     assert_allclose(model.score(X[:80]), history["train"][history["validation"].argmax()])
+
+
+def test_a_rate_that_ruins_the_model_is_told():
+    X = np.random.default_rng(0).random((200, 6))
+    with pytest.warns(ConvergenceWarning, match="learning_rate under 30"):
+        TableBoltzmannForest(learning_rate=30, n_epochs=10, random_state=0).fit(X)
 
 
 @pytest.mark.slow

@@ -109,6 +109,8 @@ class Stepper:
         n_rows_seen: int = 0,
         l1_penalty: float = 0,
         l2_penalty: float = 0,
+        mean_decay: float = 0.9,
+        square_decay: float = 0.999,
     ) -> Self: ...
     @property
     def n_updates(self) -> int: ...

@@ -4,8 +4,6 @@
 # marginals in the batch of a `Stepper`. A batch of one tile is shared out by `Shards` instead.
 # Nothing depends on who does what.
 
-cdef double MEAN_DECAY = 0.9
-cdef double SQUARE_DECAY = 0.999
 cdef double EPSILON = 1e-8
 
 
@@ -31,7 +29,8 @@ cdef class Stepper:
 
     def __cinit__(
         self, Forest forest not None, *, bint adam, int64_t n_updates=0, int64_t n_rows_seen=0,
-        double l1_penalty=0, double l2_penalty=0,
+        double l1_penalty=0, double l2_penalty=0, double mean_decay=0.9,
+        double square_decay=0.999,
     ):
         n_features, flat = forest.model.n_features, forest.parameters
         self.forest, self.n_updates, self.n_rows_seen = forest, n_updates, n_rows_seen
@@ -39,7 +38,7 @@ cdef class Stepper:
         self.moments = [aligned_zeros(flat.shape, flat.dtype) for _ in range(2 if adam else 0)]
         self.batch.feature_means = address(self.feature_means)
         self.optimizer = tc_optimizer(
-            0, MEAN_DECAY, SQUARE_DECAY, EPSILON, l1_penalty, l2_penalty, NULL, NULL
+            0, mean_decay, square_decay, EPSILON, l1_penalty, l2_penalty, NULL, NULL
         )
         if adam:
             self.optimizer.mean = address(self.moments[0])
@@ -77,8 +76,8 @@ cdef class Stepper:
         self.optimizer.rate = rate
         if self.optimizer.mean:
             # Adam's corrections for moments that start at zero, moved out of the inner loop.
-            correction = sqrt(1 - pow(SQUARE_DECAY, self.n_updates))
-            self.optimizer.rate *= correction / (1 - pow(MEAN_DECAY, self.n_updates))
+            correction = sqrt(1 - pow(self.optimizer.square_decay, self.n_updates))
+            self.optimizer.rate *= correction / (1 - pow(self.optimizer.mean_decay, self.n_updates))
             self.optimizer.epsilon = EPSILON * correction
         self.forest.kernels.sum_marginals(&self.forest.model, &self.batch)
         for share in prange(team, num_threads=team, schedule="static"):

@@ -50,7 +50,14 @@ from treecore.woods.table._coding import ByColumn, Coding
 from treecore.woods.table._density import Density, TableInference
 from treecore.woods.table._levels import Levels
 from treecore.woods.table._structure import learn_structure
-from treecore.woods.table._training import HISTORY, Plan, Sample, TableJudge, TableTraining
+from treecore.woods.table._training import (
+    HISTORY,
+    Plan,
+    Sample,
+    TableJudge,
+    TableTraining,
+    warn_if_diverged,
+)
 
 _FEWEST_AUTO_BINS, _MOST_AUTO_BINS = 16, 48
 # Weights count as rows, but for no more in the mean than this.
@@ -194,6 +201,7 @@ class TableBoltzmannForest(Transformer, TableEstimator):
                 training, TableJudge(parts, self.n_jobs), patience, bar
             )
             self._density, self.best_epoch_ = best
+        warn_if_diverged(self._density, sample, plan.settings.learning_rate, self.n_jobs)
         self._seed, self._n_draws = seed, 0
         return self
 

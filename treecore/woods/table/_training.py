@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
+from treecore._core.alerts import warn
 from treecore._core.memory import check_memory
 from treecore._core.options import check_int, check_real, is_auto
 from treecore._core.threads import count_threads
@@ -27,10 +29,13 @@ from treecore.woods.table._density import (
 from treecore.woods.table._structure import Structure
 
 HISTORY = ("epoch", "train", "validation")
-_MOST_SCORED_TRAINING_ROWS = 500
+_MOST_SCORED_TRAINING_ROWS, _MOST_PROBED_ROWS = 500, 64
 _INITIAL_WEIGHT_SCALE = 0.1
-_RATE, _BATCH_SIZE, _LARGE_BATCH_ROWS = 0.08, 256, 20_000
-_FEWEST_UPDATES, _MOST_UPDATES = 100, 2500
+# Now and then a hidden state without rows takes most of the model's weight. Under Adam's usual
+# decays, the steps that answer it overshoot by far.
+_DECAYS: dict[str, Any] = {"mean_decay": 0.96, "square_decay": 0.99}
+_RATE, _BATCH_SIZE, _LARGE_BATCH_ROWS = 0.04, 256, 20_000
+_FEWEST_UPDATES, _MOST_UPDATES = 300, 2500
 # The nanoseconds that an "auto" depth may spend on the hidden states of one update.
 _AFFORDABLE_SUM, _MOST_AUTO_DEPTH = 3e6, 6
 # The precision of the prior on the tables' coefficients.
@@ -166,7 +171,7 @@ class TableTraining(Epochs[Snapshot]):
         self.epoch_work = self._n_batches * batch_work
         self._n_threads = count_threads(n_jobs, batch_work / _MEETINGS_PER_UPDATE)
         self._trainer = GroupTrainer(
-            Stepper(learned, adam=True, l2_penalty=settings.l2_penalty),
+            Stepper(learned, adam=True, l2_penalty=settings.l2_penalty, **_DECAYS),
             chains=np.zeros((settings.batch_size, topology.n_units), np.float32),
             states=open_states(topology, self._forest, structure, self._tables, self._n_threads),
             batch_size=settings.batch_size,
@@ -216,6 +221,23 @@ class TableJudge:
         )
         row = snapshot.epoch, on_train, on_held
         return Report(dict(zip(HISTORY, row, strict=True)), -on_held)
+
+
+def warn_if_diverged(density: Density, sample: Sample, rate: float, n_jobs: Any) -> None:
+    """Training starts from independent columns, so it must not end far below them."""
+    some = sample.take(slice(None, None, -(-len(sample.codes) // _MOST_PROBED_ROWS)))
+    plain = np.zeros(len(some.codes))
+    for column, cells in zip(sample.codes.T, some.codes.T, strict=True):
+        totals = np.bincount(column, sample.weights, GAP + 1) + 1e-3
+        plain += np.where(cells == GAP, 0, np.log(totals / totals[:GAP].sum())[cells])
+    found = TableInference(density, n_jobs, False).log_probabilities(some.codes)
+    reached, due = (np.average(one, weights=some.weights) for one in (found, plain))
+    if reached < 1.1 * due - 1:
+        warn(
+            f"Training diverged: the model is {due - reached:.3g} nats a row below independent "
+            f"columns. Set learning_rate under {rate:g}, or raise batch_size.",
+            ConvergenceWarning,
+        )
 
 
 def _check_size(structure: Structure, plan: Plan) -> None:
