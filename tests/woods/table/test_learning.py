@@ -105,6 +105,13 @@ def test_rows_without_weight_and_the_scale_of_light_weights_change_nothing():
     assert_array_equal(model.score_samples(X), expected)
 
 
+def test_the_weights_of_a_survey_do_not_make_a_small_table_overfit():
+    rng = np.random.default_rng(0)
+    X, model = rng.normal(size=(1200, 5)), TableBoltzmannForest(random_state=0)
+    weighted = model.fit(X[:200], sample_weight=rng.uniform(1e4, 2e4, 200)).score(X[200:])
+    assert weighted > model.fit(X[:200]).score(X[200:]) - 0.5
+
+
 def test_most_clusters_stay_in_use():
     X = np.random.default_rng(0).normal(size=(1000, 4)).cumsum(axis=1)
     model = TableBoltzmannForest(n_trees=1, depth=4, n_epochs=60, random_state=0).fit(X)

@@ -12,8 +12,8 @@ from treecore._ext.woods._boltzmann import Bases
 from treecore.woods.table._structure import Structure
 
 _MOST_UNSMOOTHED, _MOST_INTERVALS = 4, 16
-# The height of a scale beside the one before, and of a combination of a group's columns.
-_DECAY, _COMBINATION = 0.6, 0.4
+# The height of a scale beside the one before, and of the feature that one level has to itself.
+_DECAY, _OWN = 0.6, 0.4
 
 
 def make_bases(
@@ -29,7 +29,7 @@ def make_bases(
             is_smoothed = is_binned[column] and size > _MOST_UNSMOOTHED
             parts.append((_smooth(size) if is_smoothed else np.eye(size))[digit])
         if len(parts) > 1:
-            parts.append(_COMBINATION * np.eye(n_levels))
+            parts.append(_OWN * np.eye(n_levels))
         blocks.append(sparse.csr_array(np.hstack(parts)))
     matrix = sparse.block_diag(blocks, "csr")
     feature_at = np.cumsum([0, *(block.shape[1] for block in blocks)])
@@ -44,5 +44,5 @@ def _smooth(n_bins: int) -> np.ndarray:
         parts.append(height * np.maximum(1 - abs(places * n_intervals - knots), 0))
         height, n_intervals = height * _DECAY, 2 * n_intervals
     if n_bins <= _MOST_INTERVALS + 1:
-        parts.append(height * np.eye(n_bins))
+        parts.append(_OWN * np.eye(n_bins))
     return np.hstack(parts)

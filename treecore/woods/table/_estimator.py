@@ -56,12 +56,11 @@ from treecore.woods.table._training import (
     Sample,
     TableJudge,
     TableTraining,
+    count_rows,
     warn_if_diverged,
 )
 
 _FEWEST_AUTO_BINS, _MOST_AUTO_BINS = 16, 48
-# Weights count as rows, but for no more in the mean than this.
-_HEAVIEST_ROW = 1e9
 
 
 @stored_as("treecore.TableBoltzmannForest")
@@ -158,8 +157,9 @@ class TableBoltzmannForest(Transformer, TableEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None) -> Self:
         """Learn the density of the table X. ``y`` is ignored.
 
-        A weight counts as so many rows, but weights whose mean is under 1 are scaled up to that. A
-        row of weight 0 is left out. With ``X_val``, the parameters that suit it best are kept.
+        A weight counts as so many rows, within limits: the mean weight is taken as at least 1, and
+        as at most 2 if some value occurs in only one row. A row of weight 0 is left out. With
+        ``X_val``, the parameters that gave it the best likelihood are kept.
         """
         seed, verbose = draw_seed(self.random_state), check_flag("verbose", self.verbose)
         fraction, patience, couplings = read_fraction(self), read_patience(self), self.couplings
@@ -342,16 +342,11 @@ class TableBoltzmannForest(Transformer, TableEstimator):
         """The rows that have weight, and their weights unless those are all 1."""
         check_order(X, sample_weight=sample_weight)
         weights = read_weights(sample_weight, as_table(X).shape[0])
-        if weights is not None:
-            scaled, unit = scale_weights(weights)
-            weights = np.ones(len(weights)) if scaled is None else scaled
-            if not weights.all():
-                X, weights = select_rows(X, np.flatnonzero(weights)), weights[weights > 0]
-            mean = float(weights.mean())
-            weights = weights / mean * min(max(mean * unit, 1), _HEAVIEST_ROW)
-            weights = None if (weights == 1).all() else weights
+        if weights is not None and not weights.all():
+            X, weights = select_rows(X, np.flatnonzero(weights)), weights[weights > 0]
         matrix, schema = learn_table(X, self.categorical_features)
         matrix = _dense(matrix, schema)
+        weights = None if weights is None else count_rows(weights, matrix)
         if is_auto(self.n_bins):
             n_bins = int(np.clip(4 * len(matrix) ** 0.25, _FEWEST_AUTO_BINS, _MOST_AUTO_BINS))
         else:

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from treecore._core.alerts import warn
 from treecore._core.memory import check_memory
 from treecore._core.options import check_int, check_real, is_auto
+from treecore._core.targets import scale_weights
 from treecore._core.threads import count_threads
 from treecore._core.training import Report
 from treecore._ext.woods._boltzmann import GAP, PANEL, Forest, GroupTrainer, Rows, Stepper
@@ -44,6 +45,23 @@ _MOST_PENALTY = 1e6
 _MEETINGS_PER_UPDATE = 8
 # Where rows stand for many, an epoch draws up to so many.
 _MOST_ADDED_DRAWS = 4096
+_LEAST_COUNT, _MOST_LONE_COUNT, _MOST_COUNT = 1e-100, 2.0, 1e9
+
+
+def count_rows(weights: np.ndarray, X: np.ndarray) -> np.ndarray | None:
+    """Positive weights as numbers of rows, or None if they are all 1.
+
+    Large weights are counts only where values repeat. Those of a survey bring no further evidence.
+    """
+    scaled, unit = scale_weights(weights)
+    scaled = np.ones(len(weights)) if scaled is None else scaled
+    mean = float(np.clip(float(scaled.mean()) * unit, 1, _MOST_COUNT))
+    repeats = (np.unique(cells[~np.isnan(cells)], return_counts=True)[1] for cells in X.T)
+    if mean > _MOST_LONE_COUNT and any((counts == 1).any() for counts in repeats):
+        mean = _MOST_LONE_COUNT
+    with np.errstate(under="ignore"):
+        counts = np.maximum(scaled / scaled.mean() * mean, _LEAST_COUNT)
+    return None if (counts == 1).all() else counts
 
 
 class Sample(NamedTuple):
