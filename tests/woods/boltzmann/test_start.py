@@ -137,9 +137,10 @@ def test_the_start_has_the_same_bytes_for_any_threads_and_any_form_of_x(monkeypa
     ("options", "init"),
     [
         ({"n_trees": 2}, "clusters"),
-        ({"n_epochs": 8}, "clusters"),
+        ({"n_epochs": 4}, "clusters"),
         ({"topology": [3, 2]}, "clusters"),
-        ({"n_epochs": 7}, "random"),
+        ({"n_epochs": 3}, "random"),
+        ({"n_trees": 8, "n_epochs": 10}, "random"),
         ({"n_trees": 1, "n_epochs": 1}, "random"),
         ({"depth": 0}, "random"),
     ],

@@ -88,7 +88,7 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
     init : {"auto", "clusters", "random"}, default="auto"
         "clusters" starts from a recursive two-way clustering of the rows, so that training uses
         the whole of each tree. "auto" does so in `fit`, unless ``depth`` is 0 or ``n_epochs`` is
-        given as less than two for each tree. Learned trees have a start of their own.
+        given as 1, or as less than ``2 * (n_trees - 2)``. Learned trees have their own start.
     method : {"auto", "exact", "cd", "pcd"}, default="auto"
         Where the gradient's model samples come from: the exact distribution, at the cost of one
         log Z for each update, or Gibbs chains that start at each batch (contrastive divergence)

@@ -28,8 +28,9 @@ _INITIAL_WEIGHT_SCALE = 0.01
 _CELLS_AT_ONCE = 2**22
 _CLUSTERS_AT_ONCE = 64
 _FEWEST_ROWS_TO_SPLIT = 2
-# Trees are split one after another, so this many epochs for each outweigh the start's cost.
-_EPOCHS_PER_TREE = 2
+# Trees are split one after another, so the start of many would cost more than a short run. A few
+# have the most to lose without it.
+_EPOCHS_PER_TREE, _FEW_TREES = 2, 2
 # Only a lopsided tree has more levels with rows in them, and then they are many.
 _MOST_TRAINED_LEVELS = 12
 
@@ -45,7 +46,8 @@ def read_init(model: Any) -> str:
 def starts_from_clusters(model: Any, topology: Topology, n_epochs: int) -> bool:
     if (init := read_init(model)) != "auto":
         return init == "clusters"
-    is_long = is_auto(model.n_epochs) or n_epochs >= _EPOCHS_PER_TREE * topology.n_trees
+    enough_epochs = _EPOCHS_PER_TREE * (topology.n_trees - _FEW_TREES)
+    is_long = is_auto(model.n_epochs) or n_epochs >= enough_epochs
     return is_long and n_epochs > 1 and topology.n_units > topology.n_trees
 
 
