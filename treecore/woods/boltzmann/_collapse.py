@@ -29,7 +29,7 @@ def describe_collapse(parameters: Parameters, rows: Rows, seed: int, n_jobs: Any
     if sizes.max() < _FEWEST_CLUSTERS or (topology.tree_states != sizes).any():
         return None
     generator = generator_for(seed, COLLAPSE)
-    X, inference = draw_probe(rows, topology, generator), Inference(parameters, n_jobs, False)
+    X, inference = draw_probe(rows, parameters, generator), Inference(parameters, n_jobs, False)
     best = inference.best_clusters(Rows(X))
     trees = np.flatnonzero(sizes >= _FEWEST_CLUSTERS)
     n_dead = sizes[trees] - [len(np.unique(best[:, tree])) for tree in trees]
@@ -41,9 +41,9 @@ def describe_collapse(parameters: Parameters, rows: Rows, seed: int, n_jobs: Any
     tree = trees[n_dead.argmax()]
     counts = np.bincount(best[:, tree])
     largest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    shares = (best[:, [tree]] == largest[:_MOST_SPLIT_CLUSTERS]).astype(np.float32)
+    shares = (best[:, [tree]] == largest[:_MOST_SPLIT_CLUSTERS]).astype(X.dtype)
     with np.errstate(under="ignore"):
-        residuals = X - sigmoid(inference.visible_logits(Rows(X))).astype(np.float32)
+        residuals = X - sigmoid(inference.visible_logits(Rows(X)))
         with one_blas_thread():
             splits = split_clusters(X, residuals, shares, generator)
     if splits.gain < max(_LEAST_GAIN, _SIGNIFICANCE * splits.error):

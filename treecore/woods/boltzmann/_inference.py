@@ -16,7 +16,6 @@ from treecore._core.threads import one_blas_thread
 from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import Rows, gibbs, sum_missing
 from treecore.woods.boltzmann._parameters import Parameters
-from treecore.woods.boltzmann._topology import Topology
 
 DTYPES = (np.float64, np.float32, np.uint8)
 # What stands for a missing cell in compiled code.
@@ -77,13 +76,14 @@ def spread_rows(rows: Rows, most: int) -> Rows:
     return take_rows(rows, slice(None, None, -(-rows.n_rows // most)))
 
 
-def draw_probe(rows: Rows, topology: Topology, generator: np.random.Generator) -> np.ndarray:
-    """Enough rows to fill the largest tree's clusters: dense, float32 and in random order."""
-    wanted = max(_USUAL_PROBE, _PROBE_PER_CLUSTER * int(np.bincount(topology.tree).max() + 1))
+def draw_probe(rows: Rows, parameters: Parameters, generator: np.random.Generator) -> np.ndarray:
+    """Enough rows to fill the largest tree's clusters: dense, of its dtype, in random order."""
+    n_clusters = int(np.bincount(parameters.topology.tree).max()) + 1
+    wanted = max(_USUAL_PROBE, _PROBE_PER_CLUSTER * n_clusters)
     affordable = max(_PROBED_ROWS, _MOST_PROBE_CELLS // rows.array.shape[1])
     chosen = generator.choice(rows.n_rows, min(wanted, affordable, rows.n_rows), replace=False)
     with np.errstate(under="ignore"):
-        return np.ascontiguousarray(values_of(take_rows(rows, chosen)), np.float32)
+        return np.ascontiguousarray(values_of(take_rows(rows, chosen)), parameters.dtype)
 
 
 def values_of(rows: Rows) -> np.ndarray:

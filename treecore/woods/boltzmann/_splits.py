@@ -11,7 +11,7 @@ along the residuals' principal direction, and EM moves the rows between them. Fo
 tree, whose expectation is the same throughout a cluster, this fits a mixture of two Bernoullis.
 
 Noise can be split too. So a quarter of the rows are held out, and choose the prior: where they
-gain nothing, the two sides stay nearly alike. Every step is a float32 matrix product.
+gain nothing, the two sides stay nearly alike. Every step is a matrix product.
 """
 
 from typing import NamedTuple
@@ -75,7 +75,7 @@ class _Clusters:
         count = self.whole.size + _NEGLIGIBLE
         means, drift = self.whole.bits / count, self.whole.residuals / count
         variances = means * (1 - means) + _VARIANCE_FLOOR
-        scores = generator.standard_normal(self.shares.shape, np.float32)
+        scores = generator.standard_normal(self.shares.shape, self.shares.dtype)
         for _ in range(_POWER_STEPS):
             weighed = self.shares * scores
             moments = weighed.T @ self.residuals - weighed.sum(axis=0)[:, None] * drift
@@ -109,8 +109,8 @@ class _Clusters:
 def split_clusters(
     X: np.ndarray, residuals: np.ndarray, shares: np.ndarray, generator: np.random.Generator
 ) -> Splits:
-    """The arrays are float32, with at least two rows, in random order."""
-    shares = np.where(shares < _NEGLIGIBLE, np.float32(0), shares)
+    """The arrays have one float dtype, and at least two rows, in random order."""
+    shares = np.where(shares < _NEGLIGIBLE, 0, shares)
     n_held = max(1, int(_HELD_SHARE * len(X)))
     every = _Clusters(X, residuals, shares)
     taught = _Clusters(X[n_held:], residuals[n_held:], shares[n_held:])

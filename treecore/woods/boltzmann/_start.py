@@ -75,8 +75,8 @@ def initialise_from_clusters(
     """A forest whose clusters share out a sample of these rows."""
     skeleton, generator = Skeleton(topology), generator_for(seed, CLUSTERS)
     plain, progress = initialise(skeleton.forest, rows, seed)
-    X = draw_probe(rows, topology, generator)
-    growing = _Levels(skeleton, unfold(plain).astype(np.float32), X, generator, n_jobs)
+    X = draw_probe(rows, plain, generator)
+    growing = _Levels(skeleton, unfold(plain), X, generator, n_jobs)
     n_levels = int(skeleton.forest.depths.max()) + 1
     with Bar(verbose, n_levels, "clusters", "level") as bar, np.errstate(under="ignore"):
         for depth in range(n_levels):
@@ -118,7 +118,7 @@ class _Levels:
         has_split = False
         for block in self._blocks(units):
             if depth == 0:
-                shares = np.ones((len(X), 1), np.float32)
+                shares = np.ones((len(X), 1), X.dtype)
             else:
                 owners = np.searchsorted(outcomes, forest.owner[block]).astype(np.int32)
                 shares = inference.outcome_probabilities(Rows(X), owners)
@@ -131,14 +131,14 @@ class _Levels:
     def train(self, depth: int, seed: int) -> None:
         parameters, outcomes = self._top(depth)
         settings = Settings.between_levels(self.X.shape, parameters.topology.state_bits)
-        progress = Progress(seed, 0, 0, np.zeros(parameters.n_features, np.float32))
+        progress = Progress(seed, 0, 0, np.zeros(parameters.n_features, parameters.dtype))
         training = Training(parameters, progress, Rows(self.X), settings, self.n_jobs)
         training.run(range(settings.n_epochs), settings.schedule)
         self.scores[outcomes] = unfold(training.checkpoint(0).parameters)
 
     def _top(self, depth: int) -> tuple[Parameters, np.ndarray]:
         topology, outcomes = self.skeleton.top(depth)
-        return fold(topology, self.scores[outcomes], np.float32), outcomes
+        return fold(topology, self.scores[outcomes], self.X.dtype), outcomes
 
     def _blocks(self, units: np.ndarray) -> list[np.ndarray]:
         """Units that share no rows, and so can be split side by side."""
