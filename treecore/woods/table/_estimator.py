@@ -157,8 +157,8 @@ class TableBoltzmannForest(Transformer, TableEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None) -> Self:
         """Learn the density of the table X. ``y`` is ignored.
 
-        A weight counts as so many rows, within limits: the mean weight is taken as at least 1, and
-        as at most 2 if some value occurs in only one row. A row of weight 0 is left out. With
+        Weights count as rows if their mean is above 1 and every value occurs in several rows, as in
+        a table of counts. Otherwise only their ratios matter. A row of weight 0 is left out. With
         ``X_val``, the parameters that gave it the best likelihood are kept.
         """
         seed, verbose = draw_seed(self.random_state), check_flag("verbose", self.verbose)

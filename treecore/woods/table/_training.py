@@ -45,7 +45,7 @@ _MOST_PENALTY = 1e6
 _MEETINGS_PER_UPDATE = 8
 # Where rows stand for many, an epoch draws up to so many.
 _MOST_ADDED_DRAWS = 4096
-_LEAST_COUNT, _MOST_LONE_COUNT, _MOST_COUNT = 1e-100, 2.0, 1e9
+_LEAST_COUNT, _MOST_COUNT = 1e-100, 1e9
 
 
 def count_rows(weights: np.ndarray, X: np.ndarray) -> np.ndarray | None:
@@ -57,8 +57,8 @@ def count_rows(weights: np.ndarray, X: np.ndarray) -> np.ndarray | None:
     scaled = np.ones(len(weights)) if scaled is None else scaled
     mean = float(np.clip(float(scaled.mean()) * unit, 1, _MOST_COUNT))
     repeats = (np.unique(cells[~np.isnan(cells)], return_counts=True)[1] for cells in X.T)
-    if mean > _MOST_LONE_COUNT and any((counts == 1).any() for counts in repeats):
-        mean = _MOST_LONE_COUNT
+    if mean > 1 and any((counts == 1).any() for counts in repeats):
+        mean = 1
     with np.errstate(under="ignore"):
         counts = np.maximum(scaled / scaled.mean() * mean, _LEAST_COUNT)
     return None if (counts == 1).all() else counts
