@@ -119,7 +119,10 @@ class Stored(Persistent):
     """An immutable part of a model, kept as a dict of plain values and checked when rebuilt."""
 
     def _to_state(self) -> dict[str, Any]:
-        return dict(vars(self))
+        """Of a dataclass only the fields, and so nothing that it has cached."""
+        return {
+            name: vars(self)[name] for name in getattr(self, "__dataclass_fields__", vars(self))
+        }
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:

@@ -18,6 +18,7 @@ from treecore.woods.boltzmann._estimator import RestrictedBoltzmannForest
 from treecore.woods.boltzmann._inference import read_gaps, read_rows, take_rows, values_of
 from treecore.woods.boltzmann._parameters import Parameters
 from treecore.woods.reconstruction._estimator import ReconstructionTrees
+from treecore.woods.table._estimator import TableBoltzmannForest
 
 Shape = tuple[int, int] | None
 
@@ -162,8 +163,8 @@ def plot_learning_curve(model: Any, *, ax: Any = None) -> Any:
             "validation_fraction, fine-tune a stack, or pass one of a stack's layers_."
         )
     curves = {name: history[name] for name in ("train", "validation") if name in history}
-    if isinstance(model, RestrictedBoltzmannForest):
-        estimated = ", estimated" * bool(history["standard_error"].any())
+    if isinstance(model, RestrictedBoltzmannForest | TableBoltzmannForest):
+        estimated = ", estimated" * bool(np.any(history.get("standard_error", 0)))
         steps, labels = history["epoch"], ("epoch", f"log-likelihood (nats{estimated})")
         best = model.best_epoch_
     else:

@@ -290,7 +290,8 @@ def _fit_layer(
     layer: Any, X: Any, weights: np.ndarray | None, X_val: Any, generator: np.random.Generator
 ) -> None:
     if isinstance(layer, TableBoltzmannForest):
-        layer.fit(X, sample_weight=weights, X_val=X_val)
+        # Below 1, weights never count as rows.
+        layer.fit(X, sample_weight=None if weights is None else weights / 2, X_val=X_val)
         return
     if weights is not None:
         rows = np.arange(len(weights))
@@ -425,7 +426,7 @@ class DeepWoods(Transformer, Stack):
 
         Each layer validates on ``X_val``, as the layers below it encode that. A row of weight 0 is
         left out. The others are repeated in proportion to their weights, to at most twice as many
-        rows, with fractions of a row rounded at random. A `TableBoltzmannForest` takes the weights.
+        rows, with fractions of a row rounded at random. A table's forest takes their ratios.
         """
         check_order(X, sample_weight=sample_weight)
         X, _, weights = drop_weightless(X, sample_weight)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -21,7 +21,8 @@ COLUMNS = {
     "few": lambda rng, n: rng.choice([1.0, 2, 3, 7, 50], n),
     "grey": lambda rng, n: rng.integers(256, size=n) / 255,
     "single": lambda rng, n: rng.normal(size=n).round(1).astype(np.float32),
-    "constant": lambda rng, n: np.full(n, 3.5),
+    "derived": lambda rng, n: rng.random(n).round(2) - rng.random(n).round(2),
+    "ratios": lambda rng, n: rng.integers(1, 9, n) * 0.1 / (rng.integers(1, 9, n) * 0.7),
 }
 columns = given(
     seed=st.integers(0, 2**32),
@@ -40,6 +41,7 @@ def test_the_density_within_each_bin_integrates_to_one(seed, kind, n_rows, n_bin
     column = learn(COLUMNS[kind](np.random.default_rng(seed), n_rows), n_bins)
     Histogram._from_state(column._to_state())
     assert column.n_levels <= n_bins
+    assume(not column.is_constant)
     # The tails by the midpoint rule, on steps that grow geometrically.
     steps = np.geomspace(1e-5, 1e7, 6000)
     low, high = np.diff(column.edges)[[0, -1]]
@@ -59,7 +61,8 @@ def test_drawn_values_lie_in_their_bin_and_in_the_range(seed, kind, n_rows, n_bi
     bins = rng.integers(column.n_levels, size=300).astype(np.uint8)
     drawn = column.quantile(bins, np.r_[0, 1, rng.random(298)])
     assert_array_equal(column.encode(drawn), bins)
-    assert cells.min() <= drawn.min() <= drawn.max() <= cells.max()
+    drawn = drawn.astype(cells.dtype)
+    assert cells.min() - 1e-12 <= drawn.min() <= drawn.max() <= cells.max() + 1e-12
     if kind in ("prices", "counts", "sentinel", "few"):
         assert_array_equal(drawn.round(2 * (kind == "prices")), drawn)
 
@@ -77,6 +80,24 @@ def test_another_unit_moves_the_density_by_its_logarithm(kind, unit):
     cells = COLUMNS[kind](np.random.default_rng(0), 700)
     moved = learn(cells * unit).log_density(cells * unit) - learn(cells).log_density(cells)
     assert np.median(abs(moved + np.log(unit))) < 1e-9
+
+
+@pytest.mark.parametrize("kind", ["derived", "ratios"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_the_noise_of_arithmetic_makes_no_spikes(kind, dtype):
+    cells = COLUMNS[kind](np.random.default_rng(0), 2000).astype(dtype)
+    clean = cells.astype(float).round(5)
+    assert_allclose(learn(cells).log_density(cells), learn(clean).log_density(clean), atol=8)
+    assert np.ptp(learn(cells).log_density(cells)) < 8
+
+
+@pytest.mark.parametrize("value", [0, 1e-6, 0.3, 1.6e15, -1.7e308])
+def test_a_constant_has_all_the_probability(value):
+    densities = learn(np.full(50, value, float)).log_density(
+        np.array([value, 0.999 * value + 1e-12])
+    )
+    assert densities[0] == pytest.approx(0, abs=1e-8)
+    assert -2000 < densities[1] < -20
 
 
 def test_a_frequent_value_has_a_bin_to_itself():

@@ -79,6 +79,7 @@ def test_a_conditional_needs_a_column_with_values(model, table, column, message)
     "change",
     [
         {"job": "clown"},
+        {"size": "XL"},
         {"pay": 1e300},
         {"age": -4},
         {"born": pd.Timestamp("2200-01-01")},
@@ -121,6 +122,29 @@ def test_samples_and_filled_tables_are_like_the_given_one(table, library):
     assert drawn["notes"].isna().all()
 
 
+@pytest.mark.parametrize(
+    "dates",
+    [
+        pd.period_range("2000-01", periods=120, freq="M"),
+        pd.date_range("2000-01-01", periods=120, freq="MS"),
+        pd.date_range("2000-02-01", periods=120, freq="D", tz="Europe/Berlin"),
+    ],
+)
+def test_dates_of_a_calendar_stay_on_it(dates):
+    X = pd.DataFrame({"when": dates, "step": np.arange(120)})
+    model = TableBoltzmannForest(**QUICK).fit(X)
+    gapped = X.assign(when=X["when"].mask(X["step"] % 9 == 0))
+    for made in (model.sample(100), model.impute(gapped)):
+        assert made["when"].isin(dates).all()
+    assert model.impute(gapped, strategy="mean").dtypes.equals(X.dtypes)
+
+
+def test_its_learning_curve_marks_the_check_that_was_kept(table, no_windows):
+    model = TableBoltzmannForest(validation_fraction=0.3, **QUICK).fit(table)
+    *_, validation, kept = treecore.woods.plot_learning_curve(model).lines
+    assert kept.get_xdata()[0] == validation.get_xdata()[validation.get_ydata().argmax()]
+
+
 def test_means_are_fractions_but_for_levels_and_dates(model, table):
     X = table[:50].assign(age=np.nan, size=None, born=pd.NaT)
     filled = model.impute(X, strategy="mean")
@@ -133,8 +157,9 @@ def test_means_are_fractions_but_for_levels_and_dates(model, table):
 
 
 def test_imputing_keeps_unseen_levels_and_the_index(model, table):
-    X = table[5:8].assign(job=["clown", None, "cook"], pay=np.nan)
+    X = table[5:8].assign(job=["clown", None, "cook"], pay=np.nan, size="XL")
     filled = model.impute(X)
+    assert filled["size"].tolist() == ["XL"] * 3
     assert filled["job"].tolist() == ["clown", table["job"][6], "cook"]
     assert filled.index.equals(X.index)
     assert X["pay"].isna().all()

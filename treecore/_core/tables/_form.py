@@ -10,7 +10,7 @@ from treecore._core.state import Stored, stored_as
 from treecore._core.tables._dtypes import Spec, describe_numpy, is_spec
 from treecore._core.tables._libraries import (
     LIBRARIES,
-    Coding,
+    CategoryType,
     NumPy,
     as_frame,
     as_series,
@@ -30,7 +30,7 @@ from treecore._core.tables._writing import (
 )
 
 # Its library and type; then its examples and None, or its categories and their coding.
-Column = tuple[str, Spec, tuple[Packed, ...], Coding | None]
+Column = tuple[str, Spec, tuple[Packed, ...], CategoryType | None]
 
 _SPARSE = {
     name: getattr(sparse, name)
@@ -180,7 +180,7 @@ def _library(name: str) -> NumPy:
 
 
 def _start(
-    library: NumPy, spec: Spec, packed: tuple[Packed, ...], coding: Coding | None
+    library: NumPy, spec: Spec, packed: tuple[Packed, ...], coding: CategoryType | None
 ) -> tuple[Any, list[Any]]:
     """A column's categories or else none of its rows, and its cells."""
     cells = [unpack(*cell) for cell in packed]

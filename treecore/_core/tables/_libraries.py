@@ -11,7 +11,7 @@ from treecore._core.tables._cells import Cells, read_array, read_columns
 from treecore._core.tables._sources import without_views
 
 # Whether a category type is ordered, and in Arrow the type of its codes.
-Coding = tuple[bool, str]
+CategoryType = tuple[bool, str]
 
 _OBJECT, _TEXT = np.dtype(object), np.dtype(str)
 
@@ -74,11 +74,11 @@ class NumPy:
     def read(self, column: Any) -> Cells:
         return read_array(column, "a column")
 
-    def split(self, column: Any) -> tuple[Any, np.ndarray, Coding] | None:
+    def split(self, column: Any) -> tuple[Any, np.ndarray, CategoryType] | None:
         """The categories, codes and coding of a column that declares its categories."""
         return None
 
-    def unite(self, categories: Any, codes: np.ndarray, coding: Coding) -> Any:
+    def unite(self, categories: Any, codes: np.ndarray, coding: CategoryType) -> Any:
         raise ValueError("NumPy has no categories")
 
 
@@ -130,14 +130,14 @@ class Pandas(NumPy):
             column = column.astype("category")
         return next(read_columns(column.to_frame(), ["a column"]))
 
-    def split(self, column: Any) -> tuple[Any, np.ndarray, Coding] | None:
+    def split(self, column: Any) -> tuple[Any, np.ndarray, CategoryType] | None:
         if column.dtype.name != "category":
             return None
         array = column.array
         categories = self.module.Series(array.categories, dtype=array.categories.dtype)
         return categories, array.codes, (bool(array.ordered), "")
 
-    def unite(self, categories: Any, codes: np.ndarray, coding: Coding) -> Any:
+    def unite(self, categories: Any, codes: np.ndarray, coding: CategoryType) -> Any:
         pd = self.module
         index = pd.Index(categories.array, dtype=categories.dtype)
         return pd.Series(pd.Categorical.from_codes(codes, index, coding[0]))
@@ -181,13 +181,13 @@ class Polars(Pandas):
     def cells(self, column: Any) -> list[Any]:
         return column.to_list()
 
-    def split(self, column: Any) -> tuple[Any, np.ndarray, Coding] | None:
+    def split(self, column: Any) -> tuple[Any, np.ndarray, CategoryType] | None:
         if column.dtype != self.module.Enum:
             return None
         codes = column.to_physical().cast(int).fill_null(-1).to_numpy()
         return column.dtype.categories, codes, (True, "")
 
-    def unite(self, categories: Any, codes: np.ndarray, coding: Coding) -> Any:
+    def unite(self, categories: Any, codes: np.ndarray, coding: CategoryType) -> Any:
         return self.take(categories.cast(self.module.Enum(categories)), codes)
 
 
@@ -238,7 +238,7 @@ class Arrow(NumPy):
     def read(self, column: Any) -> Cells:
         return next(read_columns(self.module.table({"": column}), ["a column"]))
 
-    def split(self, column: Any) -> tuple[Any, np.ndarray, Coding] | None:
+    def split(self, column: Any) -> tuple[Any, np.ndarray, CategoryType] | None:
         pa, dtype = self.module, column.type
         if not pa.types.is_dictionary(dtype):
             return None
@@ -250,7 +250,7 @@ class Arrow(NumPy):
         categories = pa.chunked_array([categories.cast(dtype.value_type)])
         return categories, codes.to_numpy(), (bool(dtype.ordered), str(dtype.index_type))
 
-    def unite(self, categories: Any, codes: np.ndarray, coding: Coding) -> Any:
+    def unite(self, categories: Any, codes: np.ndarray, coding: CategoryType) -> Any:
         pa, index = self.module, self.carrier(self.make(("named", coding[1])))
         while np.iinfo(index).max < len(categories) - 1:
             index = np.dtype(f"{index.kind}{2 * index.itemsize}")

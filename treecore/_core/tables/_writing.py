@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from treecore._core.tables._cells import Array, Cells
-from treecore._core.tables._libraries import Coding, NumPy, objects
+from treecore._core.tables._libraries import CategoryType, NumPy, objects
 from treecore._core.tables._schema import Schema
 from treecore._core.tables._spelling import finest, respell, spell, unpack
 from treecore._core.tables._types import ColumnType
@@ -121,7 +121,7 @@ def write_cells(
 
 
 def write_categories(
-    library: NumPy, categories: Any, coding: Coding, found: ColumnType, numbers: np.ndarray
+    library: NumPy, categories: Any, coding: CategoryType, found: ColumnType, numbers: np.ndarray
 ) -> tuple[Any, np.ndarray, np.ndarray]:
     """The categories with any that they lack, the new code of each old one, and of each number."""
     known = _numbers_of(library.read(categories), found) if len(categories) else np.empty(0)
@@ -192,6 +192,7 @@ def _extend(
             (~np.isnan(cells.floats())).any() if isinstance(cells, Array) else cells.cells
         )
     is_quantity = found.levels is None
+    rounds |= str(own).startswith("period[")  # A date stands for the period that it falls in.
     # Dates and durations are told apart down to a microsecond.
     slack = {DATE: 0.5, DURATION: 5e-7, TIME: 5e-7}.get(found.kind, 0) if is_quantity else 0
     for attempt in _attempts(library, own, found, numbers, examples, is_void):

@@ -2,8 +2,8 @@
 #
 # What is trained are coefficients of features of the levels, so that neighbouring bins share them.
 # The stepper's forest is over those features. Before each update they are expanded into the forest
-# over levels, whose states are summed. Each row keeps a draw of its missing cells, which Gibbs
-# sweeps move on at every visit, so the data's side of the gradient needs no sum over states.
+# over levels, whose states are summed. Each row keeps a draw of its missing cells, which a Gibbs
+# sweep moves on at every visit, so the data's side of the gradient needs no sum over states.
 
 # A unit's log-odds under the model may be this far from even, and each update takes this share of
 # any excess from its bias.
@@ -127,7 +127,7 @@ cdef class GroupTrainer(Trainer):
         self, const tc_rows* X, const Py_ssize_t* rows, Py_ssize_t first, int thread
     ) noexcept nogil:
         """Record a panel of data, once the missing cells are drawn anew."""
-        cdef Py_ssize_t n_groups = self.groups.n_groups, n_units = self.model.n_units, step
+        cdef Py_ssize_t n_groups = self.groups.n_groups, n_units = self.model.n_units
         cdef int lane, tile, n_lanes, n = <int>min(<Py_ssize_t>TC_PANEL, self.batch.n_rows - first)
         cdef uint8_t* drawn = self.drawn + first * n_groups
         cdef const uint8_t* known[32]
@@ -141,7 +141,7 @@ cdef class GroupTrainer(Trainer):
             has_gaps |= memchr(known[lane], MISSING, X.n_columns) != NULL
             memcpy(drawn + lane * n_groups, &self.levels[rows[first + lane], 0], n_groups)
         seed_noise(&noise, self.update_seed(), first // TC_LANES)
-        for step in range(self.gibbs_steps if has_gaps else 0):
+        if has_gaps:
             for tile in range(count_tiles(n)):
                 n_lanes = rows_in_tile(n, tile)
                 self.infer_tile(drawn + tile * TC_LANES * n_groups, n_lanes, space.visible, space)
@@ -151,7 +151,7 @@ cdef class GroupTrainer(Trainer):
                     n_units,
                 )
             self.model_states.draw_panel(
-                <char*>hidden, known, n, substream(stream, step), drawn,
+                <char*>hidden, known, n, stream, drawn,
                 &self.model_states.benches[thread],
             )
         self.record_panel(drawn, first // TC_LANES, n, 1, thread)

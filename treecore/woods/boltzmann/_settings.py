@@ -14,7 +14,7 @@ MOST_STEPS = 2**31 - 1
 # "auto" is exact while one sum over the hidden states takes at most about this many nanoseconds.
 _AFFORDABLE_SUM = 1e7
 # Far above what zeroes every weight, and low enough for Adam to square it.
-_MOST_PENALTY = 1e6
+MOST_PENALTY = 1e6
 _AUTO_GIBBS_STEPS = 10
 _AMPLE_ROWS_PER_FEATURE = 10
 _FEWEST_AUTO_EPOCHS, _MOST_AUTO_EPOCHS = 2, 100
@@ -73,17 +73,17 @@ class Settings:
         """``streaming`` is one pass over rows that more may follow, so the rate cannot anneal."""
         n_rows, n_features = shape
         method = check_choice("method", model.method, ("auto", "exact", "cd", "pcd"))
-        gibbs_steps = _count("gibbs_steps", model.gibbs_steps, _AUTO_GIBBS_STEPS)
+        gibbs_steps = read_count("gibbs_steps", model.gibbs_steps, _AUTO_GIBBS_STEPS)
         if method == "auto":
             is_affordable = enumeration_work(state_bits, n_features) <= _AFFORDABLE_SUM
             method = "exact" if is_affordable and is_auto(model.gibbs_steps) else "pcd"
         defaults = _EXACT if method == "exact" else _GIBBS
         optimizer = check_choice("optimizer", model.optimizer, ("auto", "sgd", "adam"))
         optimizer = defaults.optimizer if optimizer == "auto" else optimizer
-        batch_size = min(n_rows, _count("batch_size", model.batch_size, defaults.batch_size))
+        batch_size = min(n_rows, read_count("batch_size", model.batch_size, defaults.batch_size))
         enough_epochs = math.ceil(defaults.n_updates / math.ceil(n_rows / batch_size))
         auto_epochs = min(max(enough_epochs, _FEWEST_AUTO_EPOCHS), _MOST_AUTO_EPOCHS)
-        n_epochs = _count("n_epochs", model.n_epochs, auto_epochs)
+        n_epochs = read_count("n_epochs", model.n_epochs, auto_epochs)
         rate, auto_rate = model.learning_rate, defaults.rates[optimizer]
         if method == "exact" and not streaming:
             auto_rate *= _ampleness(shape)
@@ -98,8 +98,8 @@ class Settings:
             anneals=not streaming and (is_auto(rate) if decay == "auto" else decay == "linear"),
             batch_size=batch_size,
             n_epochs=1 if streaming else n_epochs,
-            l1_penalty=check_real("l1_penalty", model.l1_penalty, 0, _MOST_PENALTY),
-            l2_penalty=check_real("l2_penalty", model.l2_penalty, 0, _MOST_PENALTY),
+            l1_penalty=check_real("l1_penalty", model.l1_penalty, 0, MOST_PENALTY),
+            l2_penalty=check_real("l2_penalty", model.l2_penalty, 0, MOST_PENALTY),
         )
 
     @classmethod
@@ -143,5 +143,7 @@ def _ampleness(shape: tuple[int, int]) -> float:
     return min(max(shape[0] / (_AMPLE_ROWS_PER_FEATURE * shape[1]), 0.1), 1)
 
 
-def _count(name: str, value: Any, auto: int) -> int:
-    return auto if is_auto(value) else check_int(name, value, 1, MOST_STEPS, alternatives="'auto'")
+def read_count(name: str, value: Any, auto: int, least: int = 1) -> int:
+    if is_auto(value):
+        return auto
+    return check_int(name, value, least, MOST_STEPS, alternatives="'auto'")

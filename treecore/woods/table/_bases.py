@@ -17,16 +17,16 @@ _DECAY, _OWN = 0.6, 0.4
 
 
 def make_bases(
-    structure: Structure, is_binned: np.ndarray, shares: np.ndarray
+    structure: Structure, is_ordered: np.ndarray, shares: np.ndarray
 ) -> tuple[Bases, np.ndarray]:
-    """The features, and their means over levels with these shares. ``is_binned`` is by column."""
+    """The features, and their means over levels with these shares. ``is_ordered`` is by column."""
     blocks = []
     for group in range(len(structure.parent)):
         own, n_levels = structure.members(group), structure.counts[group]
         columns, sizes, parts = structure.columns[own], structure.sizes[own], []
         digits = np.unravel_index(np.arange(n_levels), sizes)
         for column, size, digit in zip(columns, sizes, digits, strict=True):
-            is_smoothed = is_binned[column] and size > _MOST_UNSMOOTHED
+            is_smoothed = is_ordered[column] and size > _MOST_UNSMOOTHED
             parts.append((_smooth(size) if is_smoothed else np.eye(size))[digit])
         if len(parts) > 1:
             parts.append(_OWN * np.eye(n_levels))

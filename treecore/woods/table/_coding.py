@@ -1,13 +1,14 @@
 """All columns of a table, between the matrix that was read and the model's codes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from treecore._core.options import is_int
 from treecore._core.state import Stored, stored_as
 from treecore._core.tables import FLAG, NUMBER, Schema, find_column
-from treecore._ext.woods._boltzmann import GAP
 from treecore.woods.table._histogram import Histogram
 from treecore.woods.table._levels import Levels
 
@@ -41,26 +42,29 @@ class Coding(Stored):
             own = cells[known], np.ones(len(known)) if weights is None else weights[known]
             if not len(known):
                 columns.append(None)
-            elif column in schema.levels:
-                columns.append(Levels.learn(*own, len(schema.levels[column])))
-            elif column in schema.orders:
-                columns.append(Histogram.learn(*own, GAP - 1, are_ranks=True))
+            elif levels := schema.types[column].levels:
+                columns.append(Levels.learn(*own, len(levels)))
             else:
                 columns.append(Histogram.learn(*own, n_bins))
         return cls(schema, tuple(columns))
 
-    @property
+    @cached_property
     def sizes(self) -> np.ndarray:
         return np.array([one.n_levels if one else 1 for one in self.columns])
 
     @property
-    def is_binned(self) -> np.ndarray:
-        return np.array([isinstance(one, Histogram) for one in self.columns])
+    def is_ordered(self) -> np.ndarray:
+        return ~np.isin(np.arange(len(self.columns)), list(self.schema.levels))
+
+    @cached_property
+    def reader(self) -> Schema:
+        """It gives the same codes, but a level outside a declared order is unseen, not missing."""
+        return self.schema.replace(levels=self.schema.levels | self.schema.orders, orders={})
 
     def find(self, column: Any) -> int:
         """The index of a column that had values. A label comes before an index."""
         labels = self.schema.labels
-        if labels and type(column) in (int, np.int64) and labels.count(column) == 1:
+        if labels and is_int(column) and labels.count(column) == 1:
             index = labels.index(column)
         else:
             index = find_column("column", column, labels, len(self.columns))
@@ -82,7 +86,7 @@ class Coding(Stored):
         for one, cells in zip(self.columns, X.T, strict=True):
             total += one.log_density(cells) if one else 0
         # Dates are read as microseconds, and scored as durations are.
-        dates = X[:, sorted(self.schema.dates)]
+        dates = X[:, [column for column in self.schema.dates if self.sizes[column] > 1]]
         return total + np.log(1e6) * np.count_nonzero(~np.isnan(dates), axis=1)
 
     def draw(self, codes: np.ndarray, order: np.ndarray, generator: Any) -> np.ndarray:
@@ -96,9 +100,11 @@ class Coding(Stored):
     def guess(self, column: int, probabilities: np.ndarray, strategy: str) -> np.ndarray:
         """A cell for each row of probabilities of a column's levels."""
         one, kind = self.columns[column], self.schema.types[column].kind
-        if not isinstance(one, Histogram):
-            return one.likeliest(probabilities) if one else np.full(len(probabilities), np.nan)
-        if strategy == "median" or column in self.schema.orders or kind == FLAG:
+        if one is None:
+            return np.full(len(probabilities), np.nan)
+        if isinstance(one, Levels):
+            return (one.median if column in self.schema.orders else one.likeliest)(probabilities)
+        if strategy == "median" or kind == FLAG:
             return one.median(probabilities)
         means = one.mean(probabilities)
         return means if kind == NUMBER else one.snap(means)
@@ -117,8 +123,7 @@ class Coding(Stored):
         found = {
             column: self.schema.types[column].restore(one.bin_edges)
             for column, one in enumerate(self.columns)
-            if isinstance(one, Histogram) and column not in self.schema.orders
-            if self.schema.types[column].kind != FLAG
+            if isinstance(one, Histogram) and self.schema.types[column].kind != FLAG
         }
         return ByColumn(self.schema, found)
 
@@ -130,7 +135,7 @@ class Coding(Stored):
         found = [len(one.level) if isinstance(one, Levels) else 0 for one in columns]
         if not (
             all(isinstance(one, Histogram | Levels | None) for one in columns)
-            and found == schema.n_levels.tolist()
+            and found == [len(one.levels or ()) for one in schema.types]
         ):
             raise ValueError("A table's coding must have the columns and levels of its schema.")
         return cls(schema, columns)

@@ -79,9 +79,6 @@ class Density(Stored):
         forest, tables = self.parameters.pack(np.float64), self.tables.astype(np.float64)
         return open_states(self.parameters.topology, forest, self.structure, tables, n_threads)
 
-    def _to_state(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in self.__dataclass_fields__}
-
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         if not isinstance(structure := state["structure"], Structure):

@@ -95,7 +95,7 @@ class TableBoltzmannForest(Transformer, TableEstimator):
         The mean log-likelihood loses this times half the sum of the squared coefficients of the
         hidden units' weights. "auto" rises with the columns and falls with the rows.
     validation_fraction : float or None, default=None
-        The share of rows that `fit` holds out if it gets no ``X_val``.
+        The share of rows that `fit` holds out if it gets no ``X_val``. They still shape the bins.
     n_iter_no_change : int or None, default=30
         With validation, training winds down after this many checks without a new best.
     output : {"marginals", "reach", "clusters"}, default="marginals"
@@ -180,11 +180,11 @@ class TableBoltzmannForest(Transformer, TableEstimator):
 
         shuffled = sample.codes[sample.draw(generator_for(seed, SKETCH))]
         structure = learn_structure(
-            shuffled, coding.sizes, coding.is_binned, couplings, self.n_jobs
+            shuffled, coding.sizes, coding.is_ordered, couplings, self.n_jobs
         )
         sample = Sample(sample.codes.take(structure.columns, axis=1), sample.weights)
         plan = Plan.of(self, sample, structure)
-        training = TableTraining(sample, structure, coding.is_binned, plan, seed, self.n_jobs)
+        training = TableTraining(sample, structure, coding.is_ordered, plan, seed, self.n_jobs)
         n_epochs = plan.settings.n_epochs
         bar = Bar(verbose, n_epochs * sample.n_draws, "training", "row")
         if held is None:
@@ -258,8 +258,8 @@ class TableBoltzmannForest(Transformer, TableEstimator):
         X : table
         strategy : {"median", "mean"}, default="median"
             What a number or date gets. The median has the least absolute error, and keeps whole
-            numbers whole. The mean has the least squared error. A column of levels gets the
-            likeliest, and an ordered one its median.
+            numbers whole. The mean has the least squared error, and makes floats of integers and
+            booleans. A column of levels gets the likeliest, and an ordered one its median.
 
         Returns
         -------
@@ -357,7 +357,7 @@ class TableBoltzmannForest(Transformer, TableEstimator):
         return matrix, weights
 
     def _read(self, X: Any) -> np.ndarray:
-        schema = self._coding.schema
+        schema = self._coding.reader
         return _dense(read_table(X, schema, type(self).__name__), schema)
 
     def _encode(self, matrix: np.ndarray) -> np.ndarray:

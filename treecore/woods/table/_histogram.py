@@ -15,6 +15,7 @@ from treecore._core.options import check_int, check_real
 from treecore._core.state import Stored, stored_as
 from treecore._core.tables import halfway
 from treecore._ext.woods._boltzmann import GAP
+from treecore.woods.table._grid import MOST_DECIMALS, find_values, is_calendar
 from treecore.woods.table._levels import check_shares, locate, novelty, shares_within
 
 _FEWEST_PIECE_ROWS, _MOST_PIECES = 16, 512
@@ -22,7 +23,9 @@ _FEWEST_PIECE_ROWS, _MOST_PIECES = 16, 512
 _VOID, _BESIDE_VOID = 4.0, 8
 # Equal weights alone would leave each tail one wide bin, where most of the absolute error lies.
 _WIDTH_SHARE, _TAIL = 0.3, 0.002
-_MOST_DECIMALS, _MOST_STEPS = 12, 1e13
+_DISCRETE_NOVELTY = 1e-3
+# A constant is matched within this share of its size, which spans the rounding of float32.
+_SAME = 2e-7
 _LARGEST, _SMALLEST = float(np.finfo(float).max), float(np.finfo(float).tiny)
 
 
@@ -44,23 +47,25 @@ class Histogram(Stored):
     decimals: int | None
 
     @classmethod
-    def learn(
-        cls, cells: np.ndarray, weights: np.ndarray, n_bins: int, *, are_ranks: bool = False
-    ) -> Self:
+    def learn(cls, cells: np.ndarray, weights: np.ndarray, n_bins: int) -> Self:
         """All cells are finite."""
-        values, index, counts = np.unique(cells, return_inverse=True, return_counts=True)
-        values, totals = values.astype(np.float64), np.bincount(index, weights / weights.sum())
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            step, decimals = (1.0, 0) if are_ranks else _find_grid(values)
+            values, index, step, decimals = find_values(cells)
+            counts, totals = np.bincount(index), np.bincount(index, weights / weights.sum())
             bins = _find_bins(values, totals, n_bins)
-            first = _find_pieces(values, counts, bins)
+            is_listed = is_calendar(values, step)
+            first = np.arange(len(values)) if is_listed else _find_pieces(values, counts, bins)
             last = np.append(first[1:], len(values)) - 1
             left, right = _find_ends(values, first, last, counts[first] == 1, step)
+        unseen = novelty(counts, weights)
+        if len(values) <= min(n_bins, len(cells) / 4) and (counts == 1).any():
+            # Or a rare value's bin would be largely the holes beside it.
+            unseen *= _DISCRETE_NOVELTY
         # Pieces with values alternate with holes, which count as the bin before.
         edges = np.column_stack([left, right]).ravel()
         level = np.append(0, bins[first].repeat(2)).astype(np.uint8)
         mass, extents = (
-            np.full(len(level), novelty(counts, weights)),
+            np.full(len(level), unseen),
             np.full((2, len(level)), np.nan),
         )
         mass[1::2] = np.maximum(np.add.reduceat(totals, first), _SMALLEST)
@@ -76,6 +81,10 @@ class Histogram(Stored):
         return int(self.level[-1]) + 1
 
     @property
+    def is_constant(self) -> bool:
+        return len(self.level) == 3 and self.extents[0, 1] == self.extents[1, 1]
+
+    @property
     def bin_edges(self) -> np.ndarray:
         return np.r_[self.edges[0], self.edges[np.diff(self.level) > 0], self.edges[-1]]
 
@@ -87,7 +96,8 @@ class Histogram(Stored):
         with np.errstate(under="ignore"):
             # In halves, which cannot overflow.
             ends = self.edges / 2
-            widths = np.maximum(np.diff(ends), _SMALLEST)
+            # A constant has a probability, and no scale of its own.
+            widths = np.full(1, 0.5) if self.is_constant else np.maximum(np.diff(ends), _SMALLEST)
             widths = np.log(np.r_[widths[0], widths, widths[-1]])
             piece = self.edges.searchsorted(cells)
             densities = (np.log(self.share / 2) - widths)[piece]
@@ -151,34 +161,9 @@ class Histogram(Stored):
         ):
             raise ValueError("A column's pieces must be in order, with values in every bin.")
         if decimals is not None:
-            check_int("A column's decimals", decimals, 0, _MOST_DECIMALS)
+            check_int("A column's decimals", decimals, 0, MOST_DECIMALS)
         step = check_real("A column's step", state["step"], 0)
         return cls(edges, level, share, extents, step, decimals)
-
-
-def _find_grid(values: np.ndarray) -> tuple[float, int | None]:
-    """The largest step that parts all values, or 0, and their decimals if they have few."""
-    if len(values) == 1 or abs(values).max() > _LARGEST / 4:
-        return 0.0, None
-    is_single = (values.astype(np.float32) == values).all()
-    precision = np.finfo(np.float32 if is_single else np.float64).eps
-    for decimals in range(_MOST_DECIMALS + 1):
-        scaled = values * 10.0**decimals
-        whole, size = np.rint(scaled), abs(scaled)
-        is_exact = not decimals and (whole == scaled).all()
-        if size.max() > (2.0**62 if is_exact else 0.01 / precision):
-            break
-        if (abs(scaled - whole) <= 2 * precision * size).all():
-            if steps := int(np.gcd.reduce(np.diff(whole.astype(np.int64)))):
-                return steps / 10.0**decimals, decimals
-            break
-    n_steps = np.rint(np.diff(values) / np.diff(values).min()).sum()
-    if n_steps < 0.001 / precision:
-        step = (values[-1] - values[0]) / n_steps
-        places = (values - values[0]) / step
-        if abs(places - np.rint(places)).max() < 0.001:
-            return float(step), None
-    return 0.0, None
 
 
 def _find_bins(values: np.ndarray, totals: np.ndarray, n_bins: int) -> np.ndarray:
@@ -226,7 +211,11 @@ def _find_ends(
     A piece of several values reaches a few of their gaps beyond them. None goes past halfway.
     """
     low, high = values[first], values[last]
-    unit = step or (float(np.median(np.diff(values))) if len(values) > 1 else 1.0)
+    if len(values) == 1:
+        # Never so much that the next whole number, or microsecond, would match.
+        slack = max(min(_SAME * abs(low[0]), 0.25), abs(np.spacing(low[0] / 2)) * 2)
+        return (low - slack).clip(-_LARGEST), (high + slack).clip(max=_LARGEST)
+    unit = step or float(np.median(np.diff(values)))
     gaps = low[1:] - high[:-1]
     room = np.maximum(np.append(gaps, 0), np.append(0, gaps)) / 2
     reach = np.where(last > first, _VOID * (high - low) / np.maximum(last - first, 1), room)
@@ -239,11 +228,10 @@ def _find_ends(
         middle = np.where(middle < low[1:], middle, high[:-1])
     left = np.minimum(low - reach, np.nextafter(low, -np.inf)).clip(-_LARGEST)
     right = (high + reach).clip(max=_LARGEST)
-    if len(values) > 1:
-        # Beyond the ends lie the tails.
-        spacing = np.minimum(reach[[0, -1]], np.where(last > first, unit / 2, np.inf)[[0, -1]])
-        left[0] = max(left[0], min(low[0] - spacing[0], np.nextafter(low[0], -np.inf)))
-        right[-1] = min(right[-1], high[-1] + spacing[1])
+    # Beyond the ends lie the tails.
+    spacing = np.minimum(reach[[0, -1]], np.where(last > first, unit / 2, np.inf)[[0, -1]])
+    left[0] = max(left[0], min(low[0] - spacing[0], np.nextafter(low[0], -np.inf)))
+    right[-1] = min(right[-1], high[-1] + spacing[1])
     # A narrow hole would have a high density.
     sliver = unit / 4
     left[1:] = np.where(left[1:] < middle + sliver, middle, left[1:])

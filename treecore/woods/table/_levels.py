@@ -1,4 +1,4 @@
-"""An unordered column, as levels of the model."""
+"""A column of categories, as levels of the model."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -71,6 +71,9 @@ class Levels(Stored):
         order = np.lexsort((-self.share, self.level))
         leaders = order[self.level[order].searchsorted(np.arange(self.n_levels))]
         return leaders[(probabilities * self.share[leaders]).argmax(axis=1)]
+
+    def median(self, probabilities: np.ndarray) -> np.ndarray:
+        return (self.spread(probabilities).cumsum(axis=1) >= 0.5).argmax(axis=1)
 
     def quantile(self, level: np.ndarray, fraction: np.ndarray) -> np.ndarray:
         """The cell that lies this far through each level."""

@@ -89,9 +89,6 @@ class Structure(Stored):
         n_before = self.sizes[self.column_at[group] : place].prod()
         return joint.reshape(len(joint), n_before, self.sizes[place], -1).sum(axis=(1, 3))
 
-    def _to_state(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in self.__dataclass_fields__}
-
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         columns, sizes, column_at, parent = (
@@ -114,7 +111,7 @@ class Structure(Stored):
 
 
 def learn_structure(
-    codes: np.ndarray, sizes: np.ndarray, is_binned: np.ndarray, couplings: str | None, n_jobs: Any
+    codes: np.ndarray, sizes: np.ndarray, is_ordered: np.ndarray, couplings: str | None, n_jobs: Any
 ) -> Structure:
     """Chow and Liu's tree, on information estimated by leave-one-out. Rows are in random order.
 
@@ -129,7 +126,7 @@ def learn_structure(
     codes = codes[: max(int(2 * _MOST_COUNTED / len(members) ** 2), _FEWEST_ROWS)]
     most = int(np.clip(np.sqrt(len(codes) / _ROWS_PER_CELL), 4, _MOST_GROUP_LEVELS))
     # Smoothing lets a table of bins do with fewer rows than their number would ask for.
-    coarse = np.where(is_binned, np.minimum(sizes, most), sizes)
+    coarse = np.where(is_ordered, np.minimum(sizes, most), sizes)
     merged = codes * coarse.astype(np.uint16) // sizes.astype(np.uint16)
     merged = np.where(codes == GAP, GAP, merged).astype(np.uint8)
     information, least = _measure(merged, coarse, n_jobs), _LEAST_GAIN / len(codes)

@@ -16,7 +16,7 @@ from treecore._core.training import Report
 from treecore._ext.woods._boltzmann import GAP, PANEL, Forest, GroupTrainer, Rows, Stepper
 from treecore.woods._seeds import CHAINS, COPIES, WEIGHTS, derive_seed, generator_for
 from treecore.woods.boltzmann._inference import pass_work
-from treecore.woods.boltzmann._settings import MOST_STEPS, Settings
+from treecore.woods.boltzmann._settings import MOST_PENALTY, Settings, read_count
 from treecore.woods.boltzmann._topology import Topology
 from treecore.woods.boltzmann._training import Epochs
 from treecore.woods.table._bases import make_bases
@@ -39,9 +39,9 @@ _RATE, _BATCH_SIZE, _LARGE_BATCH_ROWS = 0.04, 256, 20_000
 _FEWEST_UPDATES, _MOST_UPDATES = 300, 2500
 # The nanoseconds that an "auto" depth may spend on the hidden states of one update.
 _AFFORDABLE_SUM, _MOST_AUTO_DEPTH = 3e6, 6
-# The precision of the prior on the tables' coefficients.
-_PAIR_PRIOR = 0.35
-_MOST_PENALTY = 1e6
+# The precision of the priors at so many rows: of the tables' coefficients, and of the weights' for
+# each column, which adds its noise to the activations. Both weaken as the rows grow.
+_PRIOR_ROWS, _PAIR_PRIOR, _COLUMN_PRIOR = 1000, 0.4, 1 / 7
 _MEETINGS_PER_UPDATE = 8
 # Where rows stand for many, an epoch draws up to so many.
 _MOST_ADDED_DRAWS = 4096
@@ -98,6 +98,7 @@ class Plan:
     n_trees: int
     depth: int
     settings: Settings
+    pair_penalty: float
 
     @classmethod
     def of(cls, model: Any, sample: Sample, structure: Structure) -> Self:
@@ -105,7 +106,7 @@ class Plan:
         # A tree has about as many clusters as each of them has rows.
         affordable = min(math.log2(_AFFORDABLE_SUM / state_work(structure)), MOST_STATE_BITS)
         bits = min(round(math.log2(total) / 2), affordable // n_trees, _MOST_AUTO_DEPTH + 1)
-        depth = _count("depth", model.depth, max(int(bits) - 1, 0), least=0)
+        depth = read_count("depth", model.depth, max(int(bits) - 1, 0), least=0)
         if n_trees * (depth + 1) > MOST_STATE_BITS:
             raise ValueError(
                 f"n_trees={n_trees} and depth={depth} give 2^{n_trees * (depth + 1)} hidden "
@@ -114,12 +115,14 @@ class Plan:
             )
         n_rows = sample.n_draws
         n_batches = math.ceil(n_rows / (_BATCH_SIZE * (1 + (n_rows > _LARGE_BATCH_ROWS))))
-        batch_size = min(_count("batch_size", model.batch_size, -(-n_rows // n_batches)), n_rows)
+        batch_size = min(
+            read_count("batch_size", model.batch_size, -(-n_rows // n_batches)), n_rows
+        )
         n_updates = np.clip(24 * math.sqrt(total), _FEWEST_UPDATES, _MOST_UPDATES)
         enough_epochs = max(math.ceil(n_updates / math.ceil(n_rows / batch_size)), 2)
-        n_epochs = _count("n_epochs", model.n_epochs, enough_epochs)
-        # Each column adds its noise to the activations.
-        prior = min(len(structure.columns), 100) / 7 * min(1000 / total, 1) ** 0.5
+        n_epochs = read_count("n_epochs", model.n_epochs, enough_epochs)
+        fewness = math.sqrt(_PRIOR_ROWS / total)
+        prior = _COLUMN_PRIOR * min(len(structure.columns), 100) * min(fewness, 1)
         settings = Settings(
             method="exact",
             gibbs_steps=1,
@@ -131,19 +134,13 @@ class Plan:
             l1_penalty=0,
             l2_penalty=_amount("l2_penalty", model.l2_penalty, prior / total),
         )
-        return cls(n_trees, depth, settings)
-
-
-def _count(name: str, value: Any, auto: int, least: int = 1) -> int:
-    if is_auto(value):
-        return auto
-    return check_int(name, value, least, MOST_STEPS, alternatives="'auto'")
+        return cls(n_trees, depth, settings, _PAIR_PRIOR * min(max(fewness, 0.5), 4) / total)
 
 
 def _amount(name: str, value: Any, auto: float, *, above: bool = False) -> float:
     if is_auto(value):
         return auto
-    return check_real(name, value, 0, _MOST_PENALTY, above=above, alternatives="'auto'")
+    return check_real(name, value, 0, MOST_PENALTY, above=above, alternatives="'auto'")
 
 
 class Snapshot(NamedTuple):
@@ -152,13 +149,13 @@ class Snapshot(NamedTuple):
 
 
 class TableTraining(Epochs[Snapshot]):
-    """It starts from nearly independent groups. ``is_binned`` is by the table's columns."""
+    """It starts from nearly independent groups. ``is_ordered`` is by the table's columns."""
 
     def __init__(
         self,
         sample: Sample,
         structure: Structure,
-        is_binned: np.ndarray,
+        is_ordered: np.ndarray,
         plan: Plan,
         seed: int,
         n_jobs: Any,
@@ -173,7 +170,7 @@ class TableTraining(Epochs[Snapshot]):
         pairs = zip(levels.T, structure.counts, strict=True)
         totals = [np.bincount(group, sample.weights, n) + 0.5 for group, n in pairs]
         shares = np.concatenate([group / group.sum() for group in totals])
-        bases, means = make_bases(structure, is_binned, shares)
+        bases, means = make_bases(structure, is_ordered, shares)
 
         learned = Forest(topology.owner, None, len(means), np.float32)
         weights, hidden_bias, _ = learned.split(learned.parameters)
@@ -200,7 +197,7 @@ class TableTraining(Epochs[Snapshot]):
             bases=bases,
             levels=np.ascontiguousarray(levels),
             biases=np.log(shares),
-            pair_penalty=_PAIR_PRIOR / sample.total,
+            pair_penalty=plan.pair_penalty,
             n_balanced=settings.n_epochs * self._n_batches // 2,
         )
 
