@@ -11,8 +11,6 @@ from benchmarks.woods import noisy_prototypes, random_forest
 from scipy.special import logit, logsumexp
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer
 from sklearn.neural_network import BernoulliRBM
 
 from comparisons import THREADS, Budget, Row, best_time, best_times, time_once
@@ -140,7 +138,7 @@ def numpy_log_partition(model: RestrictedBoltzmannForest) -> float:
             total = (total[:, None] + table).reshape(-1, units.shape[1])
         return total
 
-    inner = combine(tables[:2]) + np.append(model.intercept_visible_, 0)
+    inner = combine(tables[:2]) + np.pad(model.intercept_visible_, (0, 1))
     weights = []
     for outer in combine(tables[2:]):
         logits = inner + outer
@@ -207,13 +205,15 @@ def reconstruction(n_trees: int = 2) -> Iterator[Row]:
 
 
 def imputation() -> Iterator[Row]:
-    """The peer gets text as ordinal codes, and three of its usual ten rounds."""
+    """The peer gets text as ordinal codes, default forests, and three of its usual ten rounds."""
+    from sklearn.impute import IterativeImputer
+
     X = table("adult")[0]
     train, test = X[:32_561], X[-5000:]
     hidden = np.random.default_rng(0).random(test.shape) < 0.2
     truth, filled = ordinal(test, train), {}
     is_text = ~X.columns.isin(X.select_dtypes("number").columns)
-    forest = RandomForestRegressor(max_features="sqrt", n_jobs=THREADS, random_state=0)
+    forest = RandomForestRegressor(n_jobs=THREADS, random_state=0)
 
     def ours():
         model = TableBoltzmannForest(random_state=0, n_jobs=THREADS).fit(train)

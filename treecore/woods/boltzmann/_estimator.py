@@ -70,7 +70,7 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
     ``exp(b.x + c.h + h'Wx)`` over those states only. Inference is exact, and linear in the number
     of units. With ``depth=0`` the model is an ordinary RBM.
 
-    X holds bits or their means. For text, dates and missing cells, see `DeepWoods`.
+    X holds bits or their means. For text, dates and missing cells, see `TableBoltzmannForest`.
 
     Parameters
     ----------

@@ -365,7 +365,7 @@ def to_binary(parameters: Parameters) -> Parameters:
     """The same density with 0/1 units: each "off" outcome's score moves up to its owner."""
     topology, n_units = parameters.topology, parameters.topology.n_units
     units = np.column_stack([parameters.weights, parameters.hidden_bias])
-    scores = np.vstack([units, -units, np.append(parameters.visible_bias, 0)])
+    scores = np.vstack([units, -units, np.r_[parameters.visible_bias.astype(float), 0]])
     for unit in reversed(range(n_units)):
         scores[unit] -= scores[n_units + unit]
         scores[topology.owner[unit]] += scores[n_units + unit]

@@ -36,7 +36,7 @@ _INITIAL_WEIGHT_SCALE = 0.1
 # decays, the steps that answer it overshoot by far.
 _DECAYS: dict[str, Any] = {"mean_decay": 0.96, "square_decay": 0.99}
 _RATE, _BATCH_SIZE, _LARGE_BATCH_ROWS = 0.04, 256, 20_000
-_FEWEST_UPDATES, _MOST_UPDATES = 300, 2500
+_FEWEST_UPDATES, _MOST_UPDATES = 300, 1600
 # The nanoseconds that an "auto" depth may spend on the hidden states of one update.
 _AFFORDABLE_SUM, _MOST_AUTO_DEPTH = 3e6, 6
 # The precision of the priors at so many rows: of the tables' coefficients, and of the weights' for
