@@ -92,8 +92,10 @@ def test_weights_count_as_rows():
     every = np.array(list(itertools.product(range(3), range(2), range(2))))
     counts = np.random.default_rng(0).geometric(0.003, len(every))
     model = TableBoltzmannForest(depth=1, random_state=0)
-    found = np.exp(model.fit(every, sample_weight=counts).score_samples(every))
-    assert_allclose(found, counts / counts.sum(), atol=0.005)
+    shares = counts / counts.sum()
+    found = model.fit(every, sample_weight=counts).score_samples(every)
+    # The repeated rows leave about 0.0003 nats, and twelve rows with these shares over 0.1.
+    assert shares @ (np.log(shares) - found) < 0.002
 
 
 def test_rows_without_weight_and_the_scale_of_light_weights_change_nothing():
@@ -105,9 +107,12 @@ def test_rows_without_weight_and_the_scale_of_light_weights_change_nothing():
     assert_array_equal(model.score_samples(X), expected)
 
 
-def test_the_weights_of_a_survey_do_not_make_a_small_table_overfit():
+@pytest.mark.parametrize(
+    "draw", [lambda rng: rng.random((1200, 5)), lambda rng: chain(rng, 1200, 8, 5)]
+)
+def test_the_weights_of_a_survey_do_not_make_a_small_table_overfit(draw):
     rng = np.random.default_rng(0)
-    X, model = rng.normal(size=(1200, 5)), TableBoltzmannForest(random_state=0)
+    X, model = draw(rng), TableBoltzmannForest(random_state=0)
     weighted = model.fit(X[:200], sample_weight=rng.uniform(1e4, 2e4, 200)).score(X[200:])
     assert weighted > model.fit(X[:200]).score(X[200:]) - 0.5
 

@@ -157,9 +157,9 @@ class TableBoltzmannForest(Transformer, TableEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None) -> Self:
         """Learn the density of the table X. ``y`` is ignored.
 
-        Weights count as rows if their mean is above 1 and every value occurs in several rows, as in
-        a table of counts. Otherwise only their ratios matter. A row of weight 0 is left out. With
-        ``X_val``, the parameters that gave it the best likelihood are kept.
+        Weights with a mean above 1 count as rows in a table of counts: one with a row for every ten
+        combinations of its columns' values, or more. Otherwise only their ratios matter. A row of
+        weight 0 is left out. With ``X_val``, the parameters that suit it best are kept.
         """
         seed, verbose = draw_seed(self.random_state), check_flag("verbose", self.verbose)
         fraction, patience, couplings = read_fraction(self), read_patience(self), self.couplings

@@ -46,18 +46,20 @@ _MEETINGS_PER_UPDATE = 8
 # Where rows stand for many, an epoch draws up to so many.
 _MOST_ADDED_DRAWS = 4096
 _LEAST_COUNT, _MOST_COUNT = 1e-100, 1e9
+_LEAST_COVERAGE = 0.1
 
 
 def count_rows(weights: np.ndarray, X: np.ndarray) -> np.ndarray | None:
     """Positive weights as numbers of rows, or None if they are all 1.
 
-    Large weights are counts only where values repeat. Those of a survey bring no further evidence.
+    Large weights are counts only if the rows cover much of what their values allow. Elsewhere they
+    are likely a survey's, which bring no further evidence.
     """
     scaled, unit = scale_weights(weights)
     scaled = np.ones(len(weights)) if scaled is None else scaled
     mean = float(np.clip(float(scaled.mean()) * unit, 1, _MOST_COUNT))
-    repeats = (np.unique(cells[~np.isnan(cells)], return_counts=True)[1] for cells in X.T)
-    if mean > 1 and any((counts == 1).any() for counts in repeats):
+    n_values = (len(np.unique(cells)) for cells in X.T)
+    if mean > 1 and sum(map(math.log, n_values)) > math.log(len(X) / _LEAST_COVERAGE):
         mean = 1
     with np.errstate(under="ignore"):
         counts = np.maximum(scaled / scaled.mean() * mean, _LEAST_COUNT)
