@@ -79,7 +79,6 @@ def test_a_conditional_needs_a_column_with_values(model, table, column, message)
     "change",
     [
         {"job": "clown"},
-        {"size": "XL"},
         {"pay": 1e300},
         {"age": -4},
         {"born": pd.Timestamp("2200-01-01")},
@@ -89,6 +88,15 @@ def test_a_conditional_needs_a_column_with_values(model, table, column, message)
 def test_odd_rows_score_low_but_finite(model, table, change):
     score = model.score_samples(table[table["job"] == "nurse"][:1].assign(**change))
     assert -1e4 < score[0] < np.quantile(model.score_samples(table), 0.01)
+
+
+@pytest.mark.parametrize("n_rows", [1, 3])
+def test_a_level_beyond_a_declared_order_is_unseen_and_not_missing(model, table, n_rows):
+    X = table[:n_rows].assign(size="XL", pay=np.nan)
+    with pytest.warns(UserWarning, match="no place for 'XL'.*unseen"):
+        scores, filled = model.score_samples(X), model.impute(X)
+    assert_allclose(scores, model.score_samples(X.assign(size=None)) + np.log(1e-9))
+    assert filled["size"].tolist() == ["XL"] * n_rows
 
 
 def test_dates_are_scored_by_the_second(table):
@@ -157,9 +165,8 @@ def test_means_are_fractions_but_for_levels_and_dates(model, table):
 
 
 def test_imputing_keeps_unseen_levels_and_the_index(model, table):
-    X = table[5:8].assign(job=["clown", None, "cook"], pay=np.nan, size="XL")
+    X = table[5:8].assign(job=["clown", None, "cook"], pay=np.nan)
     filled = model.impute(X)
-    assert filled["size"].tolist() == ["XL"] * 3
     assert filled["job"].tolist() == ["clown", table["job"][6], "cook"]
     assert filled.index.equals(X.index)
     assert X["pay"].isna().all()

@@ -1,6 +1,7 @@
 """How each column of a table maps to the numbers that a tree sees."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -84,6 +85,12 @@ class Schema(Stored):
 
     def replace(self, **changes: Any) -> Self:
         return self._from_state(self._to_state() | changes)
+
+    def keeping_unseen(self) -> Self:
+        """A copy for reading, under which a cell outside a declared order is `UNSEEN`."""
+        copy = self.replace()
+        copy.types = [replace(one, keeps_unseen=True) for one in self.types]
+        return copy
 
     @property
     def is_numeric(self) -> bool:

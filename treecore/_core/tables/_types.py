@@ -57,7 +57,7 @@ class ColumnType:
 
     `FLAG` is for booleans that came as text. Unless ``is_known``, a number may have been a
     duration or a time, and a date may have had a zone. New levels are to be expected in a column
-    that ``is_open``.
+    that ``is_open``. A cell outside a declared order is missing, unless it ``keeps_unseen``.
     """
 
     kind: str = NUMBER
@@ -66,6 +66,7 @@ class ColumnType:
     is_ordered: bool = False
     is_known: bool = True
     is_open: bool = False
+    keeps_unseen: bool = False
 
     @cached_property
     def index(self) -> LevelIndex:
@@ -203,7 +204,7 @@ class ColumnType:
         codes = self.match(column, place)
         if (is_unseen := codes == UNSEEN).any():
             self._judge_unseen(column, codes, place)
-            if self.is_ordered:
+            if self.is_ordered and not self.keeps_unseen:
                 codes[is_unseen] = np.nan
         if self._marks and column.codes.min() < 0 and set(column.cells).isdisjoint(self._marks):
             warn(
@@ -224,7 +225,7 @@ class ColumnType:
         if self.is_ordered:
             warn(
                 f"The order of {place} is {listing(levels)}, which has no place for {examples}. "
-                "Such cells are read as missing."
+                f"Such cells are read as {'unseen levels' if self.keeps_unseen else 'missing'}."
             )
         elif levels and 2 * n_unseen > n_present:
             is_retyped = not any(self.index.could_hold(column.meaning(at)[0]) for at in unseen)

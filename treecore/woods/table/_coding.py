@@ -58,8 +58,7 @@ class Coding(Stored):
 
     @cached_property
     def reader(self) -> Schema:
-        """It gives the same codes, but a level outside a declared order is unseen, not missing."""
-        return self.schema.replace(levels=self.schema.levels | self.schema.orders, orders={})
+        return self.schema.keeping_unseen()
 
     def find(self, column: Any) -> int:
         """The index of a column that had values. A label comes before an index."""
