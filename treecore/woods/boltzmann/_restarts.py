@@ -1,13 +1,9 @@
 """Persistent chains for a single tree that is sharp from the first update."""
 
-from typing import Any
-
 from treecore._core.jobs import Bar
-from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._seeds import RESTARTS, derive_seed, generator_for
 from treecore.woods.boltzmann._inference import Inference, take_rows
-from treecore.woods.boltzmann._parameters import Parameters, Progress
-from treecore.woods.boltzmann._settings import Schedule, Settings
+from treecore.woods.boltzmann._settings import Schedule
 from treecore.woods.boltzmann._training import Training
 
 
@@ -18,17 +14,6 @@ class RestartedTraining(Training):
     mass from the clusters that have chains, and heap it on those that have none. Several trees
     are not restarted: only lasting chains find their joint clusters that have mass but no rows.
     """
-
-    def __init__(
-        self,
-        parameters: Parameters,
-        progress: Progress,
-        rows: Rows,
-        settings: Settings,
-        n_jobs: Any,
-    ) -> None:
-        super().__init__(parameters, progress, rows, settings, n_jobs)
-        self._n_jobs = n_jobs
 
     def run(self, epochs: range, schedule: Schedule, bar: Bar | None = None) -> None:
         with bar or Bar(False):
@@ -42,5 +27,5 @@ class RestartedTraining(Training):
         generator = generator_for(progress.seed, RESTARTS, epoch)
         start = take_rows(self.rows, generator.integers(self.rows.n_rows, size=len(self._chains)))
         seed = derive_seed(progress.seed, RESTARTS, epoch, 1)
-        inference = Inference(parameters, self._n_jobs, False)
+        inference = Inference(parameters, self._n_threads, False)
         self._chains[:] = inference.gibbs(start, start.n_rows, 1, seed, keep_hidden=True)[1]
