@@ -15,7 +15,15 @@ from treecore._core.state import stored_as
 from treecore._core.tables import check_columns, numeric_schema
 from treecore._core.training import History, check_history, hold_out, read_fraction, read_patience
 from treecore._ext.woods._boltzmann import Rows
-from treecore.woods._seeds import ANNEALING, DRAWS, HOLDOUT, derive_seed, generator_for
+from treecore.woods._seeds import (
+    ANNEALING,
+    DRAWS,
+    HOLDOUT,
+    derive_seed,
+    generator_for,
+    next_seed,
+    read_draws,
+)
 from treecore.woods.boltzmann import _partition
 from treecore.woods.boltzmann._annealing import Annealing, LogPartitionEstimate, estimate
 from treecore.woods.boltzmann._collapse import advise_on_collapse, describe_collapse
@@ -27,7 +35,7 @@ from treecore.woods.boltzmann._inference import (
     read_rows,
     take_rows,
 )
-from treecore.woods.boltzmann._parameters import MOST_COUNT, Parameters, Progress
+from treecore.woods.boltzmann._parameters import Parameters, Progress
 from treecore.woods.boltzmann._restarts import RestartedTraining
 from treecore.woods.boltzmann._settings import MOST_STEPS, Settings
 from treecore.woods.boltzmann._start import (
@@ -37,7 +45,13 @@ from treecore.woods.boltzmann._start import (
     read_init,
     starts_from_clusters,
 )
-from treecore.woods.boltzmann._topology import Topology, is_learned, read_topology, write_shapes
+from treecore.woods.boltzmann._topology import (
+    OUTPUTS,
+    Topology,
+    is_learned,
+    read_topology,
+    write_shapes,
+)
 from treecore.woods.boltzmann._training import (
     HISTORY,
     Checkpoint,
@@ -47,7 +61,6 @@ from treecore.woods.boltzmann._training import (
     train_watched,
 )
 
-_OUTPUTS = ("marginals", "reach", "clusters")
 _FRACTION_TO_LEARN_TOPOLOGY = 0.2
 _METHODS = ("auto", "exact", "gibbs")
 # Imputation sums over the hidden states once for each row.
@@ -363,7 +376,7 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
             rows,
             rows.n_rows,
             check_int("n_steps", n_steps, 1, MOST_STEPS),
-            self._next_seed(random_state),
+            next_seed(self, random_state),
             keep_hidden=check_flag("return_hidden", return_hidden),
         )
         return visible if hidden is None else (visible, hidden)
@@ -397,7 +410,7 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
             Zeros and ones, in the dtype of ``components_``.
         """
         inference = self._inference()
-        parameters, seed = inference.parameters, self._next_seed(random_state)
+        parameters, seed = inference.parameters, next_seed(self, random_state)
         n_samples = check_int("n_samples", n_samples, 1)
         n_steps = check_int("n_steps", n_steps, 1, MOST_STEPS)
         if _is_exact(method, parameters, _partition.MOST_STATE_BITS):
@@ -521,24 +534,14 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
             )
         return value
 
-    def _next_seed(self, random_state: Any) -> int:
-        if random_state is not None:
-            return draw_seed(random_state)
-        seed = check_int("_seed", vars(self).get("_seed"), 0, 2**64 - 1)
-        self._n_draws = self._count_draws() + 1
-        return derive_seed(seed, DRAWS, self._n_draws)
-
-    def _count_draws(self) -> int:
-        return check_int("_n_draws", vars(self).get("_n_draws"), 0, MOST_COUNT)
-
     def _output(self) -> str:
-        return check_choice("output", self.output, _OUTPUTS)
+        return check_choice("output", self.output, OUTPUTS)
 
     def _check_state(self) -> None:
         check_columns(self)
         numeric_schema(self)
         Progress.of(self, Parameters.of(self))
-        self._count_draws()
+        read_draws(self)
         if (history := vars(self).get("history_", ())) is not None:
             check_history(history, HISTORY)
         if (best_epoch := vars(self).get("best_epoch_", ())) is not None:

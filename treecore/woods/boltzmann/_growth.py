@@ -37,6 +37,7 @@ from treecore.woods.boltzmann._inference import Inference, spread_rows, values_o
 from treecore.woods.boltzmann._parameters import Parameters, Progress
 from treecore.woods.boltzmann._partition import MOST_STATE_BITS, draw_exactly
 from treecore.woods.boltzmann._settings import Settings
+from treecore.woods.boltzmann._skeleton import fold, unfold
 from treecore.woods.boltzmann._start import initialise
 from treecore.woods.boltzmann._topology import Topology, is_signed, read_size
 from treecore.woods.boltzmann._training import (
@@ -363,17 +364,8 @@ def prune(parameters: Parameters, unit: int) -> Parameters:
 
 def to_binary(parameters: Parameters) -> Parameters:
     """The same density with 0/1 units: each "off" outcome's score moves up to its owner."""
-    topology, n_units = parameters.topology, parameters.topology.n_units
-    units = np.column_stack([parameters.weights, parameters.hidden_bias])
-    scores = np.vstack([units, -units, np.r_[parameters.visible_bias.astype(float), 0]])
-    for unit in reversed(range(n_units)):
-        scores[unit] -= scores[n_units + unit]
-        scores[topology.owner[unit]] += scores[n_units + unit]
-    arrays = scores[:n_units, :-1], scores[:n_units, -1], scores[-1, :-1]
-    return Parameters(
-        Topology(topology.parent, topology.side, topology.node, False),
-        *(array.astype(parameters.dtype, order="C") for array in arrays),
-    )
+    binary = replace(parameters.topology, signed=False)
+    return fold(binary, unfold(parameters).astype(np.float64), parameters.dtype)
 
 
 def _offset(parameters: Parameters, outcome: int, amount: float) -> np.ndarray:

@@ -9,6 +9,7 @@ from scipy.special import logit
 from treecore._core.estimator import expect_array
 from treecore._core.options import check_int
 from treecore._ext.woods._boltzmann import Forest
+from treecore.woods._seeds import MOST_COUNT
 from treecore.woods.boltzmann._topology import Topology
 
 # The weights, the hidden biases and the visible biases.
@@ -17,7 +18,6 @@ Arrays = tuple[np.ndarray, ...]
 FLOATS = (np.float32, np.float64)
 # Features copied at a time, so that the rows which a transposing copy writes stay in cache.
 _COPIED_FEATURES = 64
-MOST_COUNT = 2**62
 # Means are smoothed as if they came from at most this many rows.
 _MOST_TRUSTED_ROWS = 1000
 

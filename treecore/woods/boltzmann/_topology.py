@@ -28,6 +28,7 @@ from treecore.tree import Tree
 
 # Outcomes, and after them one slot for each tree, are numbered in int32.
 MOST_UNITS = 2**29 - 1
+OUTPUTS = ("marginals", "reach", "clusters")
 _INTEGERS = (np.int32, np.int64)
 _ARRAYS = ("unit_parent_", "unit_side_", "unit_node_", "unit_tree_")
 # Checking a forest of up to this many units is remembered, since every call does it.

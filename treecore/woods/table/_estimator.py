@@ -42,9 +42,9 @@ from treecore._core.training import (
     reading_validation,
 )
 from treecore._ext.woods._boltzmann import GAP
-from treecore.woods._seeds import DRAWS, HOLDOUT, SKETCH, derive_seed, generator_for
+from treecore.woods._seeds import DRAWS, HOLDOUT, SKETCH, generator_for, next_seed, read_draws
 from treecore.woods.boltzmann._inference import allocate
-from treecore.woods.boltzmann._parameters import MOST_COUNT
+from treecore.woods.boltzmann._topology import OUTPUTS
 from treecore.woods.boltzmann._training import train_watched
 from treecore.woods.table._coding import ByColumn, Coding
 from treecore.woods.table._density import Density, TableInference
@@ -302,11 +302,7 @@ class TableBoltzmannForest(Transformer, TableEstimator):
         inference, coding = self._inference(), self._coding
         n_samples = check_int("n_samples", n_samples, 1)
         check_memory(32 * n_samples * len(coding.columns), f"{n_samples:,} rows", "Ask for fewer.")
-        if random_state is None:
-            self._n_draws += 1
-            seed = derive_seed(self._seed, DRAWS, self._n_draws)
-        else:
-            seed = draw_seed(random_state)
+        seed = next_seed(self, random_state)
         codes, order = inference.sample(n_samples, seed), self._density.structure.columns
         return self._form.write(
             coding.draw(codes, order, generator_for(seed, DRAWS)), coding.schema
@@ -368,7 +364,7 @@ class TableBoltzmannForest(Transformer, TableEstimator):
         return TableInference(self._density, self.n_jobs, check_flag("verbose", self.verbose))
 
     def _output(self) -> str:
-        return check_choice("output", self.output, ("marginals", "reach", "clusters"))
+        return check_choice("output", self.output, OUTPUTS)
 
     def _check_state(self) -> None:
         state, n_columns = vars(self), check_columns(self)
@@ -382,8 +378,7 @@ class TableBoltzmannForest(Transformer, TableEstimator):
             and np.array_equal(coding.sizes[density.structure.columns], density.structure.sizes)
         ):
             raise ValueError("_coding, _density and _form must agree on the model's columns.")
-        check_int("_seed", state.get("_seed"), 0, 2**64 - 1)
-        check_int("_n_draws", state.get("_n_draws"), 0, MOST_COUNT)
+        read_draws(self)
         if (history := state.get("history_", ())) is not None:
             check_history(history, HISTORY)
         if (best_epoch := state.get("best_epoch_", ())) is not None:
