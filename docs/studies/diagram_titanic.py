@@ -3,17 +3,11 @@
 Reads tables/titanic.csv.gz in the folder that TREECORE_DATA names. Writes diagram_titanic.png.
 """
 
-import os
-import sys
-from pathlib import Path
-
-import pandas as pd
+from public_data import load_table
 
 from treecore import CARTClassifier, plot_tree
 
-if "TREECORE_DATA" not in os.environ:
-    sys.exit("Set TREECORE_DATA to the folder of data sets.")
-X = pd.read_csv(Path(os.environ["TREECORE_DATA"], "tables/titanic.csv.gz"))
+X = load_table("titanic")
 y = X.pop("target")
 
 tree = CARTClassifier(min_samples_leaf=10).fit(X.drop(columns=["ticket", "cabin"]), y)

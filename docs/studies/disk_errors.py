@@ -4,13 +4,11 @@ Reads the tables in the folder that TREECORE_DATA names. Errors are means over s
 cross-validation. It takes a few minutes; ``disk_errors.py trees`` prints the first table alone.
 """
 
-import os
 import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from public_data import load_table
 from scipy import stats
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
@@ -27,7 +25,7 @@ CENTERS = ("even", "prior")
 
 
 def folds(name, label=None):
-    X = pd.read_csv(Path(os.environ["TREECORE_DATA"], f"tables/{name}.csv.gz"))
+    X = load_table(name)
     y = X.pop("target").to_numpy()
     y = y if label is None else y == label
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
@@ -92,8 +90,6 @@ def boosting():
 
 
 if __name__ == "__main__":
-    if "TREECORE_DATA" not in os.environ:
-        sys.exit("Set TREECORE_DATA to the folder of data sets.")
     for table in (trees, rare, boosting):
         if table.__name__ in sys.argv[1:] or not sys.argv[1:]:
             table()

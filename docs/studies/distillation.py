@@ -6,25 +6,23 @@ regression on its probabilities. LightGBM is asked through `import_trees`, which
 """
 
 import argparse
-import os
 import warnings
-from pathlib import Path
 
 import lightgbm
 import numpy as np
 import pandas as pd
+from public_data import REGRESSION, TABLES, load_table
 from sklearn.model_selection import KFold
 
 import treecore
 
-REGRESSION = {"abalone", "casp", "diamonds", "taxis"}
 DATES = {"pickup", "dropoff"}
 HEADINGS = ["CART, labels", "CART, probabilities", '`"independent"`', '`"rows"`']
 
 
-def read(path):
+def read(table):
     """LightGBM takes text as categories, and dates as numbers."""
-    X = pd.read_csv(path)
+    X = load_table(table)
     y = X.pop("target")
     for name in X.select_dtypes(exclude="number"):
         if name in DATES:
@@ -62,14 +60,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("leaves", type=int)
     n_leaves = parser.parse_args().leaves
-    if "TREECORE_DATA" not in os.environ:
-        parser.error("set TREECORE_DATA to the folder of data sets")
     warnings.filterwarnings("ignore", "The tree never predicts")
     print(f"| table | {' | '.join(HEADINGS)} |\n" + "|---" * (len(HEADINGS) + 1) + "|")
     rows = []
-    for path in sorted(Path(os.environ["TREECORE_DATA"], "tables").glob("*.csv.gz")):
-        name = path.name.removesuffix(".csv.gz")
+    for name in TABLES:
         task = "Regressor" if name in REGRESSION else "Classifier"
-        rows.append(cross_validate(*read(path), task, n_leaves))
+        rows.append(cross_validate(*read(name), task, n_leaves))
         show(name, rows[-1])
     show("mean", np.mean(rows, axis=0))

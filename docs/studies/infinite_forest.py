@@ -10,7 +10,6 @@ Needs pandas, CatBoost and LightGBM.
 """
 
 import argparse
-import os
 import time
 import warnings
 from pathlib import Path
@@ -19,13 +18,13 @@ import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
+from public_data import REGRESSION, TABLES, load_table
 from sklearn.metrics import r2_score
 from sklearn.model_selection import RepeatedKFold
 
 import treecore
 
 RESULTS = Path("infinite_forest.csv")
-REGRESSION = {"abalone", "casp", "diamonds", "taxis"}
 # The infinite forest was designed on these, and only checked on the others.
 DESIGN = [
     "abalone",
@@ -123,8 +122,8 @@ def main():
     keys = ["table", "rows", "folds", "model"]
     kept = pd.read_csv(RESULTS).set_index(keys).to_dict("index") if RESULTS.exists() else {}
     wanted = []
-    for path in sorted(Path(os.environ["TREECORE_DATA"], "tables").glob("*.csv.gz")):
-        table, X = path.name.removesuffix(".csv.gz"), pd.read_csv(path)
+    for table in TABLES:
+        X = load_table(table)
         y, parts = X.pop("target").to_numpy(), folds(len(X), arguments.rows, arguments.folds)
         for name in arguments.models:
             wanted.append(key := (table, len(parts[0][0]), len(parts), name))

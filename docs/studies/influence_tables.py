@@ -5,12 +5,10 @@ rows. With --forests, it compares forests on one split instead.
 """
 
 import argparse
-import os
 import warnings
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from public_data import REGRESSION, load_table
 from sklearn.model_selection import RepeatedKFold, cross_val_score, train_test_split
 
 import treecore
@@ -19,12 +17,11 @@ from treecore import influence
 NUMERIC = "banknote casp glass ionosphere letter magic pendigits phoneme sonar"
 MIXED = "abalone adult credit_g diamonds hypothyroid penguins taxis titanic"
 FOR_FORESTS = "abalone adult casp credit_g ionosphere letter magic phoneme"
-REGRESSION = {"abalone", "casp", "diamonds", "taxis"}
 
 
 def read(name):
     """The table, and a function that makes a model for its task."""
-    table = pd.read_csv(Path(os.environ["TREECORE_DATA"]) / "tables" / f"{name}.csv.gz")
+    table = load_table(name)
     task = "Regressor" if name in REGRESSION else "Classifier"
 
     def make(method, **options):
@@ -69,8 +66,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--forests", action="store_true")
     arguments = parser.parse_args()
-    if "TREECORE_DATA" not in os.environ:
-        parser.error("set TREECORE_DATA to the folder of data sets")
     warnings.filterwarnings("ignore", "Few rows share a line")
     if arguments.forests:
         show(forests, FOR_FORESTS, ["random forest", "context forest"])

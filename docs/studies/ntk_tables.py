@@ -13,11 +13,11 @@ import os
 import sys
 import warnings
 from functools import partial
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from public_data import load_table
 from scipy.linalg import eigh, solve
 from sklearn import datasets
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -97,9 +97,9 @@ MODELS = {
 
 
 def tables():
-    if folder := os.environ.get("TREECORE_DATA"):
+    if os.environ.get("TREECORE_DATA"):
         for name in PUBLIC.split():
-            frame = pd.read_csv(Path(folder) / "tables" / f"{name}.csv.gz")
+            frame = load_table(name)
             yield name, frame.drop(columns="target"), frame["target"].to_numpy()
     else:
         for name in ("breast_cancer", "iris", "wine"):

@@ -8,17 +8,14 @@ Trees is the R² of the standardised numeric columns of the clean test rows.
 Only public names are used, so an older build gives the control. Needs pandas and TREECORE_DATA.
 """
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
+from public_data import REGRESSION, TABLES, load_table
 from sklearn.metrics import r2_score
 
 from treecore import ntk, woods
 
 N_ROWS, SHARE, SENTINELS = 1200, 0.02, (999999, -999)
-REGRESSIONS = ("abalone", "casp", "diamonds", "taxis")
 MODELS = {
     "kernel": (ntk.TreeNTKClassifier, ntk.TreeNTKRegressor),
     "soft trees": (ntk.SoftTreeEnsembleClassifier, ntk.SoftTreeEnsembleRegressor),
@@ -89,12 +86,12 @@ def print_long_tails():
 def main():
     print_long_tails()
     scores = {}
-    for path in sorted(Path(os.environ["TREECORE_DATA"], "tables").glob("*.csv.gz")):
-        table, frame = path.name.split(".")[0], pd.read_csv(path)
+    for table in TABLES:
+        frame = load_table(table)
         frame = frame.sample(min(N_ROWS, len(frame)), random_state=0, ignore_index=True)
         X, y = frame.drop(columns="target"), frame["target"].to_numpy()
         for name, kinds in MODELS.items():
-            model = kinds[table in REGRESSIONS](random_state=0)
+            model = kinds[table in REGRESSION](random_state=0)
             scores[name, table] = supervised_scores(model, X, y)
         scores["Reconstruction Trees", table] = reconstruction_scores(X)
     results = pd.DataFrame(scores).T.sort_index()

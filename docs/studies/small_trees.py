@@ -9,27 +9,23 @@ the tables that ConTree does: classes, with numbers in every cell. It gives both
 and takes some ten minutes. Needs pandas, and pycontree.
 """
 
-import os
 import sys
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from public_data import REGRESSION, TABLES, load_table
 from sklearn.base import clone
 from sklearn.model_selection import RepeatedKFold
 
 from treecore import CARTClassifier, CARTRegressor
 
-REGRESSION = {"abalone", "casp", "diamonds", "taxis"}
 CONTREE_SECONDS = 60
 
 
 def tables():
     """From the fewest rows to the most."""
-    paths = Path(os.environ["TREECORE_DATA"], "tables").glob("*.csv.gz")
-    frames = {path.name.partition(".")[0]: pd.read_csv(path) for path in paths}
+    frames = {name: load_table(name) for name in TABLES}
     for name, X in sorted(frames.items(), key=lambda item: len(item[1])):
         y = X.pop("target").to_numpy()
         yield name, X, y if name in REGRESSION else np.unique(y, return_inverse=True)[1]

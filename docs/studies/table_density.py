@@ -8,13 +8,12 @@ Anomalies are test rows in which one cell is swapped for that of another row, an
 It takes about four minutes on two cores. Needs pandas.
 """
 
-import os
 import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from public_data import load_arrays, load_table
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
@@ -24,7 +23,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from treecore import RandomForestClassifier, TableBoltzmannForest
 
-DATA, SEEDS = Path(os.environ["TREECORE_DATA"]), (0, 1, 2)
+SEEDS = (0, 1, 2)
 ADULT_TRAINING_ROWS = 32_561
 MODELS = {"auto": {}, "tree": {"couplings": "tree"}, "None": {"couplings": None}}
 
@@ -38,8 +37,8 @@ def as_columns(parts):
 
 def likelihood():
     for name in ("mushrooms", "mushrooms as columns", "dna", "plants"):
-        with np.load(DATA / "binary" / f"{name.split()[0]}.npz") as data:
-            train, test, listed = data["train"], data["test"], "auto"
+        data = load_arrays(name.split()[0])
+        train, test, listed = data["train"], data["test"], "auto"
         if name.endswith("columns"):
             train, test = as_columns([train, test])
             listed = list(range(train.shape[1]))
@@ -54,7 +53,7 @@ def likelihood():
 
 
 def synthetic():
-    table = pd.read_csv(DATA / "tables/adult.csv.gz")
+    table = load_table("adult")
     real, test = table[:ADULT_TRAINING_ROWS], table[ADULT_TRAINING_ROWS:]
 
     def report(label, tables):
@@ -76,7 +75,7 @@ def anomalies():
     numbers = StandardScaler(), make_column_selector(dtype_include="number")
     levels = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     for name in ("abalone", "adult", "credit_g", "diamonds", "letter", "magic"):
-        X = pd.read_csv(DATA / "tables" / f"{name}.csv.gz").drop(columns="target").dropna()
+        X = load_table(name).drop(columns="target").dropna()
         X = X.sample(min(len(X), 6000), random_state=0, ignore_index=True)
         train, test = X[: len(X) // 2], X[len(X) // 2 :].reset_index(drop=True)
         swapped = np.random.default_rng(0).integers(X.shape[1], size=(len(test), 1))

@@ -10,7 +10,6 @@ It takes about five minutes on two cores. Results are kept in table_imputation.c
 is missing there is run. Needs pandas.
 """
 
-import os
 import sys
 import time
 import warnings
@@ -19,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from public_data import TABLES, load_table
 from sklearn.impute import KNNImputer
 
 import treecore
@@ -28,9 +28,9 @@ N_ROWS, HIDDEN, N_ROUNDS = 5000, 0.2, 5
 FORESTS = "iterative forests"
 
 
-def read(path):
+def read(table):
     """The whole table, and that with gaps. Dates are numbers, which every method takes."""
-    X = pd.read_csv(path).drop(columns="target")
+    X = load_table(table).drop(columns="target")
     X = X.sample(min(len(X), N_ROWS), random_state=0, ignore_index=True)
     for name in {"pickup", "dropoff"} & set(X):
         X[name] = pd.to_datetime(X[name]).astype("int64") / 1e6
@@ -103,8 +103,8 @@ def errors(whole, gapped, filled):
 def main():
     warnings.simplefilter("ignore", UserWarning)
     rows = pd.read_csv(RESULTS).to_dict("records") if RESULTS.exists() else []
-    for path in sorted(Path(os.environ["TREECORE_DATA"], "tables").glob("*.csv.gz")):
-        table, (whole, gapped) = path.name.split(".")[0], read(path)
+    for table in TABLES:
+        whole, gapped = read(table)
         for method in sys.argv[1:] or METHODS:
             if not any(row["table"] == table and row["method"] == method for row in rows):
                 start = time.perf_counter()

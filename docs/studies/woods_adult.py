@@ -3,11 +3,8 @@
 TREECORE_DATA=FOLDER python woods_adult.py
 """
 
-import os
-from pathlib import Path
-
 import numpy as np
-import pandas as pd
+from public_data import load_table
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -25,8 +22,7 @@ def one_hot(model):
 
 
 def main():
-    X = pd.read_csv(Path(os.environ["TREECORE_DATA"], "tables/adult.csv.gz"))
-    X = X.sample(N_TRAIN + N_TEST, random_state=0)
+    X = load_table("adult").sample(N_TRAIN + N_TEST, random_state=0)
     y = X.pop("target")
     stacks = [DeepWoodsClassifier(random_state=seed) for seed in range(N_SEEDS)]
     for name, models in {

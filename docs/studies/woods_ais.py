@@ -6,11 +6,8 @@ FOLDER/binary/NAME.npz holds the array train, or for MNIST X_train. The run take
 on one core.
 """
 
-import os
-import sys
-from pathlib import Path
-
 import numpy as np
+from public_data import load_arrays
 
 from treecore.woods import RestrictedBoltzmannForest
 
@@ -27,13 +24,11 @@ RUNS = [(128, 10_000, 12), (64, 1000, 40)]
 
 
 def main():
-    if not (folder := os.environ.get("TREECORE_DATA")):
-        sys.exit("Set TREECORE_DATA to the folder of data sets.")
     print("| data | forest | chains x steps | RMS error | median standard error | covered |")
     print("|---|---|---|---|---|---|")
     for name, options in MODELS:
-        with np.load(Path(folder) / "binary" / f"{name}.npz") as data:
-            X = data["train"] if "train" in data else data["X_train"] > 127
+        data = load_arrays(name)
+        X = data["train"] if "train" in data else data["X_train"] > 127
         model = RestrictedBoltzmannForest(random_state=1, **options).fit(X.astype(np.float32))
         for n_chains, n_steps, n_repeats in RUNS:
             estimates = [

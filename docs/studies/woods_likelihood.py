@@ -9,12 +9,11 @@ those three models see the test rows. It takes about 15 minutes on one core.
 FOLDER/binary/NAME.npz holds the arrays train, valid and test.
 """
 
-import os
 import sys
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
+from public_data import load_arrays
 from scipy.special import logsumexp, softmax
 
 from treecore.woods import RestrictedBoltzmannForest
@@ -106,14 +105,11 @@ def evaluate(data, make, choices, changes):
 
 
 def main():
-    if not (folder := os.environ.get("TREECORE_DATA")):
-        sys.exit("Set TREECORE_DATA to the folder of data sets.")
     print("| data | model | test log-likelihood | by seed | chosen |\n|---|---|---|---|---|")
     for family in [name for name in FAMILIES if name in sys.argv] or FAMILIES:
         make, choices, changes = FAMILIES[family]
         for name in [name for name in DATA if name in sys.argv] or DATA:
-            with np.load(Path(folder) / "binary" / f"{name}.npz") as data:
-                choice, scores = evaluate(dict(data), make, choices or RECIPES[name], changes)
+            choice, scores = evaluate(load_arrays(name), make, choices or RECIPES[name], changes)
             each = ", ".join(f"{score:.2f}" for score in scores)
             print(f"| {name} | {family} | {np.mean(scores):.2f} | {each} | {choice} |", flush=True)
 

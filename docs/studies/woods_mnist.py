@@ -8,11 +8,8 @@ default settings, and differ only in their layers. The run takes about four minu
 FOLDER/binary/mnist_10k.npz holds X_train, y_train, X_test and y_test, with grey levels 0 to 255.
 """
 
-import os
-import sys
-from pathlib import Path
-
 import numpy as np
+from public_data import load_arrays
 from sklearn.linear_model import LogisticRegression
 
 from treecore.woods import DeepWoodsClassifier, ReconstructionTrees, RestrictedBoltzmannForest
@@ -51,10 +48,8 @@ def linear_accuracy(train, labels, test, test_labels):
 
 
 def main():
-    if not (folder := os.environ.get("TREECORE_DATA")):
-        sys.exit("Set TREECORE_DATA to the folder of data sets.")
-    with np.load(Path(folder) / "binary" / "mnist_10k.npz") as data:
-        grey, (y, y_test) = (data["X_train"], data["X_test"]), (data["y_train"], data["y_test"])
+    data = load_arrays("mnist_10k")
+    grey, (y, y_test) = (data["X_train"], data["X_test"]), (data["y_train"], data["y_test"])
     X, X_test = (levels.astype(np.float32) / 255 for levels in grey)
 
     def report(name, accuracy):

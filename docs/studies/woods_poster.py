@@ -6,13 +6,10 @@ Writes woods_one_tree.png and woods_two_trees.png. FOLDER/binary/mnist_10k.npz h
 X_test, with grey levels 0 to 255.
 """
 
-import os
-import sys
-from pathlib import Path
-
 import matplotlib.pyplot as plt
 import numpy as np
 from PIL import Image, ImageOps
+from public_data import load_arrays
 
 from treecore.woods import RestrictedBoltzmannForest, plot_clusters
 
@@ -20,10 +17,8 @@ N_GREYS = 4
 
 
 def main():
-    if not (folder := os.environ.get("TREECORE_DATA")):
-        sys.exit("Set TREECORE_DATA to the folder of data sets.")
-    with np.load(Path(folder) / "binary" / "mnist_10k.npz") as data:
-        X, test = ((data[name] > 127).astype(np.float32) for name in ("X_train", "X_test"))
+    data = load_arrays("mnist_10k")
+    X, test = ((data[name] > 127).astype(np.float32) for name in ("X_train", "X_test"))
     for name, n_trees, depth in (("one_tree", 1, 6), ("two_trees", 2, 5)):
         model = RestrictedBoltzmannForest(n_trees=n_trees, depth=depth, random_state=0).fit(X)
         n_used = len(np.unique(model.apply(X), axis=0))

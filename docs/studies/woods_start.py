@@ -6,25 +6,23 @@ FOLDER/binary/NAME.npz holds the arrays train and test, or for MNIST X_train and
 takes about two minutes on one core.
 """
 
-import os
-import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
+from public_data import load_arrays
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
 from treecore.woods import RestrictedBoltzmannForest
 
 
-def read(folder, name):
+def read(name):
     if name == "digits":
         return np.split(np.random.default_rng(0).permutation(load_digits().data > 7), [1200])
-    with np.load(Path(folder) / "binary" / f"{name}.npz") as data:
-        if name == "mnist_10k":
-            return data["X_train"] > 127, data["X_test"] > 127
-        return data["train"], data["test"]
+    data = load_arrays(name)
+    if name == "mnist_10k":
+        return data["X_train"] > 127, data["X_test"] > 127
+    return data["train"], data["test"]
 
 
 def measure(train, test, **options):
@@ -34,13 +32,11 @@ def measure(train, test, **options):
 
 
 def main():
-    if not (folder := os.environ.get("TREECORE_DATA")):
-        sys.exit("Set TREECORE_DATA to the folder of data sets.")
     warnings.simplefilter("ignore", ConvergenceWarning)
     print("| data | one tree, random | clusters | four trees, random | clusters |")
     print("|---|---|---|---|---|")
     for name in ("mushrooms", "plants", "nltcs", "digits", "mnist_10k", "dna", "nips"):
-        train, test = read(folder, name)
+        train, test = read(name)
         cells = [
             measure(train, test, n_trees=n_trees, depth=depth, init=init)
             for n_trees, depth in ((1, 6), (4, 3))
