@@ -119,7 +119,10 @@ def expect_finite(name: str, value: Any, dtype: Any, shape: tuple[int | None, ..
 
 
 def count_classes(owner: Any) -> int:
-    classes = getattr(owner, "classes_", None)
-    if not (isinstance(classes, np.ndarray) and classes.ndim == 1 and classes.size):
+    if not are_classes(getattr(owner, "classes_", None)):
         raise ValueError("classes_ must be an array of labels, with one dimension.")
-    return len(classes)
+    return len(owner.classes_)
+
+
+def are_classes(labels: Any) -> bool:
+    return isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.size > 0

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treecore._core.tables import EXACT_INTEGERS, is_missing, listing
+from treecore._core.tables import EXACT_INTEGERS, as_objects, is_missing, listing
 
 # Integer labels that span no more than this are counted, which is far quicker than sorting.
 _COUNTABLE_SPAN = 1 << 16
@@ -95,13 +95,6 @@ def label_keys(labels: Iterable[Any]) -> list[Any]:
 def stack_outputs(columns: Sequence[np.ndarray]) -> np.ndarray:
     """Labels of shape (rows, outputs), as objects where a common dtype would change them."""
     return np.column_stack(_of_one_type(columns))
-
-
-def as_objects(values: Iterable[Any]) -> np.ndarray:
-    """``astype`` would make integers of dates in nanoseconds, and ``array`` rows of tuples."""
-    if isinstance(values, np.ndarray) and values.dtype.kind not in "Mm":
-        return values.astype(object, copy=False)
-    return np.fromiter(values, object)
 
 
 def _of_one_type(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:

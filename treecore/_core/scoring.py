@@ -7,9 +7,9 @@ from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
-from treecore._core.labels import as_objects, encode_labels, find_labels, label_keys
+from treecore._core.labels import encode_labels, find_labels, label_keys
 from treecore._core.row_order import check_order
-from treecore._core.tables import listing
+from treecore._core.tables import as_objects, listing
 from treecore._core.targets import read_numbers, read_weights, read_y, scale_weights
 
 

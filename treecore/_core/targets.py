@@ -9,8 +9,7 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from treecore._core.alerts import warn
-from treecore._core.labels import as_objects
-from treecore._core.tables import EXACT_INTEGERS, is_missing
+from treecore._core.tables import EXACT_INTEGERS, as_objects, is_missing
 
 # Under this mean weight, a model that counts weights as rows sees too few of them.
 LIGHT = 0.2

@@ -81,6 +81,3 @@ class LeafSamples(Stored):
             arrays = first_node, self.leaf_starts(trees)
             vars(self)["_indexed"] = list(trees), arrays
         return arrays
-
-    def _to_state(self) -> dict[str, Any]:
-        return {"targets": self.targets, "rows": self.rows, "weights": self.weights}

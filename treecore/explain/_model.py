@@ -59,7 +59,7 @@ class Model:
         self.outputs = Outputs(output_names(parts), scale_name(parts), bool(parts.link.classes))
         self.trees = list(map(arrays_of, parts.trees))
         self.n_rows, self.width = self.X.shape[0], len(parts.base)
-        self.n_leaves = np.array([len(tree.nodes) // 2 + 1 for tree in self.trees])
+        self.n_leaves = np.array([tree.n_leaves for tree in self.trees])
         self.n_nodes = int(2 * self.n_leaves.sum() - len(self.trees))
         self.choose(None)
         n_values, sizes = self.paths.measure_values()

@@ -14,7 +14,7 @@ from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, Target
 from sklearn.utils.metaestimators import available_if
 
 from treecore._core.alerts import warn
-from treecore._core.estimator import expect_array
+from treecore._core.estimator import are_classes, expect_array
 from treecore._core.labels import stack_outputs
 from treecore._core.memory import by_row_blocks, check_memory
 from treecore._core.options import check_choice, check_int, check_real
@@ -86,10 +86,7 @@ class Link:
         check_real("An ensemble's link_scale", self.scale, 0, above=True)
         if not isinstance(self.second_on_tie, bool):
             raise ValueError("An ensemble's second_on_tie must be True or False.")
-        if not isinstance(self.classes, tuple) or not all(
-            isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.size
-            for labels in self.classes
-        ):
+        if not isinstance(self.classes, tuple) or not all(map(are_classes, self.classes)):
             raise ValueError("An ensemble's classes must be an array of labels for each target.")
         counts = list(map(len, self.classes))
         if self.holds_fractions:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from treecore._core.estimator import are_classes
 from treecore._core.labels import encode_labels, stack_outputs
 from treecore._core.options import check_int, check_real, is_int
 from treecore._core.scoring import Classifier, Regressor
@@ -219,10 +220,7 @@ class TreeClassifier(Classifier, TreeModel):
 
     def _check_state(self) -> None:
         classes = self._classes()
-        if len(classes) != self.n_outputs_ or not all(
-            isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.size
-            for labels in classes
-        ):
+        if len(classes) != self.n_outputs_ or not all(map(are_classes, classes)):
             raise ValueError("classes_ must be an array of labels for each output.")
         super()._check_state()
 

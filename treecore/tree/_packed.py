@@ -71,7 +71,7 @@ class TreeArrays:
             raise ValueError("A tree's values must be finite.")
         for name in ("n_samples", "weights"):
             counts = self._array(name, COUNT_TYPES)
-            if len(counts) not in (n_nodes, (n_nodes + 1) // 2):
+            if len(counts) not in (n_nodes, self.n_leaves):
                 raise ValueError(f"A tree's {name} must have an entry for each node or each leaf.")
             if counts.dtype.kind == "f" and not (counts >= 0).all():
                 raise ValueError(f"A tree's {name} must not be negative or NaN.")
@@ -81,6 +81,10 @@ class TreeArrays:
     def width(self) -> int:
         """How many values a node has."""
         return self.n_outputs * self.n_values
+
+    @property
+    def n_leaves(self) -> int:
+        return (len(self.nodes) + 1) // 2
 
     def is_inner(self) -> np.ndarray:
         return self.nodes["right"] >= 0
@@ -115,7 +119,7 @@ class TreeArrays:
 
     def leaf_sizes(self) -> np.ndarray:
         counts = self.n_samples
-        return counts if len(counts) == (len(self.nodes) + 1) // 2 else counts[~self.is_inner()]
+        return counts if len(counts) == self.n_leaves else counts[~self.is_inner()]
 
     def node_values(self) -> np.ndarray:
         """Of shape (nodes, width). Dense values come as a read-only view."""

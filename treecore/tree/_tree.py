@@ -107,7 +107,7 @@ class Tree(Stored):
 
     @property
     def n_leaves(self) -> int:
-        return (self.node_count + 1) // 2
+        return self._packed.n_leaves
 
     @property
     def max_depth(self) -> int:

@@ -2,7 +2,7 @@
 
 from treecore._core.tables._bases import SchemaEstimator, TableEstimator
 from treecore._core.tables._bins import MOST_BINS, Bins, halfway
-from treecore._core.tables._cells import is_missing, read_column
+from treecore._core.tables._cells import as_objects, is_missing, read_column
 from treecore._core.tables._columns import (
     check_columns,
     column_labels,

@@ -3,7 +3,7 @@
 import datetime as dt
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -159,6 +159,13 @@ def plain_cells(cells: list[Any], place: str) -> list[Any]:
         return [cell if cell == cell else None for cell in cells]
     _check_types(kinds, place)
     return list(map(_plain_cell, cells))
+
+
+def as_objects(values: Iterable[Any]) -> np.ndarray:
+    """``astype`` would make integers of dates in nanoseconds, and ``array`` rows of tuples."""
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "Mm":
+        return values.astype(object, copy=False)
+    return np.fromiter(values, object)
 
 
 def is_missing(cell: Any) -> bool:

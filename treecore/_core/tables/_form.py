@@ -7,6 +7,7 @@ from scipy import sparse
 
 from treecore._core.options import check_choice, check_int
 from treecore._core.state import Stored, stored_as
+from treecore._core.tables._cells import as_objects
 from treecore._core.tables._dtypes import Spec, describe_numpy, is_spec
 from treecore._core.tables._libraries import (
     LIBRARIES,
@@ -15,7 +16,6 @@ from treecore._core.tables._libraries import (
     as_frame,
     as_series,
     column_of,
-    objects,
     stack,
 )
 from treecore._core.tables._schema import Schema
@@ -184,4 +184,4 @@ def _start(
 ) -> tuple[Any, list[Any]]:
     """A column's categories or else none of its rows, and its cells."""
     cells = [unpack(*cell) for cell in packed]
-    return library.build(objects(cells if coding else []), library.make(spec)), cells
+    return library.build(as_objects(cells if coding else []), library.make(spec)), cells

@@ -7,19 +7,13 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from treecore._core.tables import _dtypes
-from treecore._core.tables._cells import Cells, read_array, read_columns
+from treecore._core.tables._cells import Cells, as_objects, read_array, read_columns
 from treecore._core.tables._sources import without_views
 
 # Whether a category type is ordered, and in Arrow the type of its codes.
 CategoryType = tuple[bool, str]
 
 _OBJECT, _TEXT = np.dtype(object), np.dtype(str)
-
-
-def objects(cells: Any) -> np.ndarray:
-    """Unlike ``astype``, this makes no integers of nanoseconds."""
-    is_plain = isinstance(cells, np.ndarray) and cells.dtype.kind not in "mM"
-    return cells.astype(object) if is_plain else np.fromiter(cells, object)
 
 
 class NumPy:
@@ -52,7 +46,7 @@ class NumPy:
         return values if dtype is None else values.astype(dtype)
 
     def cast(self, column: Any, dtype: Any) -> Any:
-        return objects(column) if dtype == _OBJECT else self.build(column, dtype)
+        return as_objects(column) if dtype == _OBJECT else self.build(column, dtype)
 
     def equal(self, column: Any, other: Any) -> bool:
         return bool(((column == other) | (column != column)).all())
@@ -69,7 +63,7 @@ class NumPy:
         return column[rows]
 
     def cells(self, column: Any) -> list[Any]:
-        return objects(column).tolist()
+        return as_objects(column).tolist()
 
     def read(self, column: Any) -> Cells:
         return read_array(column, "a column")
@@ -307,4 +301,4 @@ def stack(columns: list[np.ndarray]) -> np.ndarray:
                 if old.dtype != table.dtype
             ):
                 return table
-    return np.stack(list(map(objects, columns)), axis=1)
+    return np.stack(list(map(as_objects, columns)), axis=1)

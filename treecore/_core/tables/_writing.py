@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from treecore._core.tables._cells import Array, Cells
-from treecore._core.tables._libraries import CategoryType, NumPy, objects
+from treecore._core.tables._cells import Array, Cells, as_objects
+from treecore._core.tables._libraries import CategoryType, NumPy
 from treecore._core.tables._schema import Schema
 from treecore._core.tables._spelling import finest, respell, spell, unpack
 from treecore._core.tables._types import ColumnType
@@ -239,7 +239,7 @@ def _attempts(
         return library.build(cast_numbers(values, carrier), dtype, None if is_void else own)
 
     def boxed(cells: list[Any], dtype: Any = None) -> Any:
-        return library.build(objects(cells), dtype)
+        return library.build(as_objects(cells), dtype)
 
     def parsed(name: str) -> Any:
         return boxed([unpack(name, text, "") for text in texts], own)
@@ -259,7 +259,7 @@ def _attempts(
         texts = list(map(str, levels)) if is_named else spell(values, kind, example, zone)
         cells = respell(texts, example)
         if levels and not all(isinstance(cell, str) for cell in examples):
-            codes = _numbers_of(NumPy().read(objects(examples)), found).tolist()
+            codes = _numbers_of(NumPy().read(as_objects(examples)), found).tolist()
             cells = list(map(dict(zip(codes, examples, strict=True)).get, numbers.tolist(), cells))
         yield partial(boxed, cells, own)
 

@@ -72,9 +72,7 @@ class Nodes:
         places[is_coded] = len(columns.plain) + np.searchsorted(columns.coded, feature[is_coded])
         if is_leaf.all():  # The matrix still tells the number of rows.
             columns = Columns(np.zeros(1, np.int64), columns.coded)
-        n_leaves = np.concatenate(
-            [tree.totals(np.ones(len(tree.nodes) // 2 + 1)) for tree in trees]
-        )
+        n_leaves = np.concatenate([tree.totals(np.ones(tree.n_leaves)) for tree in trees])
         ends = left + 2 * (n_leaves.astype(np.int64) - 1)
         return cls(
             bounds=bounds,

@@ -33,7 +33,7 @@ class Branches:
     def __init__(self, arrays: TreeArrays) -> None:
         self._arrays, weights, is_leaf = arrays, arrays.node_weights(), ~arrays.is_inner()
         self._has_weights = bool(weights[0] > 0)
-        self._weights = weights if self._has_weights else arrays.totals(np.ones(is_leaf.sum()))
+        self._weights = weights if self._has_weights else arrays.totals(np.ones(arrays.n_leaves))
         self._weights /= self._weights[0]
         self._leaf_weights = self._weights * is_leaf
         if arrays.value_starts is None:
