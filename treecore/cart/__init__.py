@@ -6,6 +6,7 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
   subclasses of `CART`, `ForestClassifier` and `ForestRegressor`. Those of older formats need the
   migrations `record_class_counts` and `split_seeds`.
 - `fit_forest` fits a `Forest` whose trees are grown elsewhere, from a `Bagging` that pickles.
+- `CART_DOCS` describes the options that other trees share, and `read_criterion` reads one.
 """
 
 from treecore.cart._bagging import BaggedTree, Bagging

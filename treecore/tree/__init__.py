@@ -5,7 +5,8 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
 - One tree. `make_tree` takes a builder's nodes, packed by ``_ext/_nodes.pxd``. `with_values`,
   `with_classes` and `collapse` derive another tree. `arrays_of` gives its `TreeArrays`: depths,
   parents, weights, values, paths, importances, and ``checked`` for compiled loops.
-  The public attributes stay in memory once read, so prefer those arrays.
+  The public attributes stay in memory once read, so prefer those arrays. `narrow` stores counts in
+  the least of the `COUNT_TYPES`.
 - Walking. `find_leaves` and `sum_values` send a matrix through a list of trees.
 - An ensemble. `make_ensemble`, `with_trees` and `read_trees` make one. `parts_of` gives its
   `EnsembleParts`: schema, link, base, offsets and divisor, and how it reads rows. `weigh_gains`
@@ -13,9 +14,10 @@ Only ``__all__`` is public. The other names are the interface for treecore's own
   rows sparsely.
 - Estimators extend `TreeClassifier` or `TreeRegressor`; those of one tree, `SingleTree` and
   `SingleClassifier` or `SingleRegressor`. `read_limits` reads their options of size, of which
-  `SizeLimits` are the depth and the leaves.
-- Rules. `Paths` merges the tests on the way to a node, and a `Phrase` writes one in a picture.
-  `output_names` and `scale_name` name the raw scores.
+  `SizeLimits` are the depth and the leaves, and `check_limit` one that may be `UNLIMITED`.
+- Rules. `Paths` merges the tests on the way to a node, and a `Phrase` writes one in a picture,
+  below which go the `reading_notes`. `output_names` and `scale_name` name the raw scores, and
+  `label_text` a class.
 """
 
 from treecore.tree._conditions import Conditions, Merged, Paths

@@ -94,7 +94,7 @@ class Link:
         elif counts == [1]:
             raise ValueError("The model was fitted on one class only, so its scores mean nothing.")
         else:
-            agree = not counts or counts == [width] or self._scores_second_class(width)
+            agree = not counts or counts == [width] or self.scores_second_class(width)
         if not agree:
             raise ValueError(f"{width} raw scores cannot stand for {counts} classes.")
 
@@ -103,7 +103,7 @@ class Link:
             values = self._apply(raw)
             return values[:, 0] if values.shape[1] == 1 else values
         # Links keep order but saturate, so the raw scores decide.
-        if self._scores_second_class(raw.shape[1]):
+        if self.scores_second_class(raw.shape[1]):
             best = list((raw >= 0 if self.second_on_tie else raw > 0).T.astype(np.intp))
         else:
             best = [scores.argmax(axis=1) for scores in self.by_target(raw)]
@@ -116,7 +116,7 @@ class Link:
 
     def predict_proba(self, raw: np.ndarray) -> np.ndarray | list[np.ndarray]:
         proba = self._apply(raw)
-        if self._scores_second_class(raw.shape[1]):
+        if self.scores_second_class(raw.shape[1]):
             return proba if len(self.classes) > 1 else np.hstack([1 - proba, proba])
         return self.by_target(proba) if len(self.classes) > 1 else proba
 
@@ -124,7 +124,7 @@ class Link:
         blocks = scores.reshape(len(scores), len(self.classes), -1)
         return [blocks[:, target, : len(labels)] for target, labels in enumerate(self.classes)]
 
-    def _scores_second_class(self, width: int) -> bool:
+    def scores_second_class(self, width: int) -> bool:
         return self.name in _YES_OR_NO and list(map(len, self.classes)) == [2] * width
 
     def _apply(self, raw: np.ndarray) -> np.ndarray:

@@ -128,6 +128,7 @@ class Tree(Stored):
 
     @property
     def max_n_classes(self) -> int:
+        """The length of the last axis of ``value``."""
         return self._packed.n_values
 
     @property

@@ -207,7 +207,7 @@ class Encoder(Stored):
         for column in self.schema.levels:
             own = (self.source == column) & (self.code >= 0)
             if own.any():
-                # The second of two levels has no feature, and is known all the same.
+                # The first of two levels has no feature, and is known all the same.
                 known = X[:, column] >= 0 if own.sum() == 1 else cells[:, own].any(axis=1)
                 unknown[np.ix_(~known, own)] = True
         return np.where(self.code == IS_MISSING, unknown, np.where(unknown, self.fill, cells))

@@ -20,7 +20,7 @@ def add_outputs(graph: Graph, link: Link, raw: str, width: int) -> None:
     targets, most = [len(counts)] if len(counts) > 1 else [], int(counts.max())
     shape = [*targets, most]
     # Links keep order but saturate, so the raw scores decide.
-    if link._scores_second_class(width):
+    if link.scores_second_class(width):
         is_second = graph.op("GreaterOrEqual" if link.second_on_tie else "Greater", raw, 0.0)
         codes, shape = graph.cast(is_second, np.int64), targets or shape
         if not targets:
