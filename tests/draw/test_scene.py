@@ -57,11 +57,10 @@ def test_clipped_and_wrapped_text_fits():
     text = "Wide words, 漢字 and ill-fitting lines " * 3
     assert clip(text, 60, 7).endswith("…")
     assert 45 < text_width(clip(text, 60, 7), 7) <= 60
-    first, *rest = wrap(text, 100, 7, 10, 20)
-    assert " ".join([first, *rest]) == text
-    assert text_width(first, 7) <= 100
-    assert max(text_width(part, 7) for part in rest) <= 90
-    assert len(wrap(text, 100, 7, 10, 2)) == 2
+    lines = wrap(text, 100, 7, 20)
+    assert " ".join(lines) == text
+    assert max(text_width(part, 7) for part in lines) <= 100
+    assert len(wrap(text, 100, 7, 2)) == 2
 
 
 def test_short_numbers():

@@ -77,7 +77,7 @@ def add_legend(scene: Scene, rows: Iterable[list[Key]], notes: Iterable[str]) ->
     for keys in filter(None, rows):
         _flow(scene, keys)
     for note in notes:
-        for part in wrap(note, scene.width - 2 * PAD, FONT, 0, 12):
+        for part in wrap(note, scene.width - 2 * PAD, FONT, 12):
             scene.height += LINE + 1
             place = complex(scene.width / 2, scene.height - 1)
             scene.shapes.append(Text(place, part, FONT, MUTED, centered=True))

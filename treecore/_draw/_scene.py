@@ -141,12 +141,11 @@ def clip(text: str, width: float, size: float, bold: bool = False) -> str:
     return text[: _fitting(text, width / (_BOLD if bold else 1) - size, size)].rstrip() + "…"
 
 
-def wrap(text: str, width: float, size: float, indent: float, most_lines: int) -> list[str]:
-    """Lines after the first are narrower by ``indent``."""
+def wrap(text: str, width: float, size: float, most_lines: int) -> list[str]:
+    """The last line is cut with an ellipsis if the text needs more."""
     lines: list[str] = []
     while len(lines) < most_lines - 1 and text_width(text, size) > width:
         end = _fitting(text, width, size)
-        width -= 0 if lines else indent
         space = text.rfind(" ", 0, end + 1)
         # A word that must be broken anyway does not leave a line nearly empty.
         word_fits = text_width(text[space + 1 :].partition(" ")[0], size) <= width

@@ -35,14 +35,13 @@ _SIGNATURE = re.compile(
 )
 
 
-def read_criterion(criterion: Any, *, classifier: bool) -> str:
-    """The builder's name of a built-in criterion."""
-    names = _CLASS_CRITERIA if classifier else _REGRESSION_CRITERIA
-    return names[check_choice("criterion", criterion, names)]
+def read_class_criterion(criterion: Any) -> str:
+    """The builder's name of a built-in criterion, for a classifier that takes no function."""
+    return _CLASS_CRITERIA[check_choice("criterion", criterion, _CLASS_CRITERIA)]
 
 
-def read_any_criterion(criterion: Any, *, classifier: bool) -> Any:
-    """`read_criterion`; or the user's function, checked as far as it can be without a call."""
+def read_criterion(criterion: Any, *, classifier: bool) -> Any:
+    """The builder's name of a built-in one; or the user's function, checked without a call."""
     names = _CLASS_CRITERIA if classifier else _REGRESSION_CRITERIA
     if isinstance(criterion, str) and criterion in names:
         return names[criterion]
@@ -57,7 +56,7 @@ def read_any_criterion(criterion: Any, *, classifier: bool) -> Any:
 
 
 def for_builder(criterion: Any) -> str | UserImpurity:
-    """A result of `read_any_criterion`, as a grower takes it."""
+    """A result of `read_criterion`, as a grower takes it."""
     if isinstance(criterion, str):
         return criterion
     if isinstance(criterion, LowLevelCallable):

@@ -23,7 +23,7 @@ from treecore._ext.cart._cart import (
     rank_dense,
     rank_sparse,
 )
-from treecore.cart._criterion import for_builder, read_any_criterion, warn_if_offset
+from treecore.cart._criterion import for_builder, read_criterion, warn_if_offset
 from treecore.tree import Tree, check_limit, collapse, make_tree, read_limits, with_classes
 
 # Sorting a feature in a node costs about as much as keeping this many features' lists sorted.
@@ -70,7 +70,7 @@ class Training:
         self._class_counts = list(map(len, model._classes()))
         self.n_levels = model._schema.n_levels
         self.in_forest, self.shuffles = in_forest, in_forest or shuffles
-        self.criterion = read_any_criterion(model.criterion, classifier=self.n_classes > 0)
+        self.criterion = read_criterion(model.criterion, classifier=self.n_classes > 0)
         if in_forest and isinstance(model.splitter, str) and model.splitter == "lookahead":
             raise ValueError(
                 "splitter='lookahead' is for a single CARTClassifier or CARTRegressor. A forest "

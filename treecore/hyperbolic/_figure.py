@@ -53,7 +53,7 @@ def _single(request: Request, palette: Palette, width: float, height: float) -> 
         n_rules = _DEFAULT_RULES * (width >= _NARROWEST_WITH_RULES and not request.answering)
     panel = PANEL_WIDTH * bool(n_rules or request.answering)
     title = ", ".join(filter(None, _captions.tree_title(request.model, index)))
-    agreement = wrap(_captions.agreement(tree), width - 2 * PAD, FONT + 0.5, 0, 3)
+    agreement = wrap(_captions.agreement(tree), width - 2 * PAD, FONT + 0.5, 3)
     top = LINE * (bool(title) + len(agreement)) + PAD
     margin = _MARGIN if panel else _BARE_MARGIN
     radius = max(min(width - panel, height - top) / 2 - margin, _LEAST_RADIUS)

@@ -31,10 +31,10 @@ class Phrase:
     def lines(self, width: float, size: float, most: int, *, gap_apart: bool = False) -> list[str]:
         """The name and the test get ``most`` lines each. "or missing" is never cut."""
         subject = self.before + clip(self.name, 0.55 * most * width, size)
-        lines = wrap(subject + self.after, width, size, 0, most)
+        lines = wrap(subject + self.after, width, size, most)
         if len(lines) > 1 and (gap_apart or lines[-1].endswith("…")):
-            lines = wrap(subject, width, size, 0, most)
-            lines += wrap(self.after.lstrip(), width, size, 0, most + 2 * gap_apart)
+            lines = wrap(subject, width, size, most)
+            lines += wrap(self.after.lstrip(), width, size, most + 2 * gap_apart)
         if not self.or_missing:
             return lines
         if gap_apart or text_width(last := f"{lines[-1]} {_OR_MISSING}", size) > width:

@@ -21,12 +21,13 @@ from treecore._core.tables import (
     TableEstimator,
     as_table,
     check_columns,
-    column_names,
+    column_labels,
     densify,
     far_rows,
     find_bulk,
     is_finite,
     learn_table,
+    names_of,
     read_table,
     record_columns,
     record_numeric,
@@ -125,7 +126,7 @@ class Stack(TableEstimator):
             held = None if patience is None or X_val is None else inputs[-1][1]
             _fit_layer(layer, inputs[-1][0], weights, held, generator_for(seed, COPIES, index))
         if self._encoder is None:
-            record_columns(self, column_names(X), layers[0].n_features_in_)
+            record_columns(self, names_of(column_labels(X)), layers[0].n_features_in_)
         self.layers_ = layers
         return inputs
 

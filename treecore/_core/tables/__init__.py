@@ -6,7 +6,6 @@ from treecore._core.tables._cells import as_objects, is_missing, read_column
 from treecore._core.tables._columns import (
     check_columns,
     column_labels,
-    column_names,
     describe_column,
     listing,
     match_columns,

@@ -48,12 +48,6 @@ def names_of(labels: Sequence[Label] | None) -> tuple[str, ...] | None:
     return labels if isinstance(labels, Names) else None
 
 
-def column_names(X: Any) -> list[str] | None:
-    """The names of a data frame's columns, if they are all text."""
-    names = names_of(column_labels(X))
-    return None if names is None else list(names)
-
-
 def describe_column(labels: Sequence[Label] | None, index: int) -> str:
     return f"column {index}" if labels is None else f"column {labels[index]!r}"
 

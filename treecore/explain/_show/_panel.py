@@ -142,10 +142,10 @@ class Panel:
     def fitted(self, text: str, length: float) -> dict[str, Any]:
         """The properties of an axis label, on up to three lines."""
         length = max(length, 8 * self.size) / self._boldness
-        lines = wrap(text, length, self.size, 0, 3)
+        lines = wrap(text, length, self.size, 3)
         if lines[-1].endswith("…"):
             # Beyond two and a half lines, the breaks might push the end out.
-            lines = wrap(self.shorten(text, 2.5 * length), length, self.size, 0, 3)
+            lines = wrap(self.shorten(text, 2.5 * length), length, self.size, 3)
         return {"text": "\n".join(lines), "fontsize": self.size, **LITERAL}
 
     def label(self, axis: Any, text: str) -> None:

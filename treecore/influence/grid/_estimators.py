@@ -11,7 +11,7 @@ from treecore._core.options import check_choice, check_flag, check_int
 from treecore._core.state import stored_as
 from treecore._core.tables import record_columns
 from treecore._core.threads import count_threads
-from treecore.cart import read_criterion
+from treecore.cart import read_class_criterion
 from treecore.influence._bounds import MOST_BINS, read_bounds
 from treecore.influence.grid._cells import Cells, Grid
 from treecore.influence.grid._growth import Grown, grow_tree, warn_if_unlinked
@@ -144,7 +144,7 @@ class GridCART(SingleTree):
     def _learn_rows(self, X: Any, y: Any, sample_weight: Any) -> GridRows:
         criterion = "squared_error"
         if isinstance(self, GridCARTClassifier):
-            criterion = read_criterion(self.criterion, classifier=True)
+            criterion = read_class_criterion(self.criterion)
         given = y, sample_weight, self.categorical_features, criterion
         rows = (
             X.survey(*given) if isinstance(X, RowSource) else LocalRows.read(X, *given, self.n_jobs)
