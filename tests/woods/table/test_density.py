@@ -121,6 +121,13 @@ def test_samples_have_the_models_frequencies(simd):
         assert chisquare(np.bincount(part, minlength=len(rows)), expected).pvalue > 0.001
 
 
+def test_the_bar_of_a_sample_ends_at_its_total(monkeypatch, capsys):
+    monkeypatch.setattr("treecore.woods.table._density.WORTH_A_BAR", 0)
+    density = random_density(np.random.default_rng(3), [(5,), (3,)], 3, 3)
+    TableInference(density, None, True).sample(10, 0)
+    assert "100%" in capsys.readouterr().err.split("\r")[-1]
+
+
 def test_threads_and_neighbours_change_no_bit(monkeypatch):
     monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1e-3)
     rng = np.random.default_rng(4)

@@ -129,11 +129,10 @@ class TableInference:
         for rows, levels in self._whole(codes):
             out[rows] = self._forest.probabilities(self._one_hot(levels), output)
         outcomes = topology.outcomes(output)
+        columns = slice(topology.n_units) if outcomes is None else outcomes
 
         def keep(rows: np.ndarray, found: np.ndarray) -> None:
-            out[rows] = found[:, slice(topology.n_units) if outcomes is None else outcomes].clip(
-                0, 1
-            )
+            out[rows] = found[:, columns].clip(0, 1)
 
         self._sum_states(codes, keep, "outcomes")
         return out
@@ -157,11 +156,9 @@ class TableInference:
 
     def sample(self, n_rows: int, seed: int) -> np.ndarray:
         """Independent rows: a hidden state from its marginal distribution, and then the levels."""
-        structure, n_units = self.density.structure, len(self.density.hidden_bias)
-        levels, generator = (
-            allocate(n_rows, len(structure.parent), "u1"),
-            np.random.default_rng(seed),
-        )
+        structure, topology = self.density.structure, self.density.parameters.topology
+        levels = allocate(n_rows, len(structure.parent), "u1")
+        generator, n_units = np.random.default_rng(seed), topology.n_units
         work = self.density.sum_work + n_rows * 10 * state_work(structure)
 
         def task(n_threads: int, monitor: Monitor) -> None:
@@ -174,9 +171,10 @@ class TableInference:
                 stream = derive_seed(seed, rows.start)
                 states.draw_levels(generator.permutation(hidden), stream, levels[rows], monitor)
 
-        Job(work, self.n_jobs).run(
-            task, Bar(self.verbose and work > WORTH_A_BAR, n_rows, "samples")
-        )
+        # The sum counts its outer states before the rows are drawn.
+        n_outer = round(2**topology.state_bits / split_trees(topology)[1])
+        bar = Bar(self.verbose and work > WORTH_A_BAR, n_outer + n_rows, "samples")
+        Job(work, self.n_jobs).run(task, bar)
         return structure.split(levels)
 
     def work(self, codes: np.ndarray) -> float:
