@@ -13,7 +13,7 @@ from treecore._core.jobs import Bar
 from treecore._core.options import check_choice, check_flag, check_int, draw_seed, is_auto
 from treecore._core.state import stored_as
 from treecore._core.tables import check_columns, numeric_schema
-from treecore._core.training import History, check_history, hold_out, read_fraction, read_patience
+from treecore._core.training import History, hold_out, read_fraction, read_patience
 from treecore._ext.woods._boltzmann import Rows
 from treecore.woods._seeds import (
     ANNEALING,
@@ -58,6 +58,7 @@ from treecore.woods.boltzmann._training import (
     Judge,
     Training,
     check_size,
+    check_watched,
     train_watched,
 )
 
@@ -542,10 +543,7 @@ class RestrictedBoltzmannForest(Transformer, Estimator):
         numeric_schema(self)
         Progress.of(self, Parameters.of(self))
         read_draws(self)
-        if (history := vars(self).get("history_", ())) is not None:
-            check_history(history, HISTORY)
-        if (best_epoch := vars(self).get("best_epoch_", ())) is not None:
-            check_int("best_epoch_", best_epoch, 0)
+        check_watched(self, HISTORY)
 
     @property
     def _n_features_out(self) -> int:

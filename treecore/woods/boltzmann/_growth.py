@@ -28,6 +28,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treecore._core.jobs import Bar
+from treecore._core.memory import blocks
 from treecore._core.options import is_auto
 from treecore._core.threads import one_blas_thread
 from treecore._core.training import Report, Trained, train
@@ -40,12 +41,7 @@ from treecore.woods.boltzmann._settings import Settings
 from treecore.woods.boltzmann._skeleton import fold, unfold
 from treecore.woods.boltzmann._start import initialise
 from treecore.woods.boltzmann._topology import Topology, is_signed, read_size
-from treecore.woods.boltzmann._training import (
-    Checkpoint,
-    Judge,
-    Training,
-    check_size,
-)
+from treecore.woods.boltzmann._training import Checkpoint, Judge, Training, check_size
 
 _FIRST_PENALTY, _LAST_PENALTY, _DECAY = 0.1, 1e-5, 0.6
 _RELAXATION = 0.1
@@ -250,8 +246,7 @@ def propose(
     """Directions come from ``data`` and ``samples``, and gains are taken against ``fresh``."""
     proposals = []
     with one_blas_thread(), np.errstate(under="ignore"):
-        for first in range(0, len(outcomes), _OUTCOMES_AT_ONCE):
-            part = slice(first, first + _OUTCOMES_AT_ONCE)
+        for part in blocks(len(outcomes), _OUTCOMES_AT_ONCE):
             groups = [Population(X, shares[:, part]) for X, shares in (data, held, samples, fresh)]
             proposals += _candidates(outcomes[part], groups, penalty, generator)
     return max(proposals, key=lambda proposal: proposal.worth, default=None)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from treecore._core.jobs import Bar, Job
-from treecore._core.memory import check_memory
+from treecore._core.memory import blocks, check_memory
 from treecore._core.options import check_real
 from treecore._core.tables import Matrix, check_finite, densify, describe_column, read_numeric
 from treecore._core.threads import one_blas_thread
@@ -129,11 +129,10 @@ class Inference:
         """What the means of each row's units make of its bits."""
         weights, _, visible_bias = self.parameters.arrays
         logits = allocate(rows.n_rows, len(visible_bias), self._dtype_for(rows))
-        step = max(_PROBED_ROWS, _MOST_PROBE_CELLS // len(weights))
-        for first in range(0, rows.n_rows, step):
-            means = self.probabilities(take_rows(rows, slice(first, first + step)), "marginals")
+        for part in blocks(rows.n_rows, max(_PROBED_ROWS, _MOST_PROBE_CELLS // len(weights))):
+            means = self.probabilities(take_rows(rows, part), "marginals")
             with one_blas_thread():
-                logits[first : first + step] = means @ weights + visible_bias
+                logits[part] = means @ weights + visible_bias
         return logits
 
     def best_clusters(self, rows: Rows) -> np.ndarray:
@@ -184,9 +183,7 @@ def allocate(n_rows: int, n_columns: int, dtype: Any) -> np.ndarray:
     return np.empty((n_rows, n_columns), dtype)
 
 
-def describe_saturation(
-    parameters: Parameters, rows: Rows, *, was_clustered: bool = False
-) -> str | None:
+def describe_saturation(parameters: Parameters, rows: Rows, *, was_clustered: bool) -> str | None:
     """The symptom, if there is one, judged on rows spread over the training data."""
     topology = parameters.topology
     # Deep units see few rows and keep small weights, so only the roots tell.

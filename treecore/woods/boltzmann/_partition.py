@@ -10,14 +10,7 @@ import numpy as np
 from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
 from treecore._ext._runtime import Monitor, get_simd
-from treecore._ext.woods._boltzmann import (
-    PANEL,
-    Forest,
-    Numbering,
-    Rows,
-    States,
-    gibbs,
-)
+from treecore._ext.woods._boltzmann import PANEL, Forest, Numbering, Rows, States, gibbs
 from treecore.woods._seeds import derive_seed
 from treecore.woods.boltzmann._annealing import Annealing, LogPartitionEstimate, estimate
 from treecore.woods.boltzmann._inference import WORTH_A_BAR, allocate, pass_work

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from treecore._core.jobs import Bar
+from treecore._core.memory import blocks
 from treecore._core.options import check_choice, is_auto
 from treecore._core.threads import one_blas_thread
 from treecore._ext.woods._boltzmann import Rows, count_states
@@ -56,21 +57,21 @@ def initialise(topology: Topology, rows: Rows, seed: int) -> tuple[Parameters, P
     (n_rows, n_features), dtype = rows.array.shape, dtype_for(rows)
     step = max(1, _CELLS_AT_ONCE // n_features)
     ones = np.zeros(n_features)
-    for first in range(0, n_rows, step):
-        ones += values_of(take_rows(rows, slice(first, first + step))).sum(axis=0, dtype=np.float64)
+    for part in blocks(n_rows, step):
+        ones += values_of(take_rows(rows, part)).sum(axis=0, dtype=np.float64)
     visible_bias = np.log((ones + 1) / (n_rows - ones + 1)).astype(dtype)
 
     generator = generator_for(seed, WEIGHTS)
     weights = np.empty((topology.n_units, n_features), dtype)
-    for first in range(0, len(weights), step):
-        block = weights[first : first + step]
+    for part in blocks(len(weights), step):
+        block = weights[part]
         np.multiply(generator.standard_normal(block.shape), _INITIAL_WEIGHT_SCALE, out=block)
     parameters = Parameters(topology, weights, np.zeros(len(weights), dtype), visible_bias)
     return parameters, Progress(seed, 0, 0, np.zeros(n_features, dtype))
 
 
 def initialise_from_clusters(
-    topology: Topology, rows: Rows, seed: int, n_jobs: Any, verbose: bool = False
+    topology: Topology, rows: Rows, seed: int, n_jobs: Any, verbose: bool
 ) -> tuple[Parameters, Progress]:
     """A forest whose clusters share out a sample of these rows."""
     skeleton, generator = Skeleton(topology), generator_for(seed, CLUSTERS)
@@ -144,9 +145,9 @@ class _Levels:
         """Units that share no rows, and so can be split side by side."""
         units = units[np.argsort(self.strands[units], kind="stable")]
         return [
-            strand[first : first + _CLUSTERS_AT_ONCE]
+            strand[part]
             for strand in np.split(units, np.flatnonzero(np.diff(self.strands[units])) + 1)
-            for first in range(0, len(strand), _CLUSTERS_AT_ONCE)
+            for part in blocks(len(strand), _CLUSTERS_AT_ONCE)
         ]
 
     def _split_block(self, units: np.ndarray, shares: np.ndarray, logits: np.ndarray) -> None:

@@ -10,19 +10,16 @@ import numpy as np
 
 from treecore._core.jobs import Bar, Job
 from treecore._core.memory import check_memory
+from treecore._core.options import check_int
 from treecore._core.threads import count_threads
-from treecore._core.training import Report, Trained, train
+from treecore._core.training import Report, Trained, check_history, train
 from treecore._ext._runtime import Monitor
 from treecore._ext.woods._boltzmann import LANES, Rows, Stepper, Trainer
 from treecore.woods._seeds import ANNEALING, CHAINS, ORDER, derive_seed, generator_for
-from treecore.woods.boltzmann._inference import (
-    Inference,
-    pass_work,
-    spread_rows,
-)
+from treecore.woods.boltzmann._annealing import Annealing
+from treecore.woods.boltzmann._inference import Inference, pass_work, spread_rows
 from treecore.woods.boltzmann._parameters import Arrays, Parameters, Progress, copy_arrays
 from treecore.woods.boltzmann._partition import (
-    Annealing,
     enumeration_work,
     exact_work,
     log_partition,
@@ -263,3 +260,11 @@ def train_watched(
 
     with bar:
         return train(checks(), lambda: now, patience, goes_on=winds_down)
+
+
+def check_watched(model: Any, layout: tuple[str, ...]) -> None:
+    """``history_`` and ``best_epoch_`` are None after a fit without validation."""
+    if (history := vars(model).get("history_", ())) is not None:
+        check_history(history, layout)
+    if (best_epoch := vars(model).get("best_epoch_", ())) is not None:
+        check_int("best_epoch_", best_epoch, 0)

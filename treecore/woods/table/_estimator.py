@@ -34,18 +34,12 @@ from treecore._core.tables import (
     select_rows,
 )
 from treecore._core.targets import read_weights, scale_weights
-from treecore._core.training import (
-    check_history,
-    hold_out,
-    read_fraction,
-    read_patience,
-    reading_validation,
-)
+from treecore._core.training import hold_out, read_fraction, read_patience, reading_validation
 from treecore._ext.woods._boltzmann import GAP
 from treecore.woods._seeds import DRAWS, HOLDOUT, SKETCH, generator_for, next_seed, read_draws
 from treecore.woods.boltzmann._inference import allocate
 from treecore.woods.boltzmann._topology import OUTPUTS
-from treecore.woods.boltzmann._training import train_watched
+from treecore.woods.boltzmann._training import check_watched, train_watched
 from treecore.woods.table._coding import ByColumn, Coding
 from treecore.woods.table._density import Density, TableInference
 from treecore.woods.table._levels import Levels
@@ -379,10 +373,7 @@ class TableBoltzmannForest(Transformer, TableEstimator):
         ):
             raise ValueError("_coding, _density and _form must agree on the model's columns.")
         read_draws(self)
-        if (history := state.get("history_", ())) is not None:
-            check_history(history, HISTORY)
-        if (best_epoch := state.get("best_epoch_", ())) is not None:
-            check_int("best_epoch_", best_epoch, 0)
+        check_watched(self, HISTORY)
 
     @property
     def _n_features_out(self) -> int:

@@ -64,10 +64,7 @@ class Histogram(Stored):
         # Pieces with values alternate with holes, which count as the bin before.
         edges = np.column_stack([left, right]).ravel()
         level = np.append(0, bins[first].repeat(2)).astype(np.uint8)
-        mass, extents = (
-            np.full(len(level), unseen),
-            np.full((2, len(level)), np.nan),
-        )
+        mass, extents = np.full(len(level), unseen), np.full((2, len(level)), np.nan)
         mass[1::2] = np.maximum(np.add.reduceat(totals, first), _SMALLEST)
         extents[:, 1::2] = values[first], values[last]
         kept = np.r_[True, edges[1:] > edges[:-1], True]
