@@ -117,17 +117,21 @@ class Cells:
     def weights(self) -> np.ndarray:
         return self.tally.weights
 
+    def stored(self, grid: Grid, dtype: Any = np.float64) -> Any:
+        """A CSR array of cells by bins, with a 1 for each bin that a cell stores."""
+        shape = (len(self.weights), grid.offsets[-1])
+        return sparse.csr_array((np.ones(len(self.bins), dtype), self.bins, self.starts), shape)
+
     def marginals(self, grid: Grid) -> np.ndarray:
         """Each bin's share of the weight."""
-        shape = (len(self.weights), grid.offsets[-1])
-        stored = sparse.csr_array((np.ones(len(self.bins)), self.bins, self.starts), shape).T
+        stored, n_cells = self.stored(grid).T, len(self.weights)
         masses, total = stored @ self.weights, self.weights.sum()
         if grid.is_sparse:
-            n_stored = np.add.reduceat(stored @ np.ones(shape[0]), grid.offsets[:-1])
+            n_stored = np.add.reduceat(stored @ np.ones(n_cells), grid.offsets[:-1])
             rest = total - np.add.reduceat(masses, grid.offsets[:-1])
             # Counts decide whether a bin is empty, since the difference is rounded.
             rest = np.maximum(rest, self.weights.min())
-            masses[grid.implicit_bins] = np.where(n_stored < shape[0], rest, 0)
+            masses[grid.implicit_bins] = np.where(n_stored < n_cells, rest, 0)
         return np.where(masses > 0, np.maximum(masses / total, np.finfo(float).tiny), 0)
 
     @classmethod

@@ -128,8 +128,7 @@ class Scatter:
     def related(self, grid: Grid, cells: Cells) -> np.ndarray:
         """Which features explain some of the target alone, beyond doubt."""
         n_bins, n_features = int(grid.offsets[-1]), len(grid.n_bins)
-        shape = (len(self.weights), n_bins)
-        in_bin = sparse.csr_array((np.ones(len(cells.bins)), cells.bins, cells.starts), shape).T
+        in_bin = cells.stored(grid).T
         of_feature = sparse.csr_array(
             (np.ones(n_bins), np.arange(n_bins), grid.offsets), (n_features, n_bins)
         )

@@ -16,12 +16,7 @@ from treecore.influence._bounds import MOST_BINS, read_bounds
 from treecore.influence.grid._cells import Cells, Grid
 from treecore.influence.grid._growth import Grown, grow_tree, warn_if_unlinked
 from treecore.influence.grid._rows import GridRows, LocalRows, RowSource
-from treecore.tree import (
-    SingleClassifier,
-    SingleRegressor,
-    SingleTree,
-    check_limit,
-)
+from treecore.tree import SingleClassifier, SingleRegressor, SingleTree, check_limit
 
 _N_FOLDS = 5
 

@@ -247,10 +247,8 @@ class Root:
         if influences.any() and not is_unlinked(self._lines[1], self.cells):
             # Joint weighting leaves out the lines whose cells agree.
             members, _ = self._lines if self.weighting == "product" else self._find_lines("product")
-            scatter, lines = (
-                Scatter.of(self.rows, self.grid, self.cells),
-                Lines.of(members, self.grid),
-            )
+            scatter = Scatter.of(self.rows, self.grid, self.cells)
+            lines = Lines.of(members, self.grid)
             warn_if_chance(
                 influences, scatter, lines, self.grid, self.cells, self.schema, self.weighting
             )
@@ -334,11 +332,8 @@ class Root:
         targets = tally.targets
         if isinstance(tally, ClassTally):
             table = tally.class_weights
-            shape = (table.shape[0], self.grid.offsets[-1])
-            stored = sparse.csr_array(
-                (np.ones(len(cells.bins), bool), cells.bins, cells.starts), shape
-            )
-            stored = stored[np.repeat(np.arange(shape[0]), np.diff(table.indptr))]
+            owners = np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))
+            stored = cells.stored(self.grid, bool)[owners]
             starts, bins = stored.indptr.astype(np.int64), stored.indices.astype(np.int32)
             cells = Cells(starts, bins, replace(tally, weights=table.data))
             targets = table.indices.astype(np.float64)

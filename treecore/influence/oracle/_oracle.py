@@ -44,7 +44,7 @@ class Oracle:
         self.width = 0
         self.n_queries = 0
         self.magnitude = 0.0
-        # The places of the greatest probabilities so far.
+        # The classes that were ever most probable. They tell whose fault a lost class is.
         self._favoured: set[int] = set()
 
     @property
@@ -151,7 +151,8 @@ class Oracle:
         numbers = _finite_numbers(answers).reshape(n_points, width)
         if is_table:
             self._check_probabilities(numbers)
-            self._favoured.update(np.flatnonzero(np.bincount(numbers.argmax(axis=1))).tolist())
+            if len(self._favoured) < width:
+                self._favoured.update(np.flatnonzero(np.bincount(numbers.argmax(axis=1))).tolist())
         self.magnitude = max(self.magnitude, -numbers.min(), numbers.max())
         return numbers
 

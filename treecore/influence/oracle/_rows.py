@@ -17,7 +17,7 @@ class Rows:
 
     X: np.ndarray
     weights: np.ndarray
-    unit: float = 1.0
+    unit: float
 
     @classmethod
     def of(cls, X: np.ndarray, weights: np.ndarray | None) -> Self:

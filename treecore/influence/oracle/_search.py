@@ -186,7 +186,10 @@ class Search:
         return extended
 
     def _pruned(self, draft: Draft, losses: np.ndarray) -> Draft:
-        """Without the subtrees that are not worth their leaves' price."""
+        """Without the subtrees that are not worth their leaves' price.
+
+        A menu would be quadratic in the leaves, and CART's own pruning has another loss.
+        """
         is_kept = np.ones(len(draft), dtype=bool)
         below: list[tuple[float, int]] = []  # the cost and the end of each finished subtree
         for node in reversed(range(len(draft))):

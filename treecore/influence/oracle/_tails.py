@@ -24,7 +24,7 @@ _MOST_LINES, _BISECTING_LINES = 64, 8
 _LEAST_OWN_SHARE, _LEAST_SHARE = 1 / 400, 1 / 4000
 
 
-def probe_tails(oracle: Oracle, marginals: Marginals, most_cells: float = math.inf) -> Marginals:
+def probe_tails(oracle: Oracle, marginals: Marginals, most_cells: float) -> Marginals:
     """The marginals with their new bins, on a grid of at most ``most_cells``.
 
     It takes 3/16 of the queries at most, or if that is more a line of rungs and 1/16.
