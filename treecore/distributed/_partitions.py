@@ -36,14 +36,14 @@ def is_lazy(values: Any) -> bool:
     return isinstance(values, da.Array | dd.DataFrame | dd.Series)
 
 
-def split_table(X: Any, name: str = "X") -> tuple[list[Delayed], list[int] | None]:
+def split_table(X: Any) -> tuple[list[Delayed], list[int] | None]:
     """The partitions of whole rows, and their lengths if those are known without reading them."""
     if not is_lazy(X):
-        X = _as_local_table(X, name)
+        X = _as_local_table(X)
         size = max(_LOCAL_PARTITION_CELLS // X.shape[1], 1000)
         lengths = np.diff([*range(0, X.shape[0], size), X.shape[0]]).tolist()
         return _cut(X, lengths), lengths
-    check_table(X, name)
+    check_table(X, "X")
     return _split(X)
 
 
@@ -133,9 +133,9 @@ def take_rows(table: Any, rows: slice) -> Any:
     return getattr(table, "iloc", table)[rows]
 
 
-def _as_local_table(X: Any, name: str) -> Any:
+def _as_local_table(X: Any) -> Any:
     if dask.is_dask_collection(X):
-        raise TypeError(f"{name} must be a Dask array or a Dask frame, got {type(X).__name__}.")
+        raise TypeError(f"X must be a Dask array or a Dask frame, got {type(X).__name__}.")
     X = as_table(X)
     return X.tocsr() if sparse.issparse(X) else X
 

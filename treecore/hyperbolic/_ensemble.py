@@ -9,13 +9,7 @@ from treecore._core.state import Stored, stored_as
 from treecore._draw import count
 from treecore.hyperbolic._fidelity import Fidelity, outvoted
 from treecore.hyperbolic._monotonic import MonotonicModel, MonotonicTree, check_keys
-from treecore.tree import (
-    Tree,
-    TreeEnsemble,
-    arrays_of,
-    parts_of,
-    with_values,
-)
+from treecore.tree import Tree, TreeEnsemble, arrays_of, parts_of, with_values
 
 
 @stored_as("treecore.hyperbolic.MonotonicEnsemble")

@@ -4,16 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from treecore._draw import (
-    CIRCLE,
-    MUTED,
-    SQUARE,
-    Glyph,
-    Key,
-    line,
-    marker,
-    number,
-)
+from treecore._draw import CIRCLE, MUTED, SQUARE, Glyph, Key, line, marker, number
 from treecore.hyperbolic import _captions
 from treecore.hyperbolic._drawing import LEVERAGE_COLOR, DiskDrawing, Request
 from treecore.hyperbolic._ensemble import MonotonicEnsemble

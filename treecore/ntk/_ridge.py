@@ -12,13 +12,7 @@ from scipy.linalg import LinAlgWarning
 from treecore._core.alerts import warn
 from treecore._core.estimator import with_options
 from treecore._core.jobs import Bar
-from treecore._core.options import (
-    check_choice,
-    check_int,
-    check_real,
-    draw_seed,
-    is_auto,
-)
+from treecore._core.options import check_choice, check_int, check_real, draw_seed, is_auto
 from treecore._core.tables import Encoder
 from treecore._core.targets import warn_if_light
 from treecore._core.threads import one_blas_thread

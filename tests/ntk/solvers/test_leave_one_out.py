@@ -7,7 +7,7 @@ from other_kernels import KERNELS, SOLVERS
 
 from treecore.ntk.solvers import _cholesky
 from treecore.ntk.solvers._cholesky import CholeskyFactor
-from treecore.ntk.solvers._leave_one_out import LeaveOneOut, minimize_exponent
+from treecore.ntk.solvers._leave_one_out import FIRST, LeaveOneOut, minimize_exponent
 from treecore.ntk.solvers._nystrom import Nystrom
 from treecore.ntk.solvers._problem import Problem
 
@@ -34,7 +34,7 @@ def test_the_error_equals_refitting(name):
     assert_allclose(trial.error, np.average(squares, weights=weights), rtol=1e-10)
     assert_allclose(trial.held_out[20:], held_out[20:110], atol=1e-10)
     least = min(search.trial(penalty).error for penalty in np.logspace(-3, 2, 11))
-    assert search.best_trial(1.0).error < 1.05 * least
+    assert search.best_trial(1.0, FIRST).error < 1.05 * least
 
 
 @pytest.mark.parametrize("name", ["tree", "rbf"])
@@ -68,7 +68,7 @@ def test_a_dear_kernel_is_computed_once_if_memory_allows(monkeypatch):
     ("best", "found"), [(-5.3, -5.3), (-1.2, -1.2), (1.4, 1.4), (-20, -8), (9, 3)]
 )
 def test_the_search_finds_a_minimum_within_its_range(best, found):
-    assert minimize_exponent(lambda power: 1 + (power - best) ** 2) == pytest.approx(found)
+    assert minimize_exponent(lambda power: 1 + (power - best) ** 2, FIRST) == pytest.approx(found)
 
 
 def left_out_by(solver, problem, n_last):

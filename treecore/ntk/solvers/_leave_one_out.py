@@ -41,7 +41,7 @@ class LeaveOneOut:
         self._problem = problem
         self._factor = CholeskyFactor(kernel.prepare(problem.X.collect(), n_jobs), reused=reused)
 
-    def best_trial(self, unit: float, first: int = FIRST) -> Trial:
+    def best_trial(self, unit: float, first: int) -> Trial:
         """The best penalty between 1e-8 and 1000 times ``unit``, from ``unit * 10**first`` on."""
         trials = []
 
@@ -70,7 +70,7 @@ class LeaveOneOut:
         return Trial(error, penalty, held_out, misses)
 
 
-def minimize_exponent(error: Callable[[float], float], best: int = FIRST) -> float:
+def minimize_exponent(error: Callable[[float], float], best: int) -> float:
     """Walk downhill in whole steps, then go to the vertex of a parabola through the last three."""
     step = -1 if error(best - 1) < error(best) else 1
     while _LOWEST <= best + step <= _HIGHEST:

@@ -1,8 +1,8 @@
 """A low-rank factor of a kernel matrix, by randomly pivoted Cholesky.
 
 Pivots are drawn in proportion to what the factor still misses of the diagonal, as in
-arXiv:2304.12465. Here they are drawn in blocks, so that the work
-is matrix products, and a pivot that the rest of its block explains is dropped.
+arXiv:2304.12465. Here they are drawn in blocks, so that the work is matrix products, and a pivot
+that the rest of its block explains is dropped.
 """
 
 from collections.abc import Sequence
