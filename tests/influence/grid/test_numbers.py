@@ -119,6 +119,7 @@ def problems(draw, values, weights):
 FEW_VALUES = st.sampled_from([-2, -1, 0, 0, 0.5, 1, 3, np.nan])
 
 
+@pytest.mark.filterwarnings("ignore:Far cells stretch the grid")
 @given(problems(st.floats(), st.floats(1e-150, 1e150)), st.booleans(), st.booleans())
 def test_thresholds_route_every_row_as_its_bin_did(problem, is_sparse, is_narrow):
     model, X, y, weights = problem
