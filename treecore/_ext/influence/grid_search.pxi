@@ -286,16 +286,9 @@ cdef double* fill_histogram(
 cdef inline void list_occupied(Searcher* searcher, Py_ssize_t n_bins, bint marked) noexcept nogil:
     """The list ends with n_bins, which is past every feature."""
     cdef Py_ssize_t i, j, n_occupied = 0
-    cdef uint64_t word
     cdef bint found
     if marked:
-        for i in range(n_bins // 64 + 1):
-            word = searcher.marks[i]
-            searcher.marks[i] = 0
-            while word:
-                searcher.occupied[n_occupied] = 64 * i + trailing_zeros(word)
-                n_occupied += 1
-                word &= word - 1
+        n_occupied = list_marked(searcher.marks, n_bins, searcher.occupied)
     else:
         for i in range(n_bins):
             found = False

@@ -123,7 +123,6 @@ cdef class CutRefitter:
         """Fill in `sums`, and list in order the codes that may have one, but for the missing."""
         cdef const float* column = &self.codes[feature, 0]
         cdef Py_ssize_t i, code, n_listed = 0, missing = self.n_codes[feature]
-        cdef uint64_t bits
         cdef float x
         cdef double* sums = self.sums
         cdef int32_t* cells = self.cells
@@ -141,13 +140,7 @@ cdef class CutRefitter:
         for i in range(self.n_caring):
             self.used[cells[i] >> 6] |= 1ULL << (cells[i] & 63)
         self.used[missing >> 6] &= ~(1ULL << (missing & 63))
-        for i in range((missing >> 6) + 1):
-            bits, self.used[i] = self.used[i], 0
-            while bits:
-                self.listed[n_listed] = 64 * i + trailing_zeros(bits)
-                n_listed += 1
-                bits &= bits - 1
-        return n_listed
+        return list_marked(self.used, missing, self.listed)
 
     cdef inline double take_sum(self, Py_ssize_t code) noexcept nogil:
         cdef double total = self.sums[code]

@@ -260,17 +260,19 @@ cdef inline void mark_used(Sweep* sweep, int32_t bin) noexcept nogil:
     sweep.used_bins[bin >> 6] |= 1ULL << (bin & 63)
 
 
-cdef inline void list_used(Sweep* sweep) noexcept nogil:
-    """List the marked bins in order, and clear the marks."""
-    cdef Py_ssize_t i
+cdef inline Py_ssize_t list_marked(
+    uint64_t* marks, Py_ssize_t last, int32_t* listed
+) noexcept nogil:
+    """List in order and count the set bits, none of which is past `last`, and clear them."""
+    cdef Py_ssize_t i, n = 0
     cdef uint64_t bits
-    for i in range((sweep.n_bins >> 6) + 1):
-        bits = sweep.used_bins[i]
-        sweep.used_bins[i] = 0
+    for i in range((last >> 6) + 1):
+        bits, marks[i] = marks[i], 0
         while bits:
-            sweep.listed[sweep.n_places] = 64 * i + trailing_zeros(bits)
-            sweep.n_places += 1
+            listed[n] = 64 * i + trailing_zeros(bits)
+            n += 1
             bits &= bits - 1
+    return n
 
 
 cdef int open_sweep(
@@ -403,7 +405,7 @@ cdef void sum_steps(Sweep* sweep) noexcept nogil:
     cdef Size size = Size(0, 0), missing = size
     cdef double* steps
     cdef int32_t* crossings
-    list_used(sweep)
+    sweep.n_places = list_marked(sweep.used_bins, sweep.n_bins, sweep.listed)
     if penalty != NULL and sweep.has_missing:
         missing = penalty.sizes[sweep.n_bins]
     for i in range(sweep.n_places):

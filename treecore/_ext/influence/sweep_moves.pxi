@@ -28,7 +28,7 @@ cdef void sort_by_place(Sweep* sweep) noexcept nogil:
     cdef Place* place
     cdef const Item* item
     if not sweep.shared_masses:
-        list_used(sweep)
+        sweep.n_places = list_marked(sweep.used_bins, sweep.n_bins, sweep.listed)
     for p in range(sweep.n_places):
         place = sweep.places + p
         place.bin, place.start = sweep.listed[p], filled
