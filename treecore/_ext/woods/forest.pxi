@@ -36,7 +36,7 @@ cdef inline int load_tile(
     tc_tile out,
 ) noexcept nogil:
     """Load one tile of consecutive rows, and return how many it holds."""
-    cdef Py_ssize_t rows[16]
+    cdef Py_ssize_t[TC_LANES] rows
     cdef int lane, n = rows_in_tile(n_rows, tile)
     for lane in range(n):
         rows[lane] = tile * TC_LANES + lane

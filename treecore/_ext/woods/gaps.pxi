@@ -148,7 +148,7 @@ cdef class Gaps:
         cdef const tc_beliefs* kernels = self.groups.kernels
         cdef const tc_groups* tree = &self.groups.tree
         cdef Py_ssize_t k, n_padded = self.states.n_padded, inner = first % n_padded
-        cdef double weights[32]
+        cdef double[TC_PANEL] weights
         cdef double total = 0, top = kernels.add_terms(
             panel, query.lines, tree.n_groups, self.states.table.scores + inner,
             outer_score + query.offset, weights,

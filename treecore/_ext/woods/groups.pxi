@@ -267,7 +267,7 @@ cdef class GroupStates(States):
         cdef Py_ssize_t n_groups = self.groups.n_groups, itemsize = self.forest.itemsize
         cdef const double* weights = self.table.outcomes + 1
         cdef double* logits
-        cdef double totals[32]
+        cdef double[TC_PANEL] totals
         cdef int lane
         for lane in range(n):
             logits = <double*>memset(bench.rows + lane * n_levels, 0, n_levels * sizeof(double))
