@@ -27,7 +27,7 @@ cdef bint search_levels(
     cdef Py_ssize_t n_left = 0
     if levels.n > 1 and split.gain < node.loss - node.least_loss:
         if problem.statistic == MEDIANS:
-            n_left = search_medians(problem, node, work, feature, levels.n, seed, split)
+            n_left = search_medians(problem, node, work, levels.n, seed, split)
         else:
             n_left = search_bins(problem, node, work, levels.n, seed, split)
     if n_left:
@@ -178,8 +178,8 @@ cdef Sequence list_levels(const Summary* node, Work* work, const Feature* featur
 
 
 cdef Py_ssize_t search_medians(
-    const Problem* problem, const Summary* node, Work* work, const Feature* feature, Py_ssize_t n,
-    uint64_t seed, Split* split,
+    const Problem* problem, const Summary* node, Work* work, Py_ssize_t n, uint64_t seed,
+    Split* split,
 ) noexcept nogil:
     cdef Sequence rows = of_rows(work.ordered, node.n, NULL, work.row_codes)
     cdef uint32_t* place_of = work.level_places

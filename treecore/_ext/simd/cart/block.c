@@ -303,7 +303,7 @@ static void choose(const tc_row_block *block, Batch *batch, ptrdiff_t n, double 
 {
     double top = score(block, batch, n);
     if (!(top - penalty > best->score + block->tolerance)) return;
-    ptrdiff_t k = first_reaching(batch->sums, top - block->tolerance);
+    ptrdiff_t k = first_at_least(batch->sums, top - block->tolerance);
     const Pass *pass = batch->passes;
     while (pass->end <= k) pass++;
     const tc_order *order = block->orders + pass->feature;

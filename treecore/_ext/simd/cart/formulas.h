@@ -80,14 +80,10 @@ TC_INLINE vec running_lanes(vec x, vec *before)
 }
 
 /* The place of the first value that is at least `bar`. There must be one. */
-TC_INLINE ptrdiff_t first_reaching(const double *values, double bar)
+TC_INLINE ptrdiff_t first_at_least(const double *values, double bar)
 {
     for (ptrdiff_t i = 0;; i += LANES) {
-#if VECTOR_BITS == 512
-        unsigned found = COMPARED(load(values + i), splat(bar), _CMP_GE_OQ);
-#else
-        unsigned found = lane_bits((vec_bits)(load(values + i) >= bar));
-#endif
+        unsigned found = bits_below(splat(bar), load(values + i), 1);
         if (found) return i + __builtin_ctz(found);
     }
 }

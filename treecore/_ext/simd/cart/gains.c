@@ -203,11 +203,6 @@ static double sum_of_smaller(const double *a, const double *b, ptrdiff_t n)
     return sum;
 }
 
-static ptrdiff_t first_at_least(const double *values, double bar)
-{
-    return first_reaching(values, bar);
-}
-
 TC_DEFINE(tc_gains) = {
     moments,  running_sums,      running_weights, running_squared, add_squared,    add_poisson,
     add_gini, add_split_entropy, entropy_terms,   largest,         first_at_least, sum_of_smaller,
