@@ -70,6 +70,7 @@ cdef inline uint64_t mix(uint64_t state, uint64_t word) noexcept:
 
 
 @cython.final
+@cython.internal
 cdef class Numbering:
     """The cells so far, and an open hash table of their codes."""
 

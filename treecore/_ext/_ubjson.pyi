@@ -1,8 +1,3 @@
 from typing import Any
 
-from typing_extensions import disjoint_base
-
 def decode(data: bytes | bytearray) -> Any: ...
-
-@disjoint_base
-class Reader: ...

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+cimport cython
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint64_t
 
@@ -24,6 +25,7 @@ def decode(data):
     return document
 
 
+@cython.internal
 cdef class Reader:
     cdef object data
     cdef const unsigned char[::1] view

@@ -6,8 +6,6 @@ from typing_extensions import disjoint_base
 
 from treecore._ext._runtime import Monitor
 
-LOSSES: tuple[str, ...]
-
 @disjoint_base
 class Bundles:
     def __init__(

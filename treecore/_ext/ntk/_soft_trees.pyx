@@ -52,7 +52,7 @@ cdef extern from "simd/ntk/soft.h" nogil:
     const Functions* tc_soft64_for(int level)
 
 
-LOSSES = ("squared", "logistic", "softmax")
+cdef tuple LOSSES = ("squared", "logistic", "softmax")
 
 cdef enum:
     SQUARED, LOGISTIC, SOFTMAX
