@@ -98,6 +98,7 @@ def test_the_script_writes_good_files_and_never_overwrites(tmp_path):
         *script["VARIANTS"],
         script["TYPED"],
         script["SPARSE"],
+        script["NAMED"],
     }
     for path in {*tmp_path.glob("*.treecore"), *tmp_path.glob("*.pickle")} - {kept}:
         assert_outputs_are_as_recorded(path)

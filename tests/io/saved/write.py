@@ -22,10 +22,12 @@ from public import ESTIMATORS, METHODS, dense, problem, small
 
 N_ROWS, N_ROWS_KEPT = 60, 12
 HELD_OUT = {"validation_fraction": 0.25, "early_stopping": True}
-TYPED, SPARSE = "TreeNTKRegressor-typed", "MonotonicEnsemble-sparse"
-# Options under which a class stores other attributes.
+TYPED, SPARSE, NAMED = "TreeNTKRegressor-typed", "MonotonicEnsemble-sparse", "TreeEnsemble-named"
+# Options under which a class stores other attributes, or that older files lack.
 VARIANTS = {
+    "CARTRegressor-lookahead": {"splitter": "lookahead", "max_leaf_nodes": 4},
     "DeepWoodsClassifier-held-out": HELD_OUT,
+    "InfCARTClassifier-rows": {"lines": "rows", "max_leaf_nodes": 4, "n_lines": 2},
     "LogisticBoostClassifier-held-out": HELD_OUT,
     "RandomForestRegressor-out-of-bag": {"n_estimators": 16, "oob_score": True, "max_depth": 2},
     "ReconstructionTrees-held-out": HELD_OUT,
@@ -69,6 +71,8 @@ def examples():
         max_iter=2, min_samples_leaf=5, categorical_features=["text"]
     )
     yield "TreeEnsemble", treecore.import_trees(boosting.fit(X, labels), X, labels), X
+    boosting.set_params(categorical_features=None).fit(plain.to_numpy(), labels)
+    yield NAMED, treecore.import_trees(boosting, feature_names=plain.columns), plain
 
 
 def typed_example(plain):
