@@ -1,6 +1,7 @@
 """The quick ways to read a frame, against the same cells as an array of Python objects."""
 
 import datetime as dt
+import itertools
 import warnings
 
 import numpy as np
@@ -80,6 +81,18 @@ def test_a_plain_row_is_read_cell_by_cell():
     for X in frames([row], NAMES, wrapped=False):
         expected = [[3, np.nan, 1, np.nan, 1, 0, np.nan]]
         np.testing.assert_array_equal(read_row(as_table(X), SCHEMA), expected)
+
+
+def test_a_row_of_nullable_numbers_keeps_each_cell_whatever_their_common_type():
+    cells = {"Int8": -128, "UInt8": 255, "Int32": 2**24 + 1, "UInt64": 2**64 - 1, "boolean": True}
+    cells |= {"Float32": 0.5, "Float64": 0.1, "int64": -(2**40) - 1, "bool": True, "float32": 1.5}
+    for nullable, other in itertools.product(list(cells)[:7], cells):
+        for first in (cells[nullable], None):
+            X = pd.DataFrame(
+                {"a": pd.array([first], nullable), "b": pd.array([cells[other]], other)}
+            )
+            expected = np.array([[first, cells[other]]], dtype=float)
+            np.testing.assert_array_equal(read_table(X, Schema(2, ["a", "b"]), "It"), expected)
 
 
 def test_a_row_of_the_wrong_kind_is_refused_by_name():

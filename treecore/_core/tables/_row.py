@@ -53,4 +53,4 @@ def _cells(X: Any, schema: Schema) -> list[Any] | None:
     # pandas cannot make objects of all Arrow's types.
     if pandas.ArrowDtype in set(map(type, X.dtypes.tolist())):
         return None
-    return [None if cell is pandas.NA else cell for cell in X.to_numpy(object)[0].tolist()]
+    return [None if cell is pandas.NA else cell for cell in X.iloc[0].tolist()]

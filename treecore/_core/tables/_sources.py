@@ -177,6 +177,9 @@ def _frame_numbers(X: Any, dtype: Any, exact: bool) -> np.ndarray | None:
             numbers = X.to_numpy(dtype or (common if common.kind == "f" else np.float64))
         elif any(hasattr(one, "fill_value") for one in dtypes):
             return None
+        elif len(X) == 1 and not any(hasattr(one, "pyarrow_dtype") for one in dtypes):
+            # pandas converts nullable columns one by one, which takes longer than picking cells.
+            numbers = X.iloc[0].to_numpy(np.float64, na_value=np.nan)[None]
         else:
             numbers = X.to_numpy(np.float64, na_value=np.nan)
     elif nw.dependencies.is_polars_dataframe(X):
