@@ -263,11 +263,13 @@ cdef Py_ssize_t select_rows(Growth* growth) noexcept nogil:
     cdef const Problem* problem = &growth.problem
     cdef uint8_t* marks = growth.team.marks
     cdef Py_ssize_t i, row, n = problem.table.n_rows, n_selected = 0
-    cdef uint32_t* rows
+    cdef const double* weights = problem.weights
+    cdef uint32_t* rows = growth.rows
+    cdef bint is_kept
     for row in range(n):
-        marks[row] = weight_of(problem, row) > 0
-        growth.rows[n_selected] = row
-        n_selected += marks[row]
+        marks[row] = is_kept = weights == NULL or weights[row] > 0
+        rows[n_selected] = row
+        n_selected += is_kept
     for i in range(growth.n_listed):
         if stopped(growth.pulse):
             return 0

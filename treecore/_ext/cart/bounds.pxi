@@ -135,20 +135,26 @@ cdef Py_ssize_t sort_levels(
     const double* cells, Py_ssize_t n_codes, const tc_parent* parent, Work* work, double* out
 ) noexcept nogil:
     """Copy one feature's cells in order of their mean. Returns how many surely hold a row."""
-    cdef Py_ssize_t i, pair, n_present = 0, pair_size = n_codes * CODE_SIZE
+    cdef Py_ssize_t i, pair, n = 0, n_present = 0, pair_size = n_codes * CODE_SIZE
     cdef Py_ssize_t second = pair_size if parent.is_tally else 1
     cdef const double* cell
     cdef double weight
+    cdef uint32_t[NARROW_CODES] codes
+    # A group has the codes of its largest feature, so many cells are empty. Those go first.
     for i in range(n_codes):
         cell = cells + i * CODE_SIZE
         weight = cell[0] + cell[second] * parent.of_classes
         n_present += weight > parent.least
-        work.keys[i] = order_key(cell[second] / max(weight, DBL_EPSILON * parent.least))
-    cdef const uint64_t* words = rank_keys(work.keys, n_codes, work.words, work.spare_words)
-    for i in range(n_codes):
-        cell = cells + index_of(words[i]) * CODE_SIZE
-        for pair in range(parent.n_pairs):
-            memcpy(out + pair * pair_size + i * CODE_SIZE, cell + pair * pair_size, 16)
+        work.keys[n] = order_key(cell[second] / max(weight, DBL_EPSILON * parent.least))
+        codes[n] = i
+        n += (cell[0] != 0) | (cell[1] != 0) | (cell[second] != 0) | (cell[second | 1] != 0)
+    cdef const uint64_t* words = rank_keys(work.keys, n, work.words, work.spare_words)
+    for pair in range(parent.n_pairs):
+        for i in range(n_codes - n):
+            memset(out + pair * pair_size + i * CODE_SIZE, 0, 16)
+        for i in range(n):
+            cell = cells + pair * pair_size + codes[index_of(words[i])] * CODE_SIZE
+            memcpy(out + pair * pair_size + (n_codes - n + i) * CODE_SIZE, cell, 16)
     return n_present
 
 

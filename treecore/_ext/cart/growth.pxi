@@ -269,8 +269,14 @@ cdef bint divide(
     if node.children == NULL:
         return False
     work.n_splits += 1
-    mark_left(problem, node, &task.split, rows, work)
-    cdef Py_ssize_t n_left = problem.on_rows.partition(rows, n, work.marks, work.rotated)
+    cdef Py_ssize_t n_left
+    cdef const Feature* column = problem.table.features + task.split.feature
+    # Only lists need the rows' marks.
+    if growth.n_listed or column.narrow == NULL or n < 2 * column.n_codes:
+        mark_left(problem, node, &task.split, rows, work)
+        n_left = problem.on_rows.partition(rows, n, work.marks, work.rotated)
+    else:
+        n_left = partition_by_codes(column[0], node, &task.split, rows, work)
 
     for i in range(2):
         children[i].node = right_child(problem, node) if i else node.children
@@ -317,6 +323,28 @@ cdef inline bint needs_lists(const Growth* growth, const Task* task) noexcept no
     if problem.n_outputs > 1 or problem.labels == NULL:
         return True
     return not is_pure(problem.labels, rows, task.node.n_rows)
+
+
+cdef Py_ssize_t partition_by_codes(
+    Feature column, const Grown* node, const Split* split, uint32_t* rows, Work* work
+) noexcept nogil:
+    """A stable partition in one pass. The codes are marked, as a column with one row for each."""
+    cdef const uint8_t* codes = column.narrow
+    cdef uint32_t* spare = work.rotated
+    cdef uint8_t[NARROW_CODES] goes_left
+    cdef Py_ssize_t i, left, n_left = 0, n = node.n_rows
+    cdef uint32_t row
+    for i in range(bins_of(&column)):
+        spare[i] = i
+    column.narrow, column.wide = NULL, spare
+    mark_column(column, node, split, spare, bins_of(&column), goes_left, work.is_listed)
+    for i in range(n):
+        row = rows[i]
+        left = goes_left[codes[row]]
+        rows[n_left] = spare[i - n_left] = row
+        n_left += left
+    memcpy(rows + n_left, spare, (n - n_left) * sizeof(uint32_t))
+    return n_left
 
 
 cdef void mark_left(
