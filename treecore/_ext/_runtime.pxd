@@ -66,6 +66,10 @@ cdef inline void advance(Pulse* pulse, int64_t amount) noexcept nogil:
     tc_atomic_add(&pulse.done, amount)
 
 
+cdef inline Py_ssize_t count_blocks(Py_ssize_t total, Py_ssize_t size) noexcept nogil:
+    return (total + size - 1) // size
+
+
 # How many of `n_threads` have a core to run on. A parallel loop that is one of many short ones says
 # `num_threads=team_size(n_threads)`, and then does not stall on a busy machine. See team.pxi.
 cdef int team_size(int n_threads) noexcept nogil

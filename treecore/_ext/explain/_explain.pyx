@@ -16,7 +16,8 @@ from treecore._ext._nodes cimport (
     FEATURE_BITS, SET_IS_LIST, CheckedTree, Flat, Node, goes_right, tests_set,
 )
 from treecore._ext._runtime cimport (
-    Arena, Arenas, Monitor, Pool, Pulse, advance, arena_clear, arena_take, simd_level, stopped,
+    Arena, Arenas, Monitor, Pool, Pulse, advance, arena_clear, arena_take, count_blocks, simd_level,
+    stopped,
 )
 from treecore._ext._simd cimport PREFETCH_AHEAD, bit_length, prefetch
 

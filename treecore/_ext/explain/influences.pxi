@@ -42,7 +42,7 @@ cdef class Influences:
         """For each tile of rows the sum over them, of shape (tiles, columns, outputs)."""
         cdef Paths paths = self.lines.paths
         cdef Columns rows = paths.cells_of(cells, n_rows)
-        result = np.zeros((count_parts(n_rows, WORD_ROWS), paths.n_columns, paths.width))
+        result = np.zeros((count_blocks(n_rows, WORD_ROWS), paths.n_columns, paths.width))
         cdef double[:, :, ::1] sums = result
         cdef Pool pool = Pool()
         cdef Arenas arenas = Arenas(n_threads)

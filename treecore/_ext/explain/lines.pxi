@@ -140,14 +140,14 @@ cdef class Lines:
         cdef Columns rows = paths.cells_of(cells, n_rows)
         self.check_counts(np.asarray(counts)[0])
         cdef const uint8_t[::1] is_free = (np.diff(self.first_points) > 0).view(np.uint8)
-        cdef Py_ssize_t i, size = count_parts(GROUP_NODES, paths.most_nodes)
-        size = min(size, count_parts(paths.n_trees, n_threads))
+        cdef Py_ssize_t i, size = count_blocks(GROUP_NODES, paths.most_nodes)
+        size = min(size, count_blocks(paths.n_trees, n_threads))
         cdef Pool pool = Pool()
         cdef uint64_t** stacks = <uint64_t**>pool.per_thread(n_threads, 16 * (paths.most_depth + 1))
         cdef Pulse* pulse = &monitor.pulse
-        cdef Py_ssize_t n_own = count_parts(n_rows, counts.shape[0] * WORD_ROWS) * WORD_ROWS
-        cdef Py_ssize_t n_parts = count_parts(n_rows, n_own)
-        cdef Py_ssize_t n_tasks = n_parts * count_parts(paths.n_trees, size)
+        cdef Py_ssize_t n_own = count_blocks(n_rows, counts.shape[0] * WORD_ROWS) * WORD_ROWS
+        cdef Py_ssize_t n_parts = count_blocks(n_rows, n_own)
+        cdef Py_ssize_t n_tasks = n_parts * count_blocks(paths.n_trees, size)
         for i in prange(n_tasks, nogil=True, schedule="dynamic", num_threads=n_threads):
             self.count_group(
                 i // n_parts * size, min((i // n_parts + 1) * size, paths.n_trees),
@@ -161,7 +161,7 @@ cdef class Lines:
     ) noexcept nogil:
         cdef Py_ssize_t part, t
         cdef Columns tile
-        for part in range(count_parts(rows.n_rows, WORD_ROWS)):
+        for part in range(count_blocks(rows.n_rows, WORD_ROWS)):
             if stopped(pulse):
                 return
             tile = part_of(&rows, part, WORD_ROWS)

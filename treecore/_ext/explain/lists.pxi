@@ -54,9 +54,9 @@ cdef class Lists(Background):
         cdef Columns rows = self.terms.paths.cells_of(cells, n_rows)
         cdef Columns into = self.terms.sums_of(sums, n_rows)
         cdef Py_ssize_t n_words = self.terms.paths.most_slots // 64 + 1
-        cdef Py_ssize_t i, size = part_size(n_rows, count_parts(MOST_LISTED, n_words), n_threads)
+        cdef Py_ssize_t i, size = part_size(n_rows, count_blocks(MOST_LISTED, n_words), n_threads)
         cdef Py_ssize_t n_background = part_size(
-            self.background.n_rows, count_parts(MOST_BACKGROUND, n_words), 1
+            self.background.n_rows, count_blocks(MOST_BACKGROUND, n_words), 1
         )
         cdef Pool pool = Pool()
         cdef Desk** desks = <Desk**>pool.per_thread(n_threads, sizeof(Desk))
@@ -64,7 +64,7 @@ cdef class Lists(Background):
             self.furnish(desks[i], pool, size, n_background, n_words)
         cdef Pulse* pulse = &monitor.pulse
         for i in prange(
-            count_parts(n_rows, size), nogil=True, schedule="dynamic", num_threads=n_threads
+            count_blocks(n_rows, size), nogil=True, schedule="dynamic", num_threads=n_threads
         ):
             self.add_rows(
                 desks[threadid()], part_of(&rows, i, size), part_of(&into, i, size), pulse
@@ -109,7 +109,7 @@ cdef class Lists(Background):
         cdef Columns[2] cells
         cells[0] = rows
         for i in range(self.n_trees):
-            for part in range(count_parts(self.background.n_rows, size)):
+            for part in range(count_blocks(self.background.n_rows, size)):
                 cells[1] = part_of(&self.background, part, size)
                 descend(desk, self.trees[i], &self.terms.terms, cells, &sums, pulse)
             advance(pulse, rows.n_rows)

@@ -371,17 +371,13 @@ cdef inline Py_ssize_t padded(Py_ssize_t n_rows) noexcept nogil:
     return (n_rows + PADDING - 1) & -PADDING
 
 
-cdef inline Py_ssize_t count_parts(Py_ssize_t n_rows, Py_ssize_t size) noexcept nogil:
-    return (n_rows + size - 1) // size
-
-
 cdef inline Columns part_of(const Columns* whole, Py_ssize_t part, Py_ssize_t size) noexcept nogil:
     return Columns(whole.start + part * size, whole.stride, min(size, whole.n_rows - part * size))
 
 
 cdef Py_ssize_t part_size(Py_ssize_t n_rows, Py_ssize_t most, int n_threads) noexcept:
     """Equal parts of at most `most` rows, in a number that the threads divide."""
-    return padded(count_parts(n_rows, count_parts(n_rows, most * n_threads) * n_threads))
+    return padded(count_blocks(n_rows, count_blocks(n_rows, most * n_threads) * n_threads))
 
 
 cdef inline void* take_zeros(Arena* arena, size_t count, size_t size) noexcept nogil:

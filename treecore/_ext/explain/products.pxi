@@ -32,7 +32,7 @@ cdef class Products(Background):
         tally.places = &self.terms.paths.places[0]
         cdef Py_ssize_t part, output, n = 0
         cdef Columns tile
-        for part in range(count_parts(rows.n_rows, WORD_ROWS)):
+        for part in range(count_blocks(rows.n_rows, WORD_ROWS)):
             if stopped(pulse):
                 return True
             tile = fetch_tile(rows, part, self.terms.paths.n_columns, tree)

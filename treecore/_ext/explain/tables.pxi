@@ -54,7 +54,7 @@ cdef class Tables(Background):
         if scratch.failed or not self.lay_out(i, kept, scratch):
             return False
         cdef Columns tile
-        for part in range(count_parts(rows.n_rows, WORD_ROWS) if rows != NULL else 0):
+        for part in range(count_blocks(rows.n_rows, WORD_ROWS) if rows != NULL else 0):
             if stopped(pulse):
                 break
             tile = part_of(rows, part, WORD_ROWS)
@@ -123,9 +123,9 @@ cdef class Tables(Background):
         )
         cdef Pulse* pulse = &monitor.pulse
         if size > WORD_ROWS:
-            size = count_parts(size, WORD_ROWS) * WORD_ROWS
+            size = count_blocks(size, WORD_ROWS) * WORD_ROWS
         for i in prange(
-            count_parts(n_rows, size), nogil=True, schedule="dynamic", num_threads=n_threads
+            count_blocks(n_rows, size), nogil=True, schedule="dynamic", num_threads=n_threads
         ):
             self.add_block(
                 part_of(&rows, i, size), part_of(&into, i, size), passes[threadid()], pulse
@@ -139,11 +139,11 @@ cdef class Tables(Background):
         cdef Columns tiles, tile
         for i in range(self.n_trees):
             n_nodes = self.trees[i].n_nodes
-            for part in range(count_parts(rows.n_rows, TILES_A_TABLE * WORD_ROWS)):
+            for part in range(count_blocks(rows.n_rows, TILES_A_TABLE * WORD_ROWS)):
                 if stopped(pulse):
                     return
                 tiles = part_of(&rows, part, TILES_A_TABLE * WORD_ROWS)
-                for j in range(count_parts(tiles.n_rows, WORD_ROWS)):
+                for j in range(count_blocks(tiles.n_rows, WORD_ROWS)):
                     tile = part_of(&tiles, j, WORD_ROWS)
                     simd.find_passes(self.trees[i], &tile, passes + j * n_nodes)
                 tiles = part_of(&sums, part, TILES_A_TABLE * WORD_ROWS)

@@ -66,12 +66,12 @@ cdef class Weighted:
     def add(self, cells, sums, Py_ssize_t n_rows, int n_threads, Monitor monitor not None):
         cdef Columns rows = self.terms.paths.cells_of(cells, n_rows)
         cdef Columns into = self.terms.sums_of(sums, n_rows)
-        cdef Py_ssize_t i, size = min(padded(count_parts(n_rows, n_threads)), WORD_ROWS)
+        cdef Py_ssize_t i, size = min(padded(count_blocks(n_rows, n_threads)), WORD_ROWS)
         cdef Pool pool = Pool()
         cdef void** scratch = pool.per_thread(n_threads, self.scratch_bytes)
         cdef Pulse* pulse = &monitor.pulse
         for i in prange(
-            count_parts(n_rows, size), nogil=True, schedule="dynamic", num_threads=n_threads
+            count_blocks(n_rows, size), nogil=True, schedule="dynamic", num_threads=n_threads
         ):
             self.add_tile(
                 part_of(&rows, i, size), part_of(&into, i, size), scratch[threadid()], pulse
@@ -86,8 +86,8 @@ cdef class Weighted:
         cdef Py_ssize_t t, i, n_points, n_parts, first
         for t in range(self.n_trees):
             tree, part = self.trees[t], self.passes[t]
-            n_points, n_parts = part.n_points, count_parts(part.n_points, POINTS_A_PASS)
-            for i in range(n_parts * count_parts(tree.width, self.n_outputs)):
+            n_points, n_parts = part.n_points, count_blocks(part.n_points, POINTS_A_PASS)
+            for i in range(n_parts * count_blocks(tree.width, self.n_outputs)):
                 if stopped(pulse):
                     return
                 first = i % n_parts * n_points // n_parts

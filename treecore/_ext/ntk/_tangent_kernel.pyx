@@ -11,7 +11,9 @@ from cython.parallel cimport prange, threadid
 from libc.math cimport INFINITY
 from libc.string cimport memcpy, memset
 
-from treecore._ext._runtime cimport Monitor, Pool, Pulse, advance, simd_level, stopped, team_size
+from treecore._ext._runtime cimport (
+    Monitor, Pool, Pulse, advance, count_blocks, simd_level, stopped, team_size,
+)
 
 
 cdef extern from "simd/ntk/kernel.h" nogil:
@@ -105,10 +107,6 @@ cdef Gemv dgemv = <Gemv>routine(cython_blas, "dgemv")
 cdef Syrk dsyrk = <Syrk>routine(cython_blas, "dsyrk")
 cdef Trsm dtrsm = <Trsm>routine(cython_blas, "dtrsm")
 cdef Potrf dpotrf = <Potrf>routine(cython_lapack, "dpotrf")
-
-
-cdef inline Py_ssize_t count_blocks(Py_ssize_t total, Py_ssize_t size) noexcept nogil:
-    return (total + size - 1) // size
 
 
 cdef class Plan:

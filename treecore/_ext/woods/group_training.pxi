@@ -130,7 +130,7 @@ cdef class GroupTrainer(Trainer):
         cdef Py_ssize_t n_groups = self.groups.n_groups, n_units = self.model.n_units
         cdef int lane, tile, n_lanes, n = <int>min(<Py_ssize_t>TC_PANEL, self.batch.n_rows - first)
         cdef uint8_t* drawn = self.drawn + first * n_groups
-        cdef const uint8_t* known[32]
+        cdef const uint8_t* known[TC_PANEL]
         cdef tc_workspace* space = &self.stepper.spaces[thread]
         cdef float* hidden = <float*>self.hidden[thread]
         cdef tc_noise noise

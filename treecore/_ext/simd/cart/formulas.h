@@ -4,7 +4,13 @@
 
 #include <float.h>
 
-#include "simd/vector.h"
+#include "simd/maths.h"
+
+TC_INLINE double x_log_x(double x)
+{
+    x = larger(x, 0x1p-1000);
+    return x * logarithm(x);
+}
 
 /* The right side's weight is a difference, which rounding can bring to zero or below. */
 TC_INLINE double weight_beside(double part, double total)

@@ -6,12 +6,6 @@
 /* Cuts are taken this many at a time: a whole number of vectors at every level. */
 enum { BLOCK = 8 };
 
-TC_INLINE double x_log_x(double x)
-{
-    x = larger(x, 0x1p-1000);
-    return x * logarithm(x);
-}
-
 TC_INLINE tc_moments moments_of(const double *y, const double *w, int weighted, ptrdiff_t n,
                                 double total)
 {

@@ -96,12 +96,6 @@ TC_INLINE int feature_in(int lane) { return lane / 2 + lane % 2 * (LANES / 2); }
 TC_INLINE vec smaller_lanes(vec a, vec b) { return -larger_lanes(-a, -b); }
 #endif
 
-TC_INLINE double x_log_x(double x)
-{
-    x = larger(x, 0x1p-1000);
-    return x * logarithm(x);
-}
-
 /* f(part) + f(whole - part), with f(x) = x ln x. */
 TC_INLINE vec split_entropy(vec part, double whole)
 {
