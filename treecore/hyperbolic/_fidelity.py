@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from treecore._core.estimator import expect_array
+from treecore.hyperbolic._scale import row_argmax
 from treecore.tree import TreeArrays
 
 _NO_CLASSES = np.zeros(0, dtype=np.int64)
@@ -25,8 +26,7 @@ class Fidelity:
 
     @classmethod
     def of_codes(cls, theirs: np.ndarray, ours: np.ndarray, weights: np.ndarray | None) -> Self:
-        counted = slice(None) if weights is None else weights > 0
-        predicted, kept = (np.flatnonzero(np.bincount(one[counted])) for one in (theirs, ours))
+        predicted, kept = (np.flatnonzero(np.bincount(one, weights)) for one in (theirs, ours))
         agreement = float(np.average(theirs == ours, weights=weights))
         return cls(agreement, predicted, np.setdiff1d(predicted, kept))
 
@@ -46,12 +46,11 @@ class Fidelity:
                 raise ValueError("A monotonic model names a class that its source lacks.")
 
 
-def leaf_classes(tree: TreeArrays) -> np.ndarray:
-    """The class that each leaf predicts."""
-    is_leaf = ~tree.is_inner()
+def leaf_classes(tree: TreeArrays, leaves: np.ndarray) -> np.ndarray:
+    """The class that each of these leaves predicts."""
     if tree.value_starts is None:
-        return tree.node_values()[is_leaf].argmax(axis=1)
-    return tree.leaders(tree.values, np.zeros(tree.width)).best[is_leaf]
+        return row_argmax(tree.node_values().take(leaves, axis=0))
+    return tree.leaders(tree.values, np.zeros(tree.width)).best[leaves]
 
 
 def outvoted(trees: Sequence[Fidelity], n_classes: int) -> np.ndarray:

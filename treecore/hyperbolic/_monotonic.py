@@ -256,13 +256,13 @@ class MonotonicTree(MonotonicModel, Stored):
     def _fidelity(self) -> Fidelity:
         """Over the weight of the source's leaves."""
         arrays = arrays_of(self._tree)
-        is_leaf = ~arrays.is_inner()
-        anchors, weights = self._anchor[is_leaf], self._weights[is_leaf]
+        leaves = np.flatnonzero(~arrays.is_inner())
+        anchors, weights = self._anchor[leaves], self._weights[leaves]
         weights = weights if weights.any() else np.ones(len(weights))
         if self.measure != "posterior":
-            return Fidelity.of_values(arrays.node_values()[is_leaf], self.value[anchors], weights)
+            return Fidelity.of_values(arrays.node_values()[leaves], self.value[anchors], weights)
         ours = self._scale.likeliest(self._values, self._nodes)
-        return Fidelity.of_codes(leaf_classes(arrays), ours[anchors], weights)
+        return Fidelity.of_codes(leaf_classes(arrays, leaves), ours[anchors], weights)
 
     @property
     def _lost(self) -> np.ndarray:

@@ -76,7 +76,7 @@ class Scale:
         start = 0 if self.center == "even" else self.added(values)
         if isinstance(values, LeafCounts):
             return values.leaders(start).best[nodes].astype(np.intp)
-        return (values[nodes] + start).argmax(axis=1)
+        return row_argmax(values.take(nodes, axis=0) + start)
 
     def group(self, values: NodeValues, nodes: np.ndarray) -> np.ndarray:
         """The group of each of the nodes, of which the root is the first."""
@@ -117,7 +117,7 @@ def fractions(weights: np.ndarray, smoothing: np.ndarray | float = 0.0) -> np.nd
     """Rows that add up to 1, in a new array. A row of zeros becomes uniform."""
     result = weights + smoothing
     totals = row_sums(result)
-    empty = totals == 0
+    empty = np.flatnonzero(totals == 0)
     result[empty], totals[empty] = 1, weights.shape[1]
     result /= totals[:, None]
     return result
@@ -125,7 +125,14 @@ def fractions(weights: np.ndarray, smoothing: np.ndarray | float = 0.0) -> np.nd
 
 def row_sums(values: np.ndarray) -> np.ndarray:
     """Several times as fast as ``sum`` over so short an axis."""
-    return np.einsum("ij->i", values)
+    return values[:, 0] + values[:, 1] if values.shape[1] == 2 else np.einsum("ij->i", values)
+
+
+def row_argmax(values: np.ndarray) -> np.ndarray:
+    """Of finite values. For two columns, a comparison is several times as fast."""
+    if values.shape[1] == 2:
+        return (values[:, 1] > values[:, 0]).astype(np.intp)
+    return values.argmax(axis=1)
 
 
 def relative_rates(values: NodeValues) -> np.ndarray:
