@@ -10,6 +10,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import treecore
 from treecore import import_trees
+from treecore._core.tables._sources import reduce_columns
 from treecore.tree import parts_of
 
 
@@ -61,3 +62,13 @@ def test_a_mark_for_missing_cells_counts(table):
     xgboost = pytest.importorskip("xgboost")
     X, y = np.nan_to_num(table[0], nan=-9), table[1]
     assert gaps_of(import_trees(xgboost.XGBRegressor(missing=-9).fit(X, y), X)) == {1}
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (682, 3), (683, 3), (5000, 1), (2000, 7), (5, 3000)])
+@pytest.mark.parametrize("function", [np.minimum, np.fmin, np.fmax])
+def test_folded_rows_reduce_as_numpy_reduces_them(shape, function):
+    X = np.random.default_rng(0).normal(size=shape)
+    X[-1, 0] = X[0, -1] = np.nan
+    for layout in (X, np.asfortranarray(X), X[::2]):
+        expected = function.reduce(layout, axis=0)
+        np.testing.assert_array_equal(reduce_columns(function, layout), expected)

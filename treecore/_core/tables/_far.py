@@ -20,7 +20,7 @@ from scipy import sparse
 from treecore._core.estimator import expect_array
 from treecore._core.memory import blocks
 from treecore._core.tables._schema import Schema
-from treecore._core.tables._sources import Matrix
+from treecore._core.tables._sources import Matrix, reduce_columns
 
 # An eighth, and a little, so that rounding does not decide for a share of just an eighth.
 TAIL = 0.125 + 1e-9
@@ -294,4 +294,4 @@ def check_fences(name: str, fences: Any, schema: Schema) -> np.ndarray | None:
 
 
 def _extremes(X: np.ndarray) -> np.ndarray:
-    return np.array([np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)], np.float64)
+    return np.array([reduce_columns(np.fmin, X), reduce_columns(np.fmax, X)], np.float64)

@@ -32,6 +32,7 @@ from treecore._core.tables._sources import (
     choose_dtype,
     empty_matrix,
     plain_numbers,
+    reduce_columns,
     sparse_numbers,
 )
 from treecore._core.tables._text import warn_if_misread, warn_of_twins
@@ -145,10 +146,8 @@ def find_gaps(matrix: Matrix) -> set[int]:
             return set()
         cells = matrix.tocoo()
         return set(np.unique(cells.col[np.isnan(cells.data)]).tolist())
-    # A minimum is NaN if any cell is, and is much quicker over a whole matrix than by columns.
-    if not np.isnan(matrix.min()):
-        return set()
-    return set(np.flatnonzero(np.isnan(matrix.min(axis=0))).tolist())
+    # A minimum is NaN if any cell is.
+    return set(np.flatnonzero(np.isnan(reduce_columns(np.minimum, matrix))).tolist())
 
 
 def find_text(X: Any) -> set[int]:

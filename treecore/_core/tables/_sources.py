@@ -16,6 +16,7 @@ Dtypes = tuple[Any, ...]
 
 MAX_ROWS = 2**30 - 1
 MAX_COLUMNS = 2**28 - 1
+_FOLDED_CELLS = 2048
 
 
 def as_table(X: Any) -> Any:
@@ -94,6 +95,17 @@ def sparse_numbers(X: Any, layout: str, *, exact: bool) -> Matrix | None:
     if len(dtypes) > 1:
         X = X.astype(nw.dependencies.get_pandas().SparseDtype(common, common.type(0)))
     return _canonical(X.sparse.to_coo(), layout, exact)
+
+
+def reduce_columns(function: np.ufunc, X: np.ndarray) -> np.ndarray:
+    """``function.reduce(X, axis=0)``, for a function such as the minimum that ignores order."""
+    # NumPy starts a loop for each row of a C-ordered array, so short rows are laid end to end.
+    fold = _FOLDED_CELLS // max(X.shape[1], 1)
+    if X.flags.c_contiguous and 1 < fold < len(X) and X.size:
+        end = len(X) - len(X) % fold
+        folded = function.reduce(X[:end].reshape(end // fold, -1), axis=0)
+        X = np.vstack([folded.reshape(fold, -1), X[end:]])
+    return function.reduce(X, axis=0)
 
 
 def empty_matrix(X: Any, dtype: Any) -> np.ndarray:
