@@ -74,7 +74,7 @@ cdef class GroupTrainer(Trainer):
         )
         self.drawn = <uint8_t*>stepper.pool.zeros(2 * self.batch_size * self.groups.n_groups)
         self.outcomes = doubles(stepper.pool, 2 * self.model.n_units)
-        self.expand()
+        self.expand(False)
 
     cdef void update(
         self, const tc_rows* X, const Py_ssize_t* rows, double rate, Pulse* pulse
@@ -96,11 +96,9 @@ cdef class GroupTrainer(Trainer):
         for task in range(n_rows):
             memcpy(&self.levels[rows[task], 0], self.drawn + task * n_groups, n_groups)
         self.stepper.ascend(rate, pulse)
-        for task in prange(n_groups, num_threads=team_size(n_threads), schedule="dynamic"):
-            self.ascend_group(task, <float*>self.scratch[threadid()])
         if self.stepper.n_updates <= self.n_balanced:
             self.balance()
-        self.expand()
+        self.expand(True)
 
     cdef void balance(self) noexcept nogil:
         """A cluster that loses its rows gets no gradient, and would never win any back."""
@@ -224,14 +222,19 @@ cdef class GroupTrainer(Trainer):
             end - first,
         )
 
-    cdef void expand(self) noexcept nogil:
-        """Make the forest over levels, and the tables, those of the coefficients."""
+    cdef void expand(self, bint ascends) noexcept nogil:
+        """Make the forest over levels, and the tables, those of the coefficients.
+
+        If it `ascends`, each group first takes its step, whose result is then in that core's cache.
+        """
         cdef const tc_forest* whole = self.model_states.model
         cdef Py_ssize_t group
         memcpy(whole.hidden_bias, self.model.hidden_bias, whole.stride * sizeof(float))
         for group in prange(
             self.groups.n_groups, num_threads=team_size(self.stepper.n_threads), schedule="dynamic"
         ):
+            if ascends:
+                self.ascend_group(group, <float*>self.scratch[threadid()])
             self.expand_group(group, self.scratch[threadid()])
         self.groups.kernels.fold(&self.groups.tree, whole.visible_bias, self.groups.cells)
         self.groups.exponentiate()

@@ -142,9 +142,6 @@ cdef class States:
             False,
         )
 
-    cdef double read(self, const void* array, Py_ssize_t index) noexcept nogil:
-        return read_cell(array, index, self.forest.itemsize)
-
     cdef void add_state(
         self, const Table* table, int group, int64_t state, double* row
     ) noexcept nogil:
@@ -181,18 +178,22 @@ cdef class States:
         cdef double* rows = table.outcomes
         cdef double* row = scratch.rows
         cdef double* cell
-        for unit in range(n_units):
-            rows[unit * width] = self.read(model.hidden_bias, unit)
+        cdef Py_ssize_t size = self.forest.itemsize, stride = model.stride
         for j in range(model.n_features):
             if not given or given[j] < 0:
                 n += 1
-                rows[2 * n_units * width + n] = self.read(model.visible_bias, j)
-                for unit in range(n_units):
-                    rows[unit * width + n] = self.read(model.weights, j * model.stride + unit)
-            elif given[j] > 0:
-                for unit in range(n_units):
-                    rows[unit * width] += given[j] * self.read(
-                        model.weights, j * model.stride + unit
+                rows[2 * n_units * width + n] = read_cell(model.visible_bias, j, size)
+        # A unit at a time, so that the writes are in a row: other cores may hold these lines.
+        for unit in range(n_units):
+            cell = rows + unit * width
+            cell[0] = read_cell(model.hidden_bias, unit, size)
+            for j in range(model.n_features):
+                if not given or given[j] < 0:
+                    cell += 1
+                    cell[0] = read_cell(model.weights, j * stride + unit, size)
+                elif given[j] > 0:
+                    rows[unit * width] += given[j] * read_cell(
+                        model.weights, j * stride + unit, size
                     )
         table.n_free = n
         if model.opposite:
