@@ -5,7 +5,8 @@ treecore reads each table as it is; scikit-learn gets its text as ordinal codes.
 
 import warnings
 
-from benchmarks.datasets import data_file, ordinal, table
+from benchmarks.datasets import ordinal, table
+from fetch_data import TABLES
 from sklearn import ensemble
 from sklearn.model_selection import KFold, cross_val_score
 
@@ -18,8 +19,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", "The text in column")
     folds = KFold(5, shuffle=True, random_state=0)
     print("| table | score | treecore | scikit-learn | difference |\n" + "|---" * 5 + "|")
-    for path in sorted(data_file("tables").glob("*.csv.gz")):
-        name = path.name.removesuffix(".csv.gz")
+    for name in TABLES:
         X, y = table(name)
         kind = "RandomForestRegressor" if name in REGRESSION else "RandomForestClassifier"
         ours = cross_val_score(getattr(treecore, kind)(random_state=0), X, y, cv=folds).mean()
