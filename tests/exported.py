@@ -2,8 +2,8 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
+import pytest
 
 from treecore import export_onnx
 
@@ -11,6 +11,7 @@ from treecore import export_onnx
 def open_session(model, threads=1):
     exported = export_onnx(model)
     onnx.checker.check_model(exported, full_check=True)
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     return onnxruntime.InferenceSession(exported.SerializeToString(), options)

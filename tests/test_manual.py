@@ -25,6 +25,11 @@ def holding(mark, paths):
     return pytest.mark.parametrize("path", found, ids=lambda path: str(path.relative_to(ROOT)))
 
 
+def skip_without_runtime(source):
+    if "from onnxruntime import" in source:
+        pytest.importorskip("onnxruntime")
+
+
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -36,6 +41,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def test_docstrings(path):
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     module, source = importlib.import_module(name), path.read_text(encoding="utf-8")
+    skip_without_runtime(source)
     # doctest would pass over the classes that give a public module as their own.
     defined = re.findall(r"^(?:class|def) (\w+)", source, re.MULTILINE)
     tests = doctest.DocTestFinder(recurse=False).find(module)
@@ -58,6 +64,7 @@ def test_scripts_raise_no_error_or_warning(path):
     blocks = re.findall(r"```python\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)
     script = "\n".join(blocks)
     assert script
+    skip_without_runtime(script)
     for table in re.findall(r"\w+\.csv\.gz", script):
         shutil.copy(data_file(f"tables/{table}"), table)
     exec(script, {})

@@ -9,7 +9,7 @@ from sklearn import ensemble, inspection, tree
 
 from treecore import explain, import_trees
 
-xgb, lightgbm, catboost = map(library, ("xgboost", "lightgbm", "catboost"))
+xgb, lightgbm = map(library, ("xgboost", "lightgbm"))
 
 targets = pytest.mark.parametrize("target", ["regression", "binary", "classes"])
 tables = pytest.mark.parametrize("table", [numbers, frame])
@@ -81,6 +81,7 @@ def test_lightgbm_on_unseen_levels():
 @tables
 def test_catboost(table, target):
     """Symmetric trees. For others, CatBoost's own values often do not add up to its scores."""
+    catboost = library("catboost")
     X, y = table(target, nan=table is numbers)
     kind = catboost.CatBoostRegressor if target == "regression" else catboost.CatBoostClassifier
     options = {"one_hot_max_size": 100, "allow_writing_files": False, "thread_count": 1}
