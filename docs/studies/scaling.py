@@ -5,13 +5,17 @@ Up to 1200 rows of each table are drawn, and the first half trains. The table is
 the test rows or both. Scores are accuracy or R², averaged over the tables. That of Reconstruction
 Trees is the R² of the standardised numeric columns of the clean test rows.
 
-Only public names are used, so an older build gives the control. Needs pandas and TREECORE_DATA.
+The control is kernel ridge on columns that are scaled by all their cells. Needs pandas and
+TREECORE_DATA.
 """
 
 import numpy as np
 import pandas as pd
 from public_data import REGRESSION, TABLES, load_table
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.metrics import r2_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from treecore import ntk, woods
 
@@ -21,6 +25,14 @@ MODELS = {
     "soft trees": (ntk.SoftTreeEnsembleClassifier, ntk.SoftTreeEnsembleRegressor),
     "Deep Woods": (woods.DeepWoodsClassifier, woods.DeepWoodsRegressor),
 }
+
+
+def plainly_scaled(kind):
+    """Its numbers are standardised, and then give rows a mean square length of 1."""
+    scaler = make_pipeline(StandardScaler(), FunctionTransformer(lambda X: X / X.shape[1] ** 0.5))
+    numbers = make_column_selector(dtype_include="number")
+    columns = make_column_transformer((scaler, numbers), remainder="passthrough")
+    return make_pipeline(columns.set_output(transform="pandas"), kind(scaling=None))
 
 
 def versions(X):
@@ -63,13 +75,14 @@ def reconstruction_scores(X):
     }
 
 
-def long_tail_score(draw, link):
+def long_tail_score(model, draw, link):
     """The kernel's mean R² over 100 tables, whose target follows a long-tailed column."""
     rng, scores = np.random.default_rng(0), []
     for _ in range(100):
         X = np.column_stack([draw(rng), rng.normal(size=(500, 2))])
         y = link(X[:, 0]) + X[:, 1] + rng.normal(0, 0.1, 500)
-        scores.append(ntk.TreeNTKRegressor().fit(X[:200], y[:200]).score(X[200:], y[200:]))
+        X = pd.DataFrame(X, columns=["tail", "signal", "noise"])
+        scores.append(model.fit(X[:200], y[:200]).score(X[200:], y[200:]))
     return np.mean(scores)
 
 
@@ -79,8 +92,10 @@ def print_long_tails():
         "Pareto": lambda rng: rng.pareto(1, 500),
     }
     for name, draw in tails.items():
-        linear, logarithmic = (long_tail_score(draw, link) for link in (np.positive, np.log1p))
-        print(f"{name}: linear {linear:.3f}, logarithmic {logarithmic:.3f}")
+        for target, link in (("linear", np.positive), ("logarithmic", np.log1p)):
+            models = ntk.TreeNTKRegressor(), plainly_scaled(ntk.TreeNTKRegressor)
+            ours, control = (long_tail_score(model, draw, link) for model in models)
+            print(f"{name}, {target}: {ours:.3f}, control {control:.3f}")
 
 
 def main():
@@ -93,6 +108,8 @@ def main():
         for name, kinds in MODELS.items():
             model = kinds[table in REGRESSION](random_state=0)
             scores[name, table] = supervised_scores(model, X, y)
+        control = plainly_scaled(MODELS["kernel"][table in REGRESSION])
+        scores["control", table] = supervised_scores(control, X, y)
         scores["Reconstruction Trees", table] = reconstruction_scores(X)
     results = pd.DataFrame(scores).T.sort_index()
     print(results.to_string(float_format="%.4f"))
