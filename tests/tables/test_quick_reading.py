@@ -95,6 +95,13 @@ def test_a_row_of_nullable_numbers_keeps_each_cell_whatever_their_common_type():
             np.testing.assert_array_equal(read_table(X, Schema(2, ["a", "b"]), "It"), expected)
 
 
+def test_a_row_of_sparse_columns_with_several_fill_values_draws_no_warning():
+    columns = {"a": [0, 3, 0, 1], "b": [np.nan, 1, 2, np.nan], "c": list("xyxy")}
+    X = pd.DataFrame({name: pd.arrays.SparseArray(cells) for name, cells in columns.items()})
+    matrix, schema = learn_table(X)
+    np.testing.assert_array_equal(read_table(X[:1], schema, "It"), matrix[:1])
+
+
 def test_a_row_of_the_wrong_kind_is_refused_by_name():
     far = pl.DataFrame({"a": pl.Series([2**30]).cast(pl.Date)})
     others = (pl.DataFrame({"a": [cell]}) for cell in ("x", dt.date(2024, 1, 1)))

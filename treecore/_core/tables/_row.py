@@ -50,7 +50,7 @@ def _cells(X: Any, schema: Schema) -> list[Any] | None:
     if schema.is_plain or not nw.dependencies.is_pandas_dataframe(X):
         return None
     pandas = nw.dependencies.get_pandas()
-    # pandas cannot make objects of all Arrow's types.
-    if pandas.ArrowDtype in set(map(type, X.dtypes.tolist())):
+    # pandas cannot make objects of all Arrow's types, and warns as it joins sparse cells.
+    if {pandas.ArrowDtype, pandas.SparseDtype} & set(map(type, X.dtypes.tolist())):
         return None
     return [None if cell is pandas.NA else cell for cell in X.iloc[0].tolist()]
