@@ -1,6 +1,7 @@
 """What a user asks of a fitted table: scores, conditionals, filled gaps, samples and stacks."""
 
 import copy
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -219,7 +220,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize(("part", "change"), [(p, one) for p in DAMAGE for one in DAMAGE[p]])
 def test_a_damaged_state_is_refused_as_it_is_read(model, part, change):
-    model = copy.deepcopy(model)
+    model = pickle.loads(pickle.dumps(model))  # A deep copy would share the immutable parts.
     target = {
         "_density": model._density,
         "structure": model._density.structure,
