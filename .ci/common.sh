@@ -30,7 +30,3 @@ new_environment() {
   source "$scratch/$1/bin/activate"
   pip install --quiet "pip>=25.1" # for dependency groups
 }
-
-run_tour() {
-  (cd "$scratch" && python "$checkout/docs/examples/tour.py")
-}

@@ -20,6 +20,7 @@ needs_glibc = pytest.mark.skipif(
 )
 
 
+@pytest.mark.slow
 @every_estimator
 def test_the_same_bytes_for_any_number_of_threads(kind, monkeypatch):
     monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1e-3)  # so that even small jobs are shared

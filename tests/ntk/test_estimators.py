@@ -214,6 +214,7 @@ def test_options_set_after_fit_wait_for_the_next_fit():
     assert_array_equal(model.set_params(depth=1, scaling=None).predict(X), before)
 
 
+@pytest.mark.slow
 def test_probabilities_are_calibrated_and_agree_with_the_labels():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(3000, 2))

@@ -26,6 +26,7 @@ def final_boards():
     return np.array(sorted(final)), np.array([won(board, 1) for board in sorted(final)])
 
 
+@pytest.mark.slow
 def test_the_eight_lines_of_tic_tac_toe():
     X, y = final_boards()
     assert (len(X), y.sum()) == (958, 626)

@@ -163,6 +163,7 @@ def test_the_regressor_learns_several_targets_of_any_size():
     assert (np.sqrt((errors**2).mean(axis=0)) <= 0.3 * Y.std(axis=0)).all()
 
 
+@pytest.mark.slow
 def test_held_out_labels_keep_the_regressor_from_fitting_noise():
     X, y = random_rows(300, 20), np.random.default_rng(1).normal(size=300)
     watched, free = (

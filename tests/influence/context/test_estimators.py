@@ -114,6 +114,7 @@ def test_threads_do_not_change_a_byte(model, max_leaf_nodes):
     assert len({pickle.dumps(fit._trees()) for fit in fits}) == 1
 
 
+@pytest.mark.slow
 def test_a_forest_solves_what_a_random_forest_cannot_and_keeps_its_features():
     X, y, T = noisy(parity, 50, 1000)
     assert treecore.RandomForestClassifier(random_state=0).fit(X, y).score(T, parity(T)) < 0.7

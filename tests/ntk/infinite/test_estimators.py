@@ -79,6 +79,7 @@ def test_text_of_many_levels_is_one_feature():
     assert abs(unseen[0]) < 0.5
 
 
+@pytest.mark.slow
 def test_probabilities_are_calibrated():
     X, _ = rows(3000, 2)
     chances = 1 / (1 + np.exp(-2 * X[:, 0]))
@@ -90,6 +91,7 @@ def test_probabilities_are_calibrated():
     assert_allclose(np.exp(model.predict_log_proba(X[500:])), probabilities)
 
 
+@pytest.mark.slow
 def test_the_search_does_not_flatter_the_residuals(monkeypatch):
     """With more columns than rows, it can fit the leave-one-out error of pure noise."""
     monkeypatch.setattr(_tuning, "_TRUSTS", [1.0])
@@ -103,6 +105,7 @@ def test_the_search_does_not_flatter_the_residuals(monkeypatch):
     assert np.mean(ratios) > 0.96
 
 
+@pytest.mark.slow
 def test_what_does_not_hold_on_the_folds_is_not_trusted(monkeypatch):
     X, noise = rows(900, 100)
 

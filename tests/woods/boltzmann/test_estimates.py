@@ -51,6 +51,7 @@ def sharp_mixture():
     return model
 
 
+@pytest.mark.slow
 def test_the_error_of_ais_covers_a_mode_that_few_chains_find():
     model = sharp_mixture()
     runs = [

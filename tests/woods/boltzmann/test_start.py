@@ -101,6 +101,7 @@ def test_training_uses_the_clusters(options):
     assert model.score(test) > -17
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_one_tree_models_mushrooms_with_most_of_its_clusters(seed):
     with np.load(data_file("binary/mushrooms.npz")) as data:
@@ -168,6 +169,7 @@ def test_a_stream_can_start_from_the_clusters_of_its_first_rows():
     assert count_live(forest(n_trees=1, init="clusters").partial_fit(X), X) >= 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
@@ -187,6 +189,7 @@ def test_steps_that_empty_the_clusters_are_reported():
         forest(n_trees=1, depth=5, n_epochs=20, learning_rate=3).fit(noisy_copies(2000, 64)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "X",
     [

@@ -278,6 +278,7 @@ def test_constant_data_gets_nearly_all_the_probability(value):
     assert -0.1 < RestrictedBoltzmannForest(n_epochs=20, random_state=0).fit(X).score(X) < 0
 
 
+@pytest.mark.slow
 @OPTIMIZERS
 def test_saturated_units_are_reported(optimizer):
     model = RestrictedBoltzmannForest(optimizer=optimizer, learning_rate=100, n_epochs=2)

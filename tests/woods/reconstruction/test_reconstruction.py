@@ -95,6 +95,7 @@ def test_splits_and_values_match_a_direct_search(
     assert_allclose(*zip(*plain_boosting(model, X, Y, 3), strict=True), atol=1e-9)
 
 
+@pytest.mark.slow
 @RULES
 def test_the_sketch_loses_little_beside_the_full_search(simd, rule):
     full, sketched, wide = (
@@ -219,6 +220,7 @@ def test_validation_keeps_the_trees_up_to_the_lowest_loss():
     assert fit(X, n_trees=2, validation_fraction=0.2).trees_[0].n_node_samples[0] == 120
 
 
+@pytest.mark.slow
 def test_codes_serve_a_linear_classifier_better_than_pixels():
     y, codes = load_digits().target, fit(DIGITS[::2], n_trees=60).transform(DIGITS).toarray()
     on_codes, on_pixels = (

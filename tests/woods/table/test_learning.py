@@ -80,6 +80,7 @@ def test_training_with_gaps_reaches_the_likelihood_of_exact_em(simd, couplings):
     assert -1e-6 < np.log(fits @ best).mean() - model.score(X) < 0.01
 
 
+@pytest.mark.slow
 def test_couplings_of_smooth_bins_reach_the_density_of_a_gaussian():
     rng, correlation = np.random.default_rng(0), 0.9
     X = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 8000)
@@ -107,6 +108,7 @@ def test_rows_without_weight_and_the_scale_of_light_weights_change_nothing():
     assert_array_equal(model.score_samples(X), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "draw", [lambda rng: rng.random((1200, 5)), lambda rng: chain(rng, 1200, 8, 5)]
 )
@@ -117,6 +119,7 @@ def test_the_weights_of_a_survey_do_not_make_a_small_table_overfit(draw):
     assert weighted > model.fit(X[:200]).score(X[200:]) - 0.5
 
 
+@pytest.mark.slow
 def test_most_clusters_stay_in_use():
     X = np.random.default_rng(0).normal(size=(1000, 4)).cumsum(axis=1)
     model = TableBoltzmannForest(n_trees=1, depth=4, n_epochs=60, random_state=0).fit(X)
